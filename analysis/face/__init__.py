@@ -1,0 +1,1 @@
+"""Finding a face, following one person, and placing regions on them."""

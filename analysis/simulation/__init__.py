@@ -1,0 +1,1 @@
+"""Labelled video made by moving the skin of real faces."""

@@ -1,0 +1,1 @@
+"""The sliding-window classifier, and the timing of what it finds."""

@@ -1,0 +1,1 @@
+"""Wiring and people: whole jobs, and the command line."""

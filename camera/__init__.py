@@ -1,0 +1,1 @@
+"""Frames: the chunk type and the sources that make chunks."""

@@ -1,0 +1,31 @@
+"""Finds and times facial micro-expressions in high-speed video."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fleeting.analysis.settings import Settings
+    from fleeting.app.analyze import analyze
+    from fleeting.kernels.hog3d import hog3d
+    from fleeting.storage.result import Result, load
+
+__all__ = ["Result", "Settings", "analyze", "hog3d", "load"]
+
+_HOMES = {
+    "Result": "storage.result",
+    "Settings": "analysis.settings",
+    "analyze": "app.analyze",
+    "hog3d": "kernels.hog3d",
+    "load": "storage.result",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `fleeting --help` loads neither Numba nor pandas."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fleeting' has no attribute {name!r}")
+    return getattr(import_module(f"fleeting.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

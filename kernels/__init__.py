@@ -1,0 +1,1 @@
+"""Arithmetic on pixels: a plain NumPy reference, and the tuned CPU and CUDA paths."""

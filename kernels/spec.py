@@ -1,0 +1,98 @@
+"""What the kernels are asked to do, in terms that every backend shares."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any  # a NumPy or CuPy array, whichever the backend holds
+Floats: TypeAlias = NDArray[np.float32]
+
+BINS = 32
+CELL = 4  # the side of a displacement cell, in patch pixels
+ALIGN_CELL = 8  # the side of an alignment cell, in pixels of the half-size patch
+MAX_SIGMA = 4.0  # what a CUDA tile's halo can hold
+MEAN_LEVEL = 0.5  # the gain brings the skin's mean to this
+
+# The sums that a cell holds: products of the gradients (x, y), the change since the last frame (t) and the level.
+XX, XY, YY, XT, YT, TT, X, Y, T, LEVEL = range(10)
+TERMS = 10
+
+# A steadied frame's row: its 2x4 pose, then these.
+GAIN, MISMATCH = 8, 9
+FIT_SIZE = 10
+# The rows of a steadier's state, each as long as a fit: the key frame's fit, its pose's change a frame, and
+# a correction that is added to the pose at each new key.
+KEY_FIT, VELOCITY, GLIDE = range(3)
+
+
+class BackendError(RuntimeError):
+    """The backend that was asked for cannot run here."""
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """Settings of the 32-bin descriptor (Polikovsky et al. 2013, section 3.5)."""
+
+    sigma: tuple[float, float, float] = (1.0, 1.0, 1.0)  # t, y, x
+    threshold: float = 0.002
+    no_change_deg: float = 5.0
+    time_scale: float = 1.0  # multiplies the temporal gradient before binning
+
+    def __post_init__(self) -> None:
+        if len(self.sigma) != 3 or not all(0 <= sigma <= MAX_SIGMA for sigma in self.sigma):
+            raise ValueError(f"sigma must be three numbers (t, y, x) from 0 to {MAX_SIGMA:g}, not {self.sigma}")
+        if not 0 <= self.threshold < math.inf:
+            raise ValueError(f"threshold must be 0 or more, not {self.threshold}")
+        if not 0 <= self.no_change_deg < 90:
+            raise ValueError(f"no_change_deg must be from 0 to under 90, not {self.no_change_deg}")
+
+    @property
+    def delay(self) -> int:
+        """How many frames on each side of a frame reach its result."""
+        return len(gaussian_taps(self.sigma[0])) // 2 + 1
+
+    def taps(self, dtype: np.dtype[Any]) -> tuple[Floats, Floats, Floats]:
+        """The filters along t, y and x. The first also scales integer pixels to 0..1."""
+        along_t, along_y, along_x = map(gaussian_taps, self.sigma)
+        return along_t / np.float32(np.iinfo(dtype).max if dtype.kind in "iu" else 1), along_y, along_x
+
+    def limits(self) -> Floats:
+        """The threshold, the time scale, and the slopes that bound the temporal bins."""
+        start = math.radians(self.no_change_deg)
+        width = (math.pi - 2 * start) / 6
+        slopes = math.tan(start), 1 / math.tan(start + width), 1 / math.tan(start + 2 * width)
+        return np.array([self.threshold, self.time_scale, *slopes], np.float32)
+
+
+def gaussian_taps(sigma: float) -> Floats:
+    radius = int(3 * sigma + 0.5)
+    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / max(sigma, 1e-6)) ** 2)
+    return np.asarray(taps / taps.sum(), np.float32)
+
+
+@dataclass(frozen=True)
+class Mask:
+    """A region's vote weights, and the pixel at their top left."""
+
+    top: int
+    left: int
+    weights: Floats
+
+
+@dataclass(frozen=True)
+class Head:
+    """What the steadier knows of a face.
+
+    A pose is a 2x4 matrix that takes (u, v, depth, 1) to a frame's (x, y). u and v are in eye distances.
+    """
+
+    depth: Floats  # of each patch pixel; its height and width are multiples of 2 * ALIGN_CELL
+    weights: Floats  # of each pixel of the half-size patch, in the alignment
+    origin: tuple[float, float]  # the patch's (x, y) where u = v = 0
+    eye_px: float  # patch pixels in one eye distance
+    halvings: int  # how often a frame is halved before it is sampled
+    key_frames: int  # a new key frame after this many
+    tolerances: tuple[float, ...]  # an alignment step each: the misfit, in half-size px, that halves a cell's say

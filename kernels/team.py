@@ -1,0 +1,73 @@
+"""Lets one plain function serve both Numba and CuPy.
+
+Shared code is written for a team of threads: it strides over rows by `ROWS` from `first_row()`, over columns by `LANES`
+from `first_lane()`, and calls `sync()` between stages. Here the team is one thread, which is what the CPU compiles.
+The CUDA compiler swaps these names for a thread block's.
+
+CuPy's subset of Python sets the style of such code: no slices, no tuples as arguments, no chained comparisons, no reliance on `and` stopping
+early, sizes are cast to `i32`, and a variable starts from `zero()`, since one set to a literal is a constant.
+"""
+
+from collections.abc import Callable, Mapping
+from types import FunctionType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Number: TypeAlias = Any  # a scalar, typed by the compiler at hand
+
+ROWS = 1
+LANES = 1
+f32 = np.float32
+i32 = np.int32
+sqrt = np.sqrt
+HALF = f32(0.5)
+ONE = f32(1)
+
+
+def first_row() -> int:
+    return 0
+
+
+def first_lane() -> int:
+    return 0
+
+
+def sync() -> None:
+    return
+
+
+def zero() -> Number:
+    return f32(0)
+
+
+def member() -> int:
+    """This thread's number in its team."""
+    return first_row() * LANES + first_lane()
+
+
+def clamp(value: Number, low: Number, high: Number) -> Number:
+    return min(max(value, low), high)
+
+
+def reorders(*functions: Callable[..., Any]) -> None:
+    """Let Numba reorder the sums in these functions, which a reduction needs to be vectorised.
+
+    The order is fixed once compiled, so runs still repeat exactly. CuPy takes no decorators, so this is not one.
+    """
+    for function in functions:
+        function.__dict__["reorders"] = True
+
+
+def rebind(function: Any, wrap: Callable[[Any], Any], swaps: Mapping[str, Any], done: dict[Any, Any]) -> Any:
+    """A copy of `function` that sees `swaps`, and in which each plain function that it calls went through `wrap`."""
+    scope = {**function.__globals__, **swaps}
+    for name in function.__code__.co_names:
+        callee = scope.get(name)
+        if isinstance(callee, FunctionType):
+            if callee not in done:
+                done[callee] = wrap(rebind(callee, wrap, swaps, done))
+            scope[name] = done[callee]
+    copy = FunctionType(function.__code__, scope, function.__name__)
+    copy.__dict__.update(function.__dict__)
+    return copy

@@ -1,0 +1,47 @@
+"""Cuts the descriptor's work into tiles that fit a CPU's cache or a CUDA block's shared memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleeting.kernels.spec import Floats, Mask
+
+# A tile's row: where it is, and where its vote weights start (or one of the two values below).
+TOP, LEFT, HEIGHT, WIDTH, WEIGHTS_AT = range(5)
+UNWEIGHTED = -1
+CELL_SUMS = -2
+
+
+@dataclass(frozen=True)
+class Tiling:
+    tiles: NDArray[np.int32]  # each region's tiles in turn, then those that sum cells
+    starts: NDArray[np.int32]  # each region's first tile, then the first cell tile
+    weights: Floats
+
+
+def tile(shape: tuple[int, int], masks: Sequence[Mask] | None, cells: bool, size: tuple[int, int]) -> Tiling:
+    """Tiles of at most `size`. With no masks, the whole frame is the one region."""
+
+    def cut(height: int, width: int) -> list[tuple[int, int, int, int]]:
+        corners = ((y, x) for y in range(0, height, size[0]) for x in range(0, width, size[1]))
+        return [(y, x, min(size[0], height - y), min(size[1], width - x)) for y, x in corners]
+
+    tiles = [(*box, UNWEIGHTED) for box in cut(*shape)] if masks is None else []
+    starts = [0, len(tiles)] if masks is None else [0]
+    weights, used = [np.zeros(0, np.float32)], 0
+    for mask in masks or ():
+        height, width = mask.weights.shape
+        if min(mask.top, mask.left) < 0 or mask.top + height > shape[0] or mask.left + width > shape[1]:
+            raise ValueError("a mask reaches outside the frame")
+        for y, x, rows, columns in cut(height, width):
+            tiles.append((mask.top + y, mask.left + x, rows, columns, used))
+            weights.append(mask.weights[y : y + rows, x : x + columns].ravel())
+            used += rows * columns
+        starts.append(len(tiles))
+    if cells:
+        tiles += [(*box, CELL_SUMS) for box in cut(*shape)]
+    # One spare weight, since CUDA cannot be handed an empty array.
+    flat = np.concatenate([*weights, [0]]).astype(np.float32)
+    return Tiling(np.array(tiles, np.int32), np.array(starts, np.int32), flat)

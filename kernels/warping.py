@@ -1,0 +1,116 @@
+"""Crops, smooths and resamples a frame at a pose, for a team of threads (see `team`).
+
+Each image has a `grid`, which says where it lies in the frame. Filters keep only the pixels that they fully cover.
+"""
+
+from fleeting.kernels.spec import Array
+from fleeting.kernels.team import LANES, ONE, ROWS, Number, clamp, f32, first_lane, first_row, i32, member, sync
+
+# A grid: the frame position of the image's first pixel, the frame pixels between two of its own, its size, and the
+# indices of that first pixel in its array.
+X0, Y0, STEP, WIDTH, HEIGHT, LEFT, TOP = range(7)
+GRID_SIZE = 7
+MARGIN = 12  # around the face's box, in pixels after halving: the filters' reach and a step of the alignment
+SIXTEENTH = f32(1 / 16)
+SIXTY_FOURTH = f32(1 / 64)
+TWO = f32(2)
+THREE = f32(3)
+
+
+def _span(pose: Array, row: int, bounds: Array, size: int, halvings: int, room: int) -> tuple[Number, Number]:
+    """Start and length, along one axis of the frame, of the box that holds the posed face.
+
+    The start is a multiple of the coarsest step, so that the halved pixels do not shift as the face moves.
+    """
+    low = pose[4 * row + 3] - f32(MARGIN << halvings)
+    high = pose[4 * row + 3] + f32(MARGIN << halvings)
+    for k in range(3):
+        low += min(pose[4 * row + k] * bounds[k, 0], pose[4 * row + k] * bounds[k, 1])
+        high += max(pose[4 * row + k] * bounds[k, 0], pose[4 * row + k] * bounds[k, 1])
+    least = i32(16 << halvings)
+    start = i32((i32(clamp(low, f32(0), f32(size - least))) >> (halvings + 1)) << (halvings + 1))
+    stop = i32(clamp(high, f32(start + least), f32(size)))
+    return start, i32(min(stop - start, room))
+
+
+def crop(grid: Array, frame: Array, pose: Array, bounds: Array, halvings: int, side: int) -> None:
+    """The part of the frame that holds the face, within what fits in `side` pixels after the first filter."""
+    if member() == 0:
+        room = side if halvings == 0 else 2 * side
+        left, width = _span(pose, 0, bounds, i32(frame.shape[1]), halvings, room)
+        top, height = _span(pose, 1, bounds, i32(frame.shape[0]), halvings, room)
+        grid[X0], grid[Y0], grid[STEP], grid[WIDTH], grid[HEIGHT] = f32(left), f32(top), ONE, f32(width), f32(height)
+        grid[LEFT], grid[TOP] = f32(left), f32(top)
+    sync()
+
+
+def _spread3(row: Array, x: int) -> Number:
+    return f32(row[x]) + TWO * f32(row[x + 1]) + f32(row[x + 2])
+
+
+def _spread4(row: Array, x: int) -> Number:
+    return f32(row[x]) + f32(row[x + 3]) + THREE * (f32(row[x + 1]) + f32(row[x + 2]))
+
+
+def _derive(out: Array, grid: Array, inset: Number, stride: Number, columns: Number, rows: Number) -> None:
+    if member() == 0:
+        out[X0], out[Y0] = grid[X0] + inset * grid[STEP], grid[Y0] + inset * grid[STEP]
+        out[STEP], out[WIDTH], out[HEIGHT] = stride * grid[STEP], f32(columns), f32(rows)
+    sync()
+
+
+def soften(out: Array, out_grid: Array, source: Array, grid: Array) -> None:
+    """Filter by [1 2 1] both ways."""
+    start, top = max(i32(grid[LEFT]), 0), i32(grid[TOP])  # `max` tells the compiler that no index wraps round
+    columns, rows = i32(grid[WIDTH]) - 2, i32(grid[HEIGHT]) - 2
+    for y in range(first_row(), rows, ROWS):
+        a, b, c, row = source[top + y], source[top + y + 1], source[top + y + 2], out[y]
+        for x in range(first_lane(), columns, LANES):
+            row[x] = (_spread3(a, start + x) + TWO * _spread3(b, start + x) + _spread3(c, start + x)) * SIXTEENTH
+    _derive(out_grid, grid, ONE, ONE, columns, rows)
+
+
+def halve(out: Array, out_grid: Array, source: Array, grid: Array) -> None:
+    """Filter by [1 3 3 1] both ways and keep every second pixel."""
+    start, top = max(i32(grid[LEFT]), 0), i32(grid[TOP])
+    columns, rows = (i32(grid[WIDTH]) - 2) >> 1, (i32(grid[HEIGHT]) - 2) >> 1
+    for y in range(first_row(), rows, ROWS):
+        a, b, c, d = source[top + 2 * y], source[top + 2 * y + 1], source[top + 2 * y + 2], source[top + 2 * y + 3]
+        row = out[y]
+        for x in range(first_lane(), columns, LANES):
+            at = start + 2 * x
+            row[x] = (_spread4(a, at) + _spread4(d, at) + THREE * (_spread4(b, at) + _spread4(c, at))) * SIXTY_FOURTH
+    _derive(out_grid, grid, f32(1.5), TWO, columns, rows)
+
+
+def sample(out: Array, image: Array, grid: Array, pose: Array, surface: Array, gain: Number) -> None:
+    """Fill a patch bilinearly. `surface` holds u, v and depth for each of its pixels."""
+    x0, y0, step = grid[X0], grid[Y0], grid[STEP]
+    xu, xv, xd, x1 = pose[0] / step, pose[1] / step, pose[2] / step, (pose[3] - x0) / step
+    yu, yv, yd, y1 = pose[4] / step, pose[5] / step, pose[6] / step, (pose[7] - y0) / step
+    right, bottom = grid[WIDTH] - f32(1.001), grid[HEIGHT] - f32(1.001)
+    for y in range(first_row(), i32(out.shape[0]), ROWS):
+        u, v, depth, row = surface[0, y], surface[1, y], surface[2, y], out[y]
+        for x in range(first_lane(), i32(out.shape[1]), LANES):
+            px = clamp(xu * u[x] + xv * v[x] + xd * depth[x] + x1, f32(0), right)
+            py = clamp(yu * u[x] + yv * v[x] + yd * depth[x] + y1, f32(0), bottom)
+            ix, iy = max(i32(px), i32(0)), max(i32(py), i32(0))
+            fx, fy = px - f32(ix), py - f32(iy)
+            upper = image[iy, ix] * (ONE - fx) + image[iy, ix + 1] * fx
+            lower = image[iy + 1, ix] * (ONE - fx) + image[iy + 1, ix + 1] * fx
+            row[x] = (upper + (lower - upper) * fy) * gain
+    sync()
+
+
+def pyramid(images: Array, grids: Array, frame: Array, pose: Array, bounds: Array, halvings: int) -> None:
+    """Leave the face in images[0] for the patch, and in images[1] for the half-size patch. grids[3] is the frame's."""
+    crop(grids[3], frame, pose, bounds, halvings, i32(images.shape[1]))
+    if halvings == 0:
+        soften(images[0], grids[0], frame, grids[3])
+    else:
+        halve(images[1], grids[1], frame, grids[3])
+        for k in range(1, halvings):
+            halve(images[1 + (k & 1)], grids[1 + (k & 1)], images[2 - (k & 1)], grids[2 - (k & 1)])
+        soften(images[0], grids[0], images[2 - (halvings & 1)], grids[2 - (halvings & 1)])
+    halve(images[2], grids[2], images[0], grids[0])
+    soften(images[1], grids[1], images[2], grids[2])

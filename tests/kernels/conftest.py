@@ -1,0 +1,15 @@
+import pytest
+
+from fleeting.kernels.backend import choose
+from fleeting.kernels.spec import BackendError
+from tests.kernels.host_cuda import HostCuda
+
+
+@pytest.fixture(params=["cpu", "cuda on host threads", "cuda"])
+def backend(request):
+    if request.param == "cuda on host threads":
+        return HostCuda()
+    try:
+        return choose(request.param)[0]
+    except BackendError:
+        pytest.skip("no GPU")

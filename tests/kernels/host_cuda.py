@@ -1,0 +1,57 @@
+"""Runs the CUDA kernels' own code with no GPU: a host thread for each CUDA thread, and a barrier."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+
+from fleeting.kernels.cuda import Cuda
+from fleeting.kernels.cuda_jit import WARP, block_names
+from fleeting.kernels.team import rebind
+
+
+class Block:
+    """Stands in for `cupyx.jit`."""
+
+    def __init__(self, index, threads):
+        self.blockIdx = SimpleNamespace(x=index[0], y=index[-1])
+        self.threadIdx = threading.local()
+        self.barrier = threading.Barrier(threads, timeout=120)
+        self.shared = {}
+
+    def syncthreads(self):
+        self.barrier.wait()
+
+    def shared_memory(self, dtype, size):
+        self.threadIdx.allocations += 1
+        return self.shared.setdefault(self.threadIdx.allocations, np.full(size, np.nan, dtype))  # poisoned
+
+    def run(self, function, thread, arguments):
+        self.threadIdx.y, self.threadIdx.x = divmod(thread, WARP)
+        self.threadIdx.allocations = 0
+        try:
+            function(*arguments)
+        except threading.BrokenBarrierError:
+            return False
+        except Exception:
+            self.barrier.abort()
+            raise
+        return True
+
+
+class HostCuda(Cuda):
+    def __init__(self):
+        self.xp = np
+
+    def to_host(self, array):
+        return array
+
+    def launch(self, function, grid, rows, *arguments):
+        with ThreadPoolExecutor(rows * WARP) as pool:
+            for index in np.ndindex(grid):
+                block = Block(index, rows * WARP)
+                bound = rebind(function, lambda callee: callee, block_names(block, rows), {})
+                threads = [pool.submit(block.run, bound, thread, arguments) for thread in range(rows * WARP)]
+                finished = [thread.result() for thread in threads]
+                assert all(finished), "some threads never reached a barrier"
