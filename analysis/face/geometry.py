@@ -1,0 +1,103 @@
+"""A face's landmarks, its pose, and its shape with the pose taken out.
+
+Shapes are in eye distances from the point between the eyes: u towards the subject's left, v down, depth away from the
+camera. A pose is the 2x4 matrix that takes (u, v, depth, 1) to a frame's (x, y).
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Points = NDArray[np.float64]
+RIGHT, LEFT = 0, 1  # the subject's: their right is on the left of the picture
+
+# Face Mesh points whose mean is each named place, on the right and on the left.
+PLACES: dict[str, tuple[list[int], list[int]]] = {
+    "eye": ([33, 133], [263, 362]),
+    "eye_outer": ([33], [263]),
+    "eye_inner": ([133], [362]),
+    "upper_lid": ([159], [386]),
+    "lower_lid": ([145], [374]),
+    "inner_brow": ([107, 55], [336, 285]),
+    "mid_brow": ([105, 52], [334, 282]),
+    "outer_brow": ([70, 46, 63, 53], [300, 276, 293, 283]),
+    "nose_side": ([217], [437]),
+    "nose_wing": ([129], [358]),
+    "cheek": ([50], [280]),
+    "corner": ([61], [291]),
+    "upper_lip": ([39, 81], [269, 311]),
+    "lower_lip": ([181, 178], [405, 402]),
+    "chin": ([208], [428]),
+    "jaw": ([136], [365]),
+    "glabella": ([9], [9]),
+    "bridge": ([6], [6]),
+    "nose_tip": ([4], [4]),
+    "lip_top": ([0], [0]),
+    "lip_line": ([13, 14], [13, 14]),
+    "lip_bottom": ([17], [17]),
+    "chin_middle": ([199], [199]),
+}
+# Points over bone, which expressions move least: forehead, temples, eye corners, nose and the sides of the face.
+BONY = [10, 151, 67, 297, 21, 251, 162, 389, 127, 356, 234, 454, 93, 323, 33, 133, 263, 362, 168, 6, 197, 195, 5, 4]
+
+
+def place(points: Points, name: str, side: int) -> Points:
+    return np.asarray(points[PLACES[name][side]].mean(0))
+
+
+@dataclass(frozen=True)
+class Face:
+    shape: Points  # (468, 3)
+    pose: Points
+
+    @classmethod
+    def from_landmarks(cls, points: Points) -> "Face":
+        """Square the head up by its own axes: across the eyes, and from forehead to chin."""
+        right, left = place(points, "eye", RIGHT), place(points, "eye", LEFT)
+        scale = np.linalg.norm(left - right)
+        across, down = (left - right) / scale, points[152] - points[10]
+        down = down - across * (down @ across)
+        down /= np.linalg.norm(down)
+        axes, origin = np.stack([across, down, np.cross(across, down)], axis=1), (left + right) / 2
+        return cls((points - origin) @ axes / scale, np.column_stack([scale * axes, origin])[:2])
+
+    @classmethod
+    def fitted(cls, points: Points, shape: Points) -> "Face":
+        """Landmarks in the axes of a known `shape`, by the best rotation, scale and shift (Umeyama 1991)."""
+        seen, known = points[BONY], shape[BONY]
+        centred = known - known.mean(0)
+        u, spread, v = np.linalg.svd((seen - seen.mean(0)).T @ centred)
+        axes, scale = u @ v, spread.sum() / (centred**2).sum()
+        origin = seen.mean(0) - scale * axes @ known.mean(0)
+        return cls((points - origin) @ axes / scale, np.column_stack([scale * axes, origin])[:2])
+
+    @property
+    def points(self) -> Points:
+        """The landmarks' (x, y) in the frame."""
+        return self.shape @ self.pose[:, :3].T + self.pose[:, 3]
+
+    @property
+    def eye_px(self) -> float:
+        return float(head_pose(self.pose)[EYE_PX])
+
+
+HEAD_COLUMNS = ("head_x_px", "head_y_px", "eye_distance_px", "yaw_deg", "pitch_deg", "roll_deg")
+EYE_PX, YAW, PITCH = 2, 3, 4
+
+
+def head_pose(poses: NDArray[Any]) -> Points:
+    """(..., 2, 4) poses as `HEAD_COLUMNS`. Yaw is towards the picture's right, pitch up, and roll clockwise."""
+    (xu, xv, xd, x), (yu, yv, yd, y) = np.moveaxis(poses.astype(float), (-2, -1), (0, 1))
+    scale = np.sqrt((xu * xu + xv * xv + xd * xd + yu * yu + yv * yv + yd * yd) / 2) + 1e-9
+    yaw, pitch = np.arcsin(np.clip([-xd / scale, yd / scale], -1, 1))
+    return np.stack([x, y, scale, *np.degrees([yaw, pitch, np.arctan2(yu - xv, xu + yv)])], axis=-1)
+
+
+def spread(u: NDArray[Any], v: NDArray[Any], points: Points, values: Points, softness: float) -> NDArray[Any]:
+    """`values` at scattered `points`, interpolated over a grid by inverse distance."""
+    at = points.astype(np.float32)
+    near = (u[..., None] - at[:, 0]) ** 2 + (v[..., None] - at[:, 1]) ** 2 + softness**2
+    weights = 1 / (near * near * near)
+    return np.asarray((weights / weights.sum(-1, keepdims=True)) @ values.astype(np.float32), np.float32)

@@ -1,0 +1,73 @@
+"""Chooses one person, and knows them again after they were lost."""
+
+from collections import deque
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from fleeting.analysis.face.finder import Finder, cut_out
+from fleeting.analysis.face.geometry import Face, head_pose
+from fleeting.analysis.settings import Settings
+from fleeting.analysis.status import Status, pose_status
+from fleeting.kernels.spec import Floats
+
+# On the 72 people of the Face Research Lab London Set, a smiling face's look correlated with its own neutral one at a
+# median of 0.86, and two people's at 0.51; 5% of strangers reached 0.74.
+SAME_PERSON = 0.72
+NEW_LOOK = 0.9
+LOOKS_KEPT = 24
+
+
+def look(frame: NDArray[Any], face: Face) -> Floats:
+    """A small band-passed picture of the face, of unit length."""
+    to_frame = np.column_stack([face.pose[:, :2] / 24, face.pose @ (-0.9, -0.6, 0, 1)])
+    picture = cut_out(frame, to_frame, (44, 52))
+    picture = np.log(picture + 0.04 * picture.mean() + 1e-3)
+    detail = (cv2.GaussianBlur(picture, (0, 0), 0.8) - cv2.GaussianBlur(picture, (0, 0), 4)).ravel()
+    detail -= detail.mean()
+    return np.asarray(detail / (np.linalg.norm(detail) + 1e-9), np.float32)
+
+
+def _likeness(seen: Floats, gallery: deque[Floats]) -> float:
+    return max((float((seen * other).sum()) for other in gallery), default=-1.0)
+
+
+class Lock:
+    """The first choice is the largest face that can be measured. After that, only someone who looks like them."""
+
+    def __init__(self, finder: Finder, settings: Settings) -> None:
+        self._finder, self._settings = finder, settings
+        self._ours: deque[Floats] = deque(maxlen=LOOKS_KEPT)
+        self._others: deque[Floats] = deque(maxlen=LOOKS_KEPT)
+
+    def remember(self, seen: Floats) -> None:
+        if _likeness(seen, self._ours) < NEW_LOOK:
+            self._ours.append(seen)
+
+    def search(self, frame: NDArray[Any]) -> Face | Status:
+        status, strangers = Status.NO_FACE, []
+        scales = self._finder.search(frame)
+        for faces in scales:
+            looks = [look(frame, face) for face in faces]
+            ranks = [_likeness(s, self._ours) if self._ours else f.eye_px for f, s in zip(faces, looks, strict=True)]
+            for index in np.argsort(ranks)[::-1]:
+                verdict = self._judge(faces[index], looks[index])
+                if verdict is Status.OK:
+                    strangers += looks[:index] + looks[index + 1 :]
+                    if not self._ours:  # meet everyone who is there at the start
+                        strangers += [look(frame, face) for smaller in scales for face in smaller]
+                    self._others.extend(strangers)
+                    self.remember(looks[index])
+                    return faces[index]
+                status = verdict if status in (Status.NO_FACE, Status.OTHER_PERSON) else status
+            strangers += looks
+        return status
+
+    def _judge(self, face: Face, seen: Floats) -> Status:
+        status = Status(int(pose_status(head_pose(face.pose), self._settings)))
+        if status is Status.OK and self._ours:
+            ours = _likeness(seen, self._ours) >= max(SAME_PERSON, _likeness(seen, self._others))
+            return Status.OK if ours else Status.OTHER_PERSON
+        return status

@@ -1,0 +1,28 @@
+"""What a user may set."""
+
+from dataclasses import dataclass, fields
+
+_RANGES = {
+    "sensitivity": (0.05, 0.95),
+    "sigma_ms": (0, 20),
+    "sigma_eyes": (0, 0.06),
+    "no_change_deg": (0, 45),
+    "min_eye_px": (20, 1000),
+    "max_turn_deg": (5, 60),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    sensitivity: float = 0.5  # an event is reported when its confidence is at least 1 - sensitivity
+    sigma_ms: float = 5.0  # smoothing in time
+    sigma_eyes: float = 1 / 64  # smoothing in space, in eye distances
+    no_change_deg: float = 5.0  # as it would be at 200 fps and 64 px between the eyes
+    min_eye_px: float = 40.0  # a face with its eyes closer than this is too small
+    max_turn_deg: float = 30.0  # of yaw or pitch
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, (low, high) = getattr(self, field.name), _RANGES[field.name]
+            if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
+                raise ValueError(f"{field.name} must be a number from {low} to {high}, not {value!r}.")

@@ -1,0 +1,109 @@
+"""Turns a script into the skin's displacement, the eyes' state and the head's path, frame by frame."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from fleeting.analysis.action_units import BOTH
+from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.simulation.muscles import BLINK, MUSCLES, Skin, skin_field
+from fleeting.analysis.simulation.script import Movement, log_uniform, ramp
+from fleeting.kernels.spec import Floats
+
+EYE_HEIGHT = 0.15  # eye distances between open lids
+# The lips' and jaw's parts in speech: a unit, and the range of its pull in one syllable.
+ARTICULATORS = ((26, 0.1, 1), (10, -0.08, 0.25), (20, -0.45, 0.3), (24, -0.25, 0.25), (17, -0.15, 0.2))
+
+
+def wander(rng: Generator, times: Points, period_s: float, count: int) -> Points:
+    """(frames, count) smooth noise of unit variance: sinusoids with periods spread about `period_s`."""
+    rates = 2 * np.pi / (period_s * np.exp(rng.normal(0, 0.5, (count, 8))))
+    return np.asarray(np.sin(times[:, None, None] * rates + rng.uniform(0, 2 * np.pi, rates.shape)).sum(-1) / 2)
+
+
+@dataclass(frozen=True)
+class Acting:
+    fields: list[Floats]  # as `skin_field` makes them
+    levels: Points  # (frames, fields), in eye distances
+    closure: Points  # of the eyes: 0 is as in the portrait, 1 shut, and less than 0 wide
+    smile: Points  # how much of the smiling portrait shows
+
+    def field(self, frame: int) -> Floats | None:
+        total = None
+        for index in np.nonzero(self.levels[frame])[0]:
+            part, level = self.fields[index], float(self.levels[frame, index])
+            total = part * level if total is None else cv2.scaleAdd(part, level, total, total)
+        return None if total is None else np.asarray(total, np.float32)
+
+
+def act(rng: Generator, script: list[Movement], skin: Skin, times: Points, real_smile: Floats | None, fidget: float) -> Acting:
+    """`fidget` is the size of the slow drift that a resting face has."""
+    tracks: list[tuple[Floats, Points]] = []
+    closure, smile = np.zeros_like(times), np.zeros_like(times)
+    blink, drag = skin_field(rng, skin, ((BLINK, BOTH),), False), log_uniform(rng, 0.003, 0.035)
+    for movement in script:
+        levels, units = movement.levels(times), {unit for unit, _ in movement.actions}
+        if movement.kind == "speech":
+            tracks += _speak(rng, movement, skin, times)
+        elif movement.kind == "blink":
+            closure += movement.amplitude * levels
+            lagging = movement.levels(times - rng.uniform(0, 0.03))
+            tracks.append((blink, drag * rng.uniform(0.5, 1.4) * movement.amplitude * lagging))
+        elif real_smile is not None and movement.aus in ("12", "6+12") and rng.random() < 0.25 * len(units):
+            field = real_smile * (1 if 6 in units else np.clip(4 * (skin.v - 0.3), 0, 1)[..., None])
+            peak = float(np.linalg.norm(field[..., :2], axis=-1).max())
+            broad = movement.kind == "macro" and 6 in units
+            tracks.append((field, levels * (1 if broad else movement.amplitude / peak)))
+            smile += levels**2 * broad
+        elif units:
+            field = skin_field(rng, skin, movement.actions, movement.amplitude > 0.06 or rng.random() < 0.5)
+            tracks.append((field, movement.amplitude * levels * (0.2 if units == {43} else 1)))
+            closure += levels * ((43 in units) - (5 in units) * min(movement.amplitude / EYE_HEIGHT, 0.3))
+    if fidget:
+        for unit in rng.choice(list(MUSCLES), 3):
+            drift = wander(rng, times, log_uniform(rng, 2, 6), 1)[:, 0]
+            settling = ramp((times - rng.uniform(0, times[-1])) / rng.uniform(0.08, 0.6)) * rng.normal(0, 3)
+            tracks.append((skin_field(rng, skin, ((int(unit), BOTH),), False), fidget * (drift + settling)))
+    levels = np.array([level for _, level in tracks]).reshape(-1, len(times)).T
+    return Acting([field for field, _ in tracks], levels, closure, np.clip(smile, 0, 1))
+
+
+def _speak(rng: Generator, speech: Movement, skin: Skin, times: Points) -> list[tuple[Floats, Points]]:
+    """Each articulator glides between targets, two to a syllable, with now and then a held sound."""
+    steps = rng.uniform(0.07, 0.2, 80) * rng.uniform(0.8, 1.3) * np.where(rng.random(80) < 0.1, 2.2, 1)
+    knots = speech.onset_s + np.append(0, steps.cumsum())
+    knots = np.append(knots[knots < speech.offset_s - 0.1], speech.offset_s)
+    tracks = []
+    for unit, low, high in ARTICULATORS:
+        targets = rng.uniform(low, high, len(knots))
+        targets[::2] *= rng.uniform(0, 0.9, len(targets[::2]))
+        targets[[0, -1]] = 0
+        glides = ramp((times[:, None] - knots[:-1]) / np.diff(knots)) @ np.diff(targets)
+        speaking = (times > speech.onset_s) & (times < speech.offset_s)
+        tracks.append((skin_field(rng, skin, ((unit, BOTH),), True), speech.amplitude * glides * speaking))
+    return tracks
+
+
+def gaze_path(rng: Generator, times: Points, size: float) -> Points:
+    """(frames, 2) in eye distances: saccades between fixations."""
+    starts = np.cumsum(0.15 + rng.exponential(log_uniform(rng, 0.3, 2), int(times[-1] * 4) + 1))
+    targets = np.clip(rng.normal(0, size, (len(starts), 2)) * (1, rng.uniform(0, 0.6)), -0.08, 0.08)
+    return np.asarray(ramp((times[:, None] - starts) / 0.045) @ np.diff(targets, axis=0, prepend=0))
+
+
+def head_path(rng: Generator, times: Points, restless: float, script: list[Movement]) -> Points:
+    """(frames, 6): shift right and down in eye distances, roll, log of scale, yaw and pitch in radians."""
+    size = np.array([0.022, 0.016, 0.011, 0.005, 0.016, 0.014])
+    path = restless * wander(rng, times, rng.uniform(3, 8), 6)
+    path += log_uniform(rng, 0.01, 0.09) * np.sqrt(restless) * wander(rng, times, log_uniform(rng, 0.2, 0.8), 6)
+    heartbeat = np.sin(np.pi * rng.uniform(0.9, 1.6) * times) ** 6
+    path += np.outer(heartbeat, rng.normal(0, 0.06, 6) * (0.3, 1, 0.3, 0.3, 0.3, 1))
+    for start in rng.uniform(0, times[-1], rng.poisson(times[-1] * 0.15 * np.sqrt(restless))):
+        out_s, back_s = log_uniform(rng, 0.14, 0.9), log_uniform(rng, 0.15, 5)  # a quick return makes a nod
+        course = ramp((times - start) / out_s) - ramp((times - start - out_s) / back_s)
+        path += np.outer(course, rng.normal(0, 1, 6) * log_uniform(rng, 0.7, 6) * min(1, out_s / 0.35))
+    for speech in (movement for movement in script if movement.kind == "speech"):
+        path += speech.levels(times)[:, None] * rng.uniform(0, 0.5) * wander(rng, times, 0.9, 6)
+    return path * size

@@ -1,0 +1,1 @@
+"""Fits the sliding-window classifier to simulated video."""

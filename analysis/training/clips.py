@@ -1,0 +1,60 @@
+"""Simulated clips, as the ordinary tracker measures them."""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from fleeting.analysis.face.finder import Finder
+from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.segment import Measurements
+from fleeting.analysis.settings import Settings
+from fleeting.analysis.simulation.portrait import Portrait
+from fleeting.analysis.simulation.rig import Rig
+from fleeting.analysis.simulation.scene import Scene
+from fleeting.analysis.simulation.script import Movement, script_for
+from fleeting.analysis.tracker import SegmentEnd, Tracker
+from fleeting.camera.array import ArraySource
+from fleeting.kernels.backend import choose
+
+SECONDS = 12.0
+MOST_FRAMES = 1800
+SHORTEST_S = 2.0
+
+
+@dataclass(frozen=True)
+class Clip:
+    """One segment, with its times and its script counted from its first frame."""
+
+    fps: float
+    measured: Measurements
+    script: list[Movement]
+    covered: Points  # (frames, regions)
+
+
+def make_clip(rng: Generator, finder: Finder, portrait: Portrait, rig: Rig) -> Clip | None:
+    """The longest segment of a new scene, or None if the face was never held for long."""
+    seconds = min(SECONDS, MOST_FRAMES / rig.fps)
+    script = script_for(rng, seconds, rig.eye_px)
+    scene = Scene(rng, portrait, script, rig, seconds)
+    tracker = Tracker(choose("cpu")[0], finder, Settings(), rig.fps)
+    chunks = ArraySource(np.array(list(scene.frames())), rig.fps).chunks()
+    segments: list[list[Measurements]] = [[]]
+    for item in [*(item for chunk in chunks for item in tracker.push(chunk)), *tracker.finish()]:
+        if isinstance(item, SegmentEnd):
+            segments.append([])
+        elif isinstance(item, Measurements):
+            segments[-1].append(item)
+    parts = max(segments, key=lambda parts: sum(len(part.times_s) for part in parts))
+    if not parts or parts[-1].times_s[-1] - parts[0].times_s[0] < SHORTEST_S:
+        return None
+    first, start_s = parts[0].first_frame, float(parts[0].times_s[0])
+    times, *rest = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Measurements)[1:])
+    shifted = [movement.retimed(1, -start_s) for movement in script]
+    return Clip(rig.fps, Measurements(0, times - start_s, *rest), shifted, scene.covered()[first : first + len(times)])
+
+
+def reshaped(rng: Generator, portrait: Portrait) -> Portrait:
+    """The same skin on a head of other proportions, which makes a few people into many."""
+    stretch = rng.uniform(0.92, 1.1)
+    return replace(portrait, pose=portrait.pose / (1, stretch, 1), shape=portrait.shape * (1, stretch, 1), smile=None)

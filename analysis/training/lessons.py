@@ -1,0 +1,41 @@
+"""The simulated lessons that the default model learns from. Each is fixed by the seed and its own number."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fleeting.analysis.face.finder import Finder
+from fleeting.analysis.simulation.portrait import Portrait
+from fleeting.analysis.simulation.rig import Rig
+from fleeting.analysis.simulation.script import Movement
+from fleeting.analysis.spotting.ticks import Ticker, tick_times
+from fleeting.analysis.training.clips import Clip, make_clip, reshaped
+from fleeting.kernels.spec import Floats
+
+GRINNING = 0.08  # the share of clips in which the face at rest is the smiling one
+
+
+@dataclass(frozen=True)
+class Lesson:
+    fps: float
+    ticks: Floats
+    script: list[Movement]
+    covered: Floats  # (ticks, regions)
+
+    @classmethod
+    def of(cls, clip: Clip) -> "Lesson":
+        ticks, _ = Ticker(clip.measured)(clip.measured)
+        frames = np.searchsorted(clip.measured.times_s, tick_times(0, len(ticks)))
+        return cls(clip.fps, ticks, clip.script, clip.covered[frames].astype(np.float32))
+
+
+def draw_clip(seed: int, number: int, finder: Finder, portraits: list[Portrait]) -> Clip:
+    rng = np.random.default_rng([seed, number])
+    while True:
+        portrait = portraits[rng.integers(len(portraits))]
+        if portrait.smile and rng.random() < GRINNING:
+            portrait = Portrait.of(portrait.name, finder, portrait.smile.picture)
+        elif rng.random() < 0.4:
+            portrait = reshaped(rng, portrait)
+        if clip := make_clip(rng, finder, portrait, Rig.drawn(rng)):
+            return clip

@@ -1,0 +1,208 @@
+"""Video files, with their true timestamps."""
+
+import heapq
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, Self
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.sidedata.sidedata import Type as SideData
+from av.stream import Disposition
+from av.video.stream import VideoStream
+from numpy.typing import NDArray
+
+from fleeting.camera.chunk import Chunk, Losses, Orientation, SourceError, check_rate, frames_a_chunk
+
+PROBE_FRAMES = 12  # read ahead to learn the rate
+REORDER_FRAMES = 4  # AVI hands out the timestamps of B-frames in decoding order
+GAP_FRAMES = 3.5  # a pause longer than this is a gap; variable-rate video makes shorter ones all the time
+TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}  # FFmpeg will draw a text file as video
+
+
+@dataclass(frozen=True)
+class _Frame:
+    picture: av.VideoFrame
+    time_s: float | None
+    lost_before: int  # packets that would not decode
+
+
+class VideoFile:
+    """With `fps`, frames are taken as evenly spaced at that rate, whatever the file says."""
+
+    def __init__(self, path: Path, fps: float | None = None) -> None:
+        self.name, self.losses = str(path), Losses()
+        self._container = _open(path)
+        try:
+            self._start(fps)
+        except BaseException:
+            self._container.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._container.close()
+
+    def _start(self, fps: float | None) -> None:
+        streams = [s for s in self._container.streams.video if not s.disposition & Disposition.attached_pic]
+        if not streams or not streams[0].codec_context or streams[0].codec_context.name in TEXT_CODECS:
+            raise SourceError(f"{self.name} holds no video that FFmpeg can decode.")
+        self._stream = stream = streams[0]
+        stream.thread_type = "AUTO"
+        frames = _in_order(self._decode())
+        first = list(islice(frames, PROBE_FRAMES))
+        if len(first) < 2:
+            raise SourceError(f"{self.name} is not a video, or is damaged: fewer than two frames could be decoded.")
+        frames_a_chunk(self.name, _luma(first[0].picture)[0])
+        self._frames = chain(first, frames)
+        self._orientation = _orientation(first[0].picture)
+        self._origin_s = first[0].time_s or 0.0
+        self._file_fps = _rate(stream, [frame.time_s for frame in first if frame.time_s is not None])
+        if fps is None and self._file_fps is None:
+            raise SourceError(f"{self.name} has no timestamps. Give its capture rate as --fps.")
+        self.fps = check_rate(self.name, fps if fps is not None else self._file_fps or 0)
+        self.fps_from = "timestamps" if fps is None else "given"
+        self._length_s = max(0.0, _declared_end_s(self._container, stream) - self._origin_s)
+        self.frames_expected = round(self._length_s * (self._file_fps or 0)) or None
+
+    def _decode(self) -> Iterator[_Frame]:
+        lost, whole = 0, True
+        try:
+            for packet in self._container.demux(self._stream):
+                whole = not packet.is_corrupt if packet.size else whole
+                if packet.is_corrupt and self._stream.codec_context.codec.intra_only:
+                    lost += 1  # it would decode, but to part of a picture
+                    continue
+                try:
+                    pictures = self._stream.decode(packet)
+                except av.FFmpegError:
+                    lost, pictures = lost + 1, []
+                for picture in pictures:
+                    yield _Frame(picture, picture.time, lost)
+                    lost = 0
+        except av.FFmpegError:
+            whole = False
+        self.losses.frames_lost += lost
+        self.losses.truncated = not whole or lost > 0
+
+    def _timed(self) -> Iterator[tuple[av.VideoFrame, float, int, bool]]:
+        """Each picture with its time, its id, and whether a gap comes before it."""
+        period = 1 / (self._file_fps or self.fps)
+        stamp, time_s, number = self._origin_s - period, -period, -1
+        for frame in self._frames:
+            step = period if frame.time_s is None else frame.time_s - stamp
+            backwards = step < -GAP_FRAMES * period  # as where two files were joined
+            stamp += step
+            step = step if step > 0 else period
+            lost = max(frame.lost_before, round(step / period) - 1 if step > GAP_FRAMES * period else 0)
+            time_s, number = time_s + step, number + 1 + lost
+            gap = lost > 0 or backwards or frame.picture.is_corrupt
+            self.losses.frames_lost += lost
+            self.losses.gaps += gap
+            self.losses.damaged_frames += frame.picture.is_corrupt
+            self.losses.uneven_intervals += not gap and step > 1.5 * period
+            yield frame.picture, round(number / self.fps if self.fps_from == "given" else time_s, 9), number, gap
+        self.losses.truncated |= self._file_fps is not None and time_s + GAP_FRAMES * period < self._length_s
+
+    def chunks(self) -> Iterator[Chunk]:
+        pixels, depth = np.empty((0, 0, 0), np.uint8), 8
+        marks: list[tuple[float, int, bool]] = []
+        for picture, time_s, number, gap in self._timed():
+            luma, bits = _luma(picture)
+            changed = (luma.shape, bits) != (pixels.shape[1:], depth)
+            if changed or len(marks) == len(pixels):
+                if marks:
+                    yield self._chunk(pixels, marks, depth)
+                gap |= changed and bool(marks)
+                pixels, depth, marks = np.empty((frames_a_chunk(self.name, luma), *luma.shape), luma.dtype), bits, []
+            pixels[len(marks)] = luma
+            marks.append((time_s, number, gap))
+        yield self._chunk(pixels, marks, depth)
+
+    def _chunk(self, pixels: NDArray[Any], marks: list[tuple[float, int, bool]], depth: int) -> Chunk:
+        times, ids, gaps = map(np.array, zip(*marks, strict=True))
+        return Chunk(pixels[: len(marks)], times, ids, gaps, depth, self._orientation)
+
+
+def _open(path: Path) -> InputContainer:
+    if path.is_dir():
+        raise SourceError(f"{path} is a folder. Name the video files in it.")
+    if not path.exists():
+        raise SourceError(f"{path} does not exist. Check the path.")
+    if path.stat().st_size == 0:
+        raise SourceError(f"{path} is empty (0 bytes). Copy or export it again.")
+    try:
+        # A playlist dressed as a video must not reach the network.
+        return av.open(str(path.resolve()), container_options={"protocol_whitelist": "file"}, metadata_errors="replace")
+    except av.FFmpegError as error:
+        raise SourceError(f"{path} is not a video, or is too damaged to open ({error.strerror}).") from error
+
+
+def _in_order(frames: Iterator[_Frame]) -> Iterator[_Frame]:
+    """Pictures come in display order; give them their timestamps in rising order too."""
+    waiting: deque[_Frame] = deque()
+    stamps: list[float] = []
+
+    def release() -> _Frame:
+        frame = waiting.popleft()
+        return _Frame(frame.picture, None if frame.time_s is None else heapq.heappop(stamps), frame.lost_before)
+
+    for frame in frames:
+        if stamps and frame.time_s is not None and frame.time_s < stamps[0] - 0.5:  # the clock was reset
+            while waiting:
+                yield release()
+        waiting.append(frame)
+        if frame.time_s is not None:
+            heapq.heappush(stamps, frame.time_s)
+        if len(waiting) > REORDER_FRAMES:
+            yield release()
+    while waiting:
+        yield release()
+
+
+def _rate(stream: VideoStream, stamps: list[float]) -> float | None:
+    """The header's rate if the first timestamps bear it out, since theirs is rounded; else theirs."""
+    steps = np.diff(stamps)
+    if not (steps > 0).any():
+        return None
+    measured = 1 / float(steps[(steps > 0) & (steps < 1.5 * np.median(steps[steps > 0]))].mean())
+    stated = float(stream.guessed_rate or 0)
+    return stated if abs(stated / measured - 1) < 0.05 else measured
+
+
+def _declared_end_s(container: InputContainer, stream: VideoStream) -> float:
+    """When the header says that the pictures end, or 0."""
+    if container.format.name == "avi" and stream.frames and stream.average_rate:
+        return float(stream.frames / stream.average_rate)  # FFmpeg shortens a cut AVI's duration, but not its count
+    if stream.duration and stream.time_base:
+        return float(((stream.start_time or 0) + stream.duration) * stream.time_base)
+    clock = stream.metadata.get("DURATION", "").split(":")  # Matroska's, as hours:minutes:seconds
+    if len(clock) == 3 and all(part.replace(".", "", 1).isdecimal() for part in clock):
+        return 3600 * float(clock[0]) + 60 * float(clock[1]) + float(clock[2])
+    return (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0.0
+
+
+def _orientation(picture: av.VideoFrame) -> Orientation:
+    matrix = picture.side_data.get(SideData.DISPLAYMATRIX)
+    if matrix is None:
+        return Orientation()
+    a, b, _, c, d = map(int, np.frombuffer(bytes(matrix), np.int32)[:5])  # shown x = ax + cy, and y = bx + dy
+    return Orientation(True, c < 0, b < 0) if abs(b) > abs(a) else Orientation(False, a < 0, d < 0)
+
+
+def _luma(picture: av.VideoFrame) -> tuple[NDArray[Any], int]:
+    """The picture's brightness and its bit depth: a view of the first plane wherever that is brightness already."""
+    layout = picture.format
+    bits = layout.components[0].bits
+    if not layout.name.startswith(("yuv", "gray", "nv")) or layout.is_big_endian or bits > 16 or "f" in layout.name:
+        bits = 16 if bits > 8 else 8
+        picture = picture.reformat(format="gray16le" if bits > 8 else "gray")
+    plane = picture.planes[0]
+    rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1).view(np.uint16 if bits > 8 else np.uint8)
+    return rows[:: -1 if plane.line_size < 0 else 1, : plane.width], bits

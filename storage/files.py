@@ -1,0 +1,28 @@
+"""What every stored format shares."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class StorageError(ValueError):
+    """A file or folder cannot be used. The message names the cause and the cure."""
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A place to write, which becomes `path` only if the block ends well."""
+    draft = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_version(path: Path, found: object, newest: int) -> None:
+    if not isinstance(found, int) or found < 1:
+        raise StorageError(f"{path} has no format version, so fleeting did not write it.")
+    if found > newest:
+        raise StorageError(f"{path} has format version {found}, and this release reads up to {newest}. Upgrade fleeting.")
