@@ -25,7 +25,7 @@ FIRMNESS = np.array([site.firmness for site in SITES])
 MEMBERS = np.array([[region_of(site) == index for site in SITES] for index in range(len(REGIONS))])
 
 
-def _solve(system: Array) -> None:
+def solve(system: Array) -> None:
     """Gauss-Jordan elimination of a positive definite system, whose last column becomes the solution."""
     for i in range(len(system)):
         pivot = system[i, i]
@@ -64,7 +64,7 @@ def _remove_head(sites: Array, places: Array, responses: Array, recent: Array, s
             system[i, 8] += weight * sites[s, i // 4]
             for j in range(8):
                 system[i, j] += weight * responses[s, i // 4, j // 4] * places[s, j % 4]
-    _solve(system)
+    solve(system)
     for s in range(len(sites)):
         u = v = 0.0
         for p in range(4):

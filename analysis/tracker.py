@@ -1,6 +1,6 @@
 """Finds the face, follows it, loses it and finds it again. Every frame comes out once, in order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -68,6 +68,12 @@ class Tracker:
                     self._status = status
                     yield from self._end_segment()
             at += taken
+
+    def follow(self, chunks: Iterable[Chunk]) -> Iterator[Tracked]:
+        """A whole recording."""
+        for chunk in chunks:
+            yield from self.push(chunk)
+        yield from self.finish()
 
     def finish(self) -> Iterator[Tracked]:
         yield from self._end_segment()

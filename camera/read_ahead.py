@@ -3,11 +3,12 @@
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
-from fleeting.camera.chunk import Chunk
+T = TypeVar("T")
 
 
-def read_ahead(chunks: Iterator[Chunk], depth: int = 3) -> Generator[Chunk]:
+def read_ahead(chunks: Iterator[T], depth: int = 3) -> Generator[T, None, None]:
     """The same chunks, made in another thread. Its errors are raised here, and closing this stops it."""
     reader = ThreadPoolExecutor(1, "reader")
     try:

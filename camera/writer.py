@@ -1,6 +1,6 @@
 """Writes grey frames as video."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import chain
@@ -23,7 +23,10 @@ class Codec:
 LOSSLESS = Codec("ffvhuff", "gray")
 
 
-def write_video(path: Path, frames: Iterable[NDArray[Any]], fps: float, codec: Codec = LOSSLESS) -> None:
+def write_video(
+    path: Path, frames: Iterable[NDArray[Any]], fps: float, codec: Codec = LOSSLESS,
+    on_progress: Callable[[int], None] = lambda _: None,
+) -> None:  # fmt: skip
     with av.open(str(path.resolve()), "w") as container:
         rate = Fraction(fps).limit_denominator(1001)
         stream = cast(VideoStream, container.add_stream(codec.name, rate, dict(codec.options)))
@@ -31,6 +34,7 @@ def write_video(path: Path, frames: Iterable[NDArray[Any]], fps: float, codec: C
             if index == 0:
                 stream.height, stream.width, stream.pix_fmt = *frame.shape[:2], codec.pixel_format
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
+            on_progress(index + 1)
         container.mux(stream.encode())
 
 

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fleeting.analysis.settings import Settings
-    from fleeting.app.analyze import analyze
+    from fleeting.app.analyze import NoFaceError, analyze
     from fleeting.kernels.hog3d import hog3d
     from fleeting.storage.result import Result, load
 
-__all__ = ["Result", "Settings", "analyze", "hog3d", "load"]
+__all__ = ["NoFaceError", "Result", "Settings", "analyze", "hog3d", "load"]
 
 _HOMES = {
+    "NoFaceError": "app.analyze",
     "Result": "storage.result",
     "Settings": "analysis.settings",
     "analyze": "app.analyze",

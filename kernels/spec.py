@@ -28,7 +28,7 @@ FIT_SIZE = 10
 KEY_FIT, VELOCITY, GLIDE = range(3)
 
 
-class BackendError(RuntimeError):
+class BackendError(ValueError):
     """The backend that was asked for cannot run here."""
 
 

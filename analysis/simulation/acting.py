@@ -1,6 +1,6 @@
 """Turns a script into the skin's displacement, the eyes' state and the head's path, frame by frame."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -29,6 +29,7 @@ class Acting:
     levels: Points  # (frames, fields), in eye distances
     closure: Points  # of the eyes: 0 is as in the portrait, 1 shut, and less than 0 wide
     smile: Points  # how much of the smiling portrait shows
+    script: list[Movement]  # as acted: a real smile has its own amplitude
 
     def field(self, frame: int) -> Floats | None:
         total = None
@@ -43,7 +44,8 @@ def act(rng: Generator, script: list[Movement], skin: Skin, times: Points, real_
     tracks: list[tuple[Floats, Points]] = []
     closure, smile = np.zeros_like(times), np.zeros_like(times)
     blink, drag = skin_field(rng, skin, ((BLINK, BOTH),), False), log_uniform(rng, 0.003, 0.035)
-    for movement in script:
+    acted = list(script)
+    for index, movement in enumerate(script):
         levels, units = movement.levels(times), {unit for unit, _ in movement.actions}
         if movement.kind == "speech":
             tracks += _speak(rng, movement, skin, times)
@@ -55,7 +57,8 @@ def act(rng: Generator, script: list[Movement], skin: Skin, times: Points, real_
             field = real_smile * (1 if 6 in units else np.clip(4 * (skin.v - 0.3), 0, 1)[..., None])
             peak = float(np.linalg.norm(field[..., :2], axis=-1).max())
             broad = movement.kind == "macro" and 6 in units
-            tracks.append((field, levels * (1 if broad else movement.amplitude / peak)))
+            acted[index] = replace(movement, amplitude=peak) if broad else movement
+            tracks.append((field, levels * (acted[index].amplitude / peak)))
             smile += levels**2 * broad
         elif units:
             field = skin_field(rng, skin, movement.actions, movement.amplitude > 0.06 or rng.random() < 0.5)
@@ -67,7 +70,7 @@ def act(rng: Generator, script: list[Movement], skin: Skin, times: Points, real_
             settling = ramp((times - rng.uniform(0, times[-1])) / rng.uniform(0.08, 0.6)) * rng.normal(0, 3)
             tracks.append((skin_field(rng, skin, ((int(unit), BOTH),), False), fidget * (drift + settling)))
     levels = np.array([level for _, level in tracks]).reshape(-1, len(times)).T
-    return Acting([field for field, _ in tracks], levels, closure, np.clip(smile, 0, 1))
+    return Acting([field for field, _ in tracks], levels, closure, np.clip(smile, 0, 1), acted)
 
 
 def _speak(rng: Generator, speech: Movement, skin: Skin, times: Points) -> list[tuple[Floats, Points]]:

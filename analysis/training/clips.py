@@ -40,7 +40,7 @@ def make_clip(rng: Generator, finder: Finder, portrait: Portrait, rig: Rig) -> C
     tracker = Tracker(choose("cpu")[0], finder, Settings(), rig.fps)
     chunks = ArraySource(np.array(list(scene.frames())), rig.fps).chunks()
     segments: list[list[Measurements]] = [[]]
-    for item in [*(item for chunk in chunks for item in tracker.push(chunk)), *tracker.finish()]:
+    for item in tracker.follow(chunks):
         if isinstance(item, SegmentEnd):
             segments.append([])
         elif isinstance(item, Measurements):
@@ -50,7 +50,7 @@ def make_clip(rng: Generator, finder: Finder, portrait: Portrait, rig: Rig) -> C
         return None
     first, start_s = parts[0].first_frame, float(parts[0].times_s[0])
     times, *rest = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Measurements)[1:])
-    shifted = [movement.retimed(1, -start_s) for movement in script]
+    shifted = [movement.retimed(1, -start_s) for movement in scene.script]
     return Clip(rig.fps, Measurements(0, times - start_s, *rest), shifted, scene.covered()[first : first + len(times)])
 
 

@@ -1,0 +1,62 @@
+"""Events, and what it takes to be a spotter of them."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleeting.analysis.segment import Measurements
+from fleeting.kernels.spec import Floats
+
+
+class State(StrEnum):
+    PROVISIONAL = "provisional"  # raised soon after an apex; the same id comes again as one of the others
+    FINAL = "final"
+    WITHDRAWN = "withdrawn"
+
+
+@dataclass(frozen=True)
+class Event:
+    """Apart from `id` and `state`, the fields are the columns of events.csv. NaN is a value that was not measured."""
+
+    id: int
+    state: State
+    kind: str
+    onset_s: float
+    apex_s: float
+    offset_s: float
+    onset_frame: int
+    apex_frame: int
+    offset_frame: int
+    onset_phase_ms: float = math.nan
+    apex_phase_ms: float = math.nan
+    offset_phase_ms: float = math.nan
+    aus: str = ""
+    label: str = ""
+    regions: str = ""
+    amplitude_px: float = math.nan
+    peak_speed_px_s: float = math.nan
+    peak_acceleration_px_s2: float = math.nan
+    confidence: float = math.nan
+    cut: bool = False  # it had begun before, or had not ended when, the face could be measured
+
+
+@dataclass(frozen=True)
+class Spotted:
+    scores: Floats  # (frames,), from 0 to 1
+    covered: NDArray[np.bool_]  # (frames, regions)
+    events: list[Event]
+
+
+class Spotter(Protocol):
+    """Made anew for each segment."""
+
+    delay_s: float  # from a brief movement's offset to its final event
+
+    def push(self, measured: Measurements) -> Spotted: ...
+
+    def finish(self) -> list[Event]:
+        """Settle every event that is still open."""

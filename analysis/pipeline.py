@@ -1,0 +1,78 @@
+"""The one way from frames to events. It is causal, keeps bounded state, and gives the same for chunks of any size."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleeting.analysis.events import Event, Spotted, Spotter
+from fleeting.analysis.face.finder import Finder
+from fleeting.analysis.face.geometry import EYE_PX, HEAD_COLUMNS, head_pose
+from fleeting.analysis.face.template import REGIONS
+from fleeting.analysis.segment import Measurements
+from fleeting.analysis.settings import Settings
+from fleeting.analysis.spotting.network import Model
+from fleeting.analysis.spotting.window import WindowSpotter
+from fleeting.analysis.status import Status
+from fleeting.analysis.tracker import Tracked, Tracker, Unmeasured
+from fleeting.camera.chunk import Chunk
+from fleeting.kernels.backend import Backend
+from fleeting.kernels.spec import BINS
+
+# A frame's results. What was not measured is NaN.
+ROW = np.dtype([
+    ("frame", "<i8"), ("time_s", "<f8"), ("status", "<i4"), ("micro_score", "<f4"), ("head", "<f4", len(HEAD_COLUMNS)),
+    ("displacement_px", "<f4", (len(REGIONS), 2)), ("bins", "<f4", (len(REGIONS), BINS)),
+])  # fmt: skip
+
+
+@dataclass
+class Update:
+    rows: list[NDArray[Any]] = field(default_factory=list)  # of ROW, following on from the last update's
+    events: list[Event] = field(default_factory=list)
+
+
+class Pipeline:
+    def __init__(self, backend: Backend, finder: Finder, model: Model, settings: Settings, fps: float) -> None:
+        self._tracker = Tracker(backend, finder, settings, fps)
+        self._model, self._settings, self._fps, self._numbers = model, settings, fps, count()
+        self._spotter: Spotter | None = None
+
+    def push(self, chunk: Chunk) -> Update:
+        return self._spot(self._tracker.push(chunk))
+
+    def finish(self) -> Update:
+        return self._spot(self._tracker.finish())
+
+    def _spot(self, tracked: Iterable[Tracked]) -> Update:
+        update = Update()
+        for item in tracked:
+            if isinstance(item, Measurements):
+                self._spotter = self._spotter or WindowSpotter(self._model, self._settings, self._fps, item, self._numbers)
+                spotted = self._spotter.push(item)
+                update.rows.append(_measured_rows(item, spotted))
+                update.events += spotted.events
+            elif isinstance(item, Unmeasured):
+                update.rows.append(_empty_rows(item, item.status))
+            elif self._spotter:
+                update.events += self._spotter.finish()
+                self._spotter = None
+        return update
+
+
+def _empty_rows(item: Measurements | Unmeasured, status: Status) -> NDArray[Any]:
+    rows = np.full(len(item.times_s) * ROW.itemsize // 4, np.nan, "<f4").view(ROW)
+    rows["frame"], rows["time_s"], rows["status"] = item.first_frame + np.arange(len(rows)), item.times_s, status
+    return rows
+
+
+def _measured_rows(measured: Measurements, spotted: Spotted) -> NDArray[Any]:
+    rows, head = _empty_rows(measured, Status.OK), head_pose(measured.poses)
+    seen = (measured.in_view & ~spotted.covered)[..., None]
+    rows["micro_score"], rows["head"] = spotted.scores, head
+    rows["displacement_px"] = np.where(seen, measured.displacements * head[:, EYE_PX, None, None], np.nan)
+    rows["bins"] = np.where(seen, measured.bins, np.nan)
+    return rows

@@ -1,0 +1,79 @@
+"""Turns what the classifier found into an event's fields."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleeting.analysis.action_units import ACTION_UNITS, BOTH, LOWER, MICRO_S, UPPER, spell
+from fleeting.analysis.events import Event, State
+from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.template import SITES
+from fleeting.analysis.motion import MEMBERS
+from fleeting.analysis.spotting.history import History
+from fleeting.analysis.spotting.outputs import EYELIDS
+
+_UPPER_PLACES = {"inner_brow", "mid_brow", "outer_brow", "eye", "lower_lid", "eye_inner", "eye_outer", "glabella"}
+_EYEBALLS = np.array([site.name.startswith("eye_") for site in SITES])
+_UPPER = np.array([site.place in _UPPER_PLACES for site in SITES])
+_LIDS = np.array([site.region == "eye" for site in SITES])
+ONE_SIDED = 0.4  # a side whose chance is under this share of the other's took no part
+SECOND_UNIT = 0.6  # the chance at which a unit is named beside the likeliest
+
+
+def name_units(chances: Points, parts: Iterable[int]) -> list[tuple[int, tuple[int, ...]]]:
+    """From each unit's chance by side: the likeliest unit of each half of the face, and any that are likely too."""
+    actions = []
+    for part in parts:
+        sides = {unit: chances.reshape(-1, 2)[ACTION_UNITS.index(unit)] for unit in (UPPER, LOWER, ())[part]}
+        best = max((pair.max() for pair in sides.values()), default=0)
+        for unit, pair in sides.items():
+            if pair.max() >= min(best, SECOND_UNIT):
+                actions.append((unit, BOTH if pair.min() >= ONE_SIDED * pair.max() else (int(pair.argmax()),)))
+    return actions
+
+
+def _sites(parts: tuple[int, ...], units: set[int], covered: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Where to look. Blinks and glances move the eyes far more than an expression does, so they are mostly left out."""
+    if parts == (EYELIDS,) or 43 in units:
+        chosen = _EYEBALLS
+    else:
+        upper = _UPPER if 5 in units else _UPPER & ~_EYEBALLS if units & {6, 7} else _UPPER & ~_LIDS
+        chosen = np.any([(upper, ~_UPPER)[part] for part in parts], axis=0)
+    return np.asarray(chosen & ~MEMBERS[covered].any(0))
+
+
+def sketch(history: History, number: int, kind: str, onset_s: float, apex_s: float, offset_s: float) -> Event:
+    times = round(onset_s, 4), round(apex_s, 4), round(offset_s, 4)
+    onset, apex, offset = map(history.frame_at, (onset_s, apex_s, offset_s))
+    return Event(number, State.FINAL, kind, *times, onset, apex, offset)
+
+
+def timed_event(
+    history: History, span_s: tuple[float, float], parts: tuple[int, ...], guess_s: Points, spread_s: Points,
+    chances: Points, covered: NDArray[np.bool_],
+) -> Event | None:  # fmt: skip
+    """An expression or a blink, fitted within `span_s`: from the segment's start to now. None if it is hidden."""
+    actions = name_units(chances, parts)
+    measured = history.measure(guess_s, spread_s, span_s[1], _sites(parts, {unit for unit, _ in actions}, covered))
+    if measured is None:
+        return None
+    moments = measured.course.moments_s
+    onset, start, end, offset = np.clip(moments, *span_s).tolist()
+    kind = "blink" if parts == (EYELIDS,) else "micro" if offset - onset <= MICRO_S else "macro"
+    rise_s, fall_s = float(moments[1] - moments[0]), float(moments[3] - moments[2])
+    rise, fall = abs(measured.course.rise), abs(measured.course.fall) * (moments[3] <= span_s[1])
+    return replace(
+        sketch(history, -1, kind, onset, (start + end) / 2, offset),
+        onset_phase_ms=round(1000 * (start - onset), 1),
+        apex_phase_ms=round(1000 * (end - start), 1),
+        offset_phase_ms=round(1000 * (offset - end), 1),
+        aus="45" if kind == "blink" else spell(actions),
+        regions="+".join(measured.regions),
+        amplitude_px=round(rise, 3),
+        peak_speed_px_s=round(math.pi / 2 * float(max(rise / rise_s, fall / fall_s)), 2),
+        peak_acceleration_px_s2=round(math.pi**2 / 2 * float(max(rise / rise_s**2, fall / fall_s**2)), 1),
+        cut=bool(moments[0] < span_s[0] or moments[3] > span_s[1]),
+    )

@@ -1,0 +1,89 @@
+"""The last seconds of a segment, and the size, place and timing of a movement in them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleeting.analysis.face.geometry import EYE_PX, Points, head_pose
+from fleeting.analysis.face.template import REGION_NAMES, SITES
+from fleeting.analysis.motion import MEMBERS
+from fleeting.analysis.segment import Measurements
+from fleeting.analysis.spotting.timing import Course, fit_course, in_order
+
+KEPT_S = 12.0
+MOST_SAMPLES = 240  # a longer stretch is averaged down to this many before the fit
+LEAST_NOISE = 1e-4  # eye distances
+CLEAR = 3.0  # standard errors by which a site must move to have half its say
+NAMED = 0.5  # a region is named when it moved this share as far as the one that moved most
+
+
+@dataclass(frozen=True)
+class Measured:
+    course: Course  # in pixels at the site that moved most
+    regions: tuple[str, ...]
+
+
+class History:
+    def __init__(self, first_frame: int) -> None:
+        self._first_frame = first_frame  # of the rows that are kept
+        self._rows, self._count = np.zeros((256, 2 + 2 * len(SITES))), 0  # time, eye distance, then each site's place
+        self._times = np.zeros(len(self._rows))
+
+    def add(self, measured: Measurements) -> None:
+        new = len(measured.times_s)
+        last = self._rows[max(self._count - 1, 0), 2:]
+        places = np.vstack([last, measured.sites[..., :2].reshape(new, -1)]).cumsum(0)[1:]
+        if self._count + new > len(self._rows):
+            stale = max(0, self._index(measured.times_s[0] - KEPT_S) - 1)
+            kept = self._rows[stale : self._count]
+            self._rows = np.vstack([kept, np.zeros((len(kept) // 2 + 2 * new, kept.shape[1]))])
+            self._times = self._rows[:, 0].copy()
+            self._first_frame, self._count = self._first_frame + stale, len(kept)
+        fresh = slice(self._count, self._count + new)
+        self._rows[fresh] = np.column_stack([measured.times_s, head_pose(measured.poses)[:, EYE_PX], places])
+        self._times[fresh], self._count = measured.times_s, self._count + new
+
+    @property
+    def last_s(self) -> float:
+        return float(self._times[self._count - 1])
+
+    def _index(self, time_s: float) -> int:
+        return int(np.searchsorted(self._times[: self._count], time_s))
+
+    def frame_at(self, time_s: float) -> int:
+        """The nearest frame."""
+        after = min(self._index(time_s), self._count - 1)
+        earlier = after > 0 and time_s - self._times[after - 1] <= self._times[after] - time_s
+        return self._first_frame + after - int(earlier)
+
+    def measure(self, guess_s: Points, spread_s: Points, now_s: float, sites: NDArray[np.bool_]) -> Measured | None:
+        """Find the pattern in which `sites` moved about the guessed moments, and fit that pattern's time course."""
+        onset, start, end, offset = guess_s = in_order(guess_s)
+        margin = max(0.2, float(spread_s.max()) * 1.5)
+        rows = self._rows[self._index(max(onset - margin, now_s - KEPT_S + 1)) : self._index(min(offset + margin, now_s))]
+        if len(rows) < 5 or not sites.any():
+            return None
+        step = -(-len(rows) // MOST_SAMPLES)
+        rows = rows[: len(rows) // step * step].reshape(-1, step, rows.shape[1]).mean(1)
+        times, places = rows[:, 0].copy(), rows[:, 2:] - rows[0, 2:]
+        shape = np.interp(times, (onset, start, end, offset), (0, 1, 1, 0))
+        basis = np.column_stack([shape, np.ones_like(times), times - times.mean()])
+        inverse = np.linalg.inv(basis.T @ basis + 1e-6 * np.eye(3))
+        solution = inverse @ (basis.T @ places)
+        pattern, residue = solution[0].reshape(-1, 2), places - basis @ solution
+        # A guess that is a little off leaves a residue in proportion to the movement, which is not noise.
+        misfit = np.gradient(shape, times)[:, None] * np.column_stack([times < start, times > end, times < (onset + start) / 2, times > (end + offset) / 2])
+        residue -= misfit @ np.linalg.solve(misfit.T @ misfit + 1e-6 * np.eye(4), misfit.T @ residue)
+        variance = (residue**2).mean(0).reshape(-1, 2) + LEAST_NOISE**2
+        clarity = (pattern**2 / variance).sum(1) / CLEAR**2
+        say = sites * clarity / (1 + clarity)
+        sizes = np.linalg.norm(pattern, axis=1) * np.sqrt(say)
+        weights = say[:, None] * pattern / (variance + (0.03 * pattern) ** 2)
+        if (total := float((weights * pattern).sum())) <= 0:
+            return None
+        peak_px = float(np.linalg.norm(pattern[sizes.argmax()]) * rows[:, 1].mean())
+        course = fit_course(times, places @ weights.ravel() * (peak_px / total), guess_s, spread_s)
+        by_region = (MEMBERS * sizes).max(1)
+        named = [REGION_NAMES[index] for index in np.argsort(-by_region) if by_region[index] > NAMED * by_region.max()]
+        return Measured(course, tuple(named))

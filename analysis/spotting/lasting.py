@@ -1,0 +1,123 @@
+"""Movements that go on for as long as they like: macro-expressions, speech, and the head's own motion."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fleeting.analysis.events import Event
+from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.scoring import overlap
+from fleeting.analysis.spotting import outputs as out
+from fleeting.analysis.spotting.describe import sketch
+from fleeting.analysis.spotting.reading import Context, Reading
+
+BRIDGE_S = 0.2  # a score may dip for this long without ending its run
+SURE_TICKS = 6  # a run's confidence is the mean of its best ticks, so a blip has little
+GUESS_TICKS = 20  # the classifier places the onset and names the units in a run's first ticks
+LONGEST_S = 8.0  # an expression held for longer has become the face at rest
+TOGETHER_S = 0.5
+MOVING = 0.25  # eye distances a second: about 16 mm, or 14 degrees of turn
+HEAD_WINDOW_S = 0.2
+
+
+@dataclass
+class Run:
+    """Ticks at which a score was high."""
+
+    first: list[Reading] = field(default_factory=list)
+    best: list[float] = field(default_factory=list)
+    last_s: float = 0.0
+
+    def add(self, now: Reading, score: float) -> None:
+        self.first, self.last_s = [*self.first, now][:GUESS_TICKS], now.time_s
+        self.best = sorted([*self.best, score])[-SURE_TICKS:]
+
+    @property
+    def confidence(self) -> float:
+        return sum(self.best) / SURE_TICKS
+
+    def guess_s(self, part: int) -> Points:
+        return np.asarray(np.median([reading.moments_s(part) for reading in self.first], axis=0))
+
+
+class MacroWatcher:
+    def __init__(self, context: Context, brief: dict[int, Event]) -> None:
+        """`brief` is each half's last brief event, which may be the same movement."""
+        self._context, self._brief = context, brief
+        self._runs: dict[int, Run] = {}
+        self._spent = [False, False]  # by half: its expression outlasted LONGEST_S, and has not let go since
+
+    def step(self, now: Reading) -> Iterator[Event]:
+        for half in out.UPPER_FACE, out.LOWER_FACE:
+            score = float(now.chances[out.HELD + half])
+            high = score > self._context.threshold * (0.6 if half in self._runs or self._spent[half] else 1)
+            self._spent[half] &= high
+            if high and not self._spent[half] and now.time_s <= self._context.end_s + out.LETS_GO_S:
+                self._runs.setdefault(half, Run()).add(now, score)
+        for half in out.UPPER_FACE, out.LOWER_FACE:
+            run, twin = self._runs.get(half), self._runs.get(1 - half)
+            if run is None or not self._over(run, now):
+                continue
+            self._spent[half] = run.last_s - run.first[0].time_s >= LONGEST_S - BRIDGE_S
+            if twin is None or abs(twin.guess_s(1 - half)[0] - run.guess_s(half)[0]) > TOGETHER_S / 2:
+                yield from self._close((half,), now)
+            elif self._over(twin, now):
+                yield from self._close((out.UPPER_FACE, out.LOWER_FACE), now)
+            elif now.time_s - run.last_s > BRIDGE_S + TOGETHER_S:
+                yield from self._close((half,), now)
+
+    def finish(self, now: Reading) -> Iterator[Event]:
+        yield from self.step(replace(now, time_s=now.time_s + 2 * (BRIDGE_S + TOGETHER_S)))
+
+    @staticmethod
+    def _over(run: Run, now: Reading) -> bool:
+        return now.time_s - run.last_s > BRIDGE_S or now.time_s - run.first[0].time_s > LONGEST_S
+
+    def _close(self, halves: tuple[int, ...], now: Reading) -> Iterator[Event]:
+        runs = {half: self._runs.pop(half) for half in halves}
+        runs = {half: run for half, run in runs.items() if run.confidence >= self._context.threshold}
+        if not runs:
+            return
+        lead = max(runs, key=lambda half: runs[half].confidence)
+        run = runs[lead]
+        onset, start = run.guess_s(lead)[:2]
+        offset = max(max(each.last_s for each in runs.values()) - out.LETS_GO_S, start + 0.2)
+        guess_s = np.array([onset, start, max(start, offset - 0.45), offset])
+        units = np.mean([reading.units for reading in run.first], axis=0)
+        event = self._context.timed(now, tuple(runs), guess_s, np.array([0.08, 0.1, 0.2, 0.1]), units, run.first[0].covered)
+        if event and event.kind == "macro" and not any(h in self._brief and overlap(event, self._brief[h]) > 0.4 for h in runs):
+            cut = event.cut or self._spent[lead] or run.last_s >= self._context.end_s
+            yield replace(event, id=next(self._context.numbers), confidence=round(run.confidence, 3), cut=cut)
+
+
+class SpellWatcher:
+    """Speech or head motion. A spell may outlast the history, so its onset and apex are fixed as they pass."""
+
+    def __init__(self, context: Context, kind: str) -> None:
+        self._context, self._kind = context, kind
+        self._run: Run | None = None
+        self._event: Event | None = None
+
+    def step(self, now: Reading) -> Iterator[Event]:
+        context, speech = self._context, self._kind == "speech"
+        score = float(now.chances[out.SPEAKING]) if speech else now.head_speed / (now.head_speed + MOVING)
+        lag_s = out.LETS_GO_S if speech else HEAD_WINDOW_S / 2
+        if score > (0.3 if self._run else 0.5) and now.time_s <= context.end_s + lag_s:
+            self._run = run = self._run or Run()
+            peaked = score > max(run.best, default=0)
+            run.add(now, score)
+            at_s = min(max(now.time_s - lag_s, context.start_s), context.end_s)
+            onset_s = float(now.moments_s(out.LOWER_FACE)[0]) if speech else now.time_s - HEAD_WINDOW_S
+            here = sketch(context.history, -1, self._kind, min(max(onset_s, context.start_s), at_s), at_s, at_s)
+            event = replace(self._event or here, offset_s=here.offset_s, offset_frame=here.offset_frame)
+            self._event = replace(event, apex_s=here.apex_s, apex_frame=here.apex_frame) if peaked else event
+        elif self._run and now.time_s - self._run.last_s > BRIDGE_S:
+            yield from self.finish(now)
+
+    def finish(self, now: Reading) -> Iterator[Event]:
+        run, event, self._run, self._event = self._run, self._event, None, None
+        if run and event and run.confidence >= 0.5:
+            cut = run.last_s >= self._context.end_s or event.onset_s <= self._context.start_s
+            confidence, regions = (round(run.confidence, 3), "mouth") if self._kind == "speech" else (1.0, "")
+            yield replace(event, id=next(self._context.numbers), confidence=confidence, regions=regions, cut=cut)

@@ -1,0 +1,96 @@
+"""Fits a movement's time course: a half-cosine rise, a hold, and a half-cosine fall, on a drifting baseline."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.motion import solve
+from fleeting.kernels.cpu_jit import kernel
+from fleeting.kernels.spec import Array
+
+SHORTEST_RAMP_S = 0.015
+INDEPENDENT_HZ = 60  # smoothing and drift leave about this many independent samples a second
+# Each search moves the four moments along one of these: alone, a ramp as a whole, or a ramp about its middle.
+_MOVES = np.array([
+    (1, 1, 0, 0), (0, 0, 1, 1), (-1, 1, 0, 0), (0, 0, -1, 1), (0, 1, 1, 0), (-1, 1, 1, -1),
+    (1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0), (0, 0, 0, 1),
+], float)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Course:
+    moments_s: Points  # the onset, the apex's start and end, and the offset
+    rise: float  # in the signal's units
+    fall: float
+
+
+def _ramp(t: float, start: float, stop: float) -> float:
+    if t <= start or t >= stop:
+        return 1.0 * (t >= stop)
+    return 0.5 - 0.5 * math.cos(math.pi * (t - start) / (stop - start))
+
+
+def _cost(moments: Array, times: Array, signal: Array, guess: Array, spread: Array, system: Array, terms: Array) -> float:
+    """Minus twice the log posterior. Leaves the level, drift, height and shortfall of the return in `system`."""
+    onset, start, end, offset = moments
+    if start - onset < SHORTEST_RAMP_S or end < start or offset - end < SHORTEST_RAMP_S:
+        return 1e30
+    for i in range(4):
+        for j in range(5):
+            system[i, j] = 0.0
+    squares, middle = 0.0, (times[0] + times[-1]) / 2
+    for k in range(len(times)):
+        fall = _ramp(times[k], end, offset)
+        terms[0], terms[1], terms[2], terms[3] = 1.0, times[k] - middle, _ramp(times[k], onset, start) - fall, fall
+        terms[4] = signal[k]
+        squares += signal[k] * signal[k]
+        for i in range(4):
+            for j in range(5):
+                system[i, j] += terms[i] * terms[j]
+    for i in range(4):
+        system[i, i] = system[i, i] * 1.0001 + 1e-6
+        terms[i] = system[i, 4]
+    solve(system)
+    cost = 0.0
+    for i in range(4):
+        squares -= terms[i] * system[i, 4]
+        cost += ((moments[i] - guess[i]) / spread[i]) ** 2
+    return cost + min(len(times), INDEPENDENT_HZ * (times[-1] - times[0])) * math.log(max(squares, 0.0) + 1e-12)
+
+
+@kernel
+def _search(
+    moments: Array, times: Array, signal: Array, guess: Array, spread: Array, system: Array, terms: Array, trial: Array
+) -> None:
+    best, step = _cost(moments, times, signal, guess, spread, system, terms), (moments[3] - moments[0]) / 12
+    for _ in range(40):
+        improved = False
+        for move in range(2 * len(_MOVES)):
+            for i in range(4):
+                trial[i] = moments[i] + step * _MOVES[move // 2, i] * (1 - 2 * (move % 2))
+            if trial[2] < trial[1]:
+                trial[1] = trial[2] = (trial[1] + trial[2]) / 2
+            cost = _cost(trial, times, signal, guess, spread, system, terms)
+            if cost < best - 1e-3:
+                best, improved = cost, True
+                for i in range(4):
+                    moments[i] = trial[i]
+        step = step if improved else step / 2
+        if step < 5e-4:
+            break
+    _cost(moments, times, signal, guess, spread, system, terms)
+
+
+def in_order(moments_s: Points) -> Points:
+    """The nearest moments that make a possible course."""
+    ramps = np.array([0, 1, 1, 2]) * 1.1 * SHORTEST_RAMP_S
+    return np.asarray(np.maximum.accumulate(moments_s - ramps) + ramps + np.arange(4) * 1e-9)
+
+
+def fit_course(times_s: Points, signal: Points, guess_s: Points, spread_s: Points) -> Course:
+    """The most probable course, given a normal prior on each moment. Faint signals stay near the guess."""
+    moments, system = in_order(guess_s), np.empty((4, 5))
+    _search(moments, times_s, signal - signal.mean(), guess_s, spread_s, system, np.empty(5), np.empty(4))
+    return Course(moments, float(system[2, 4]), float(system[2, 4] - system[3, 4]))

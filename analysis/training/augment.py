@@ -1,0 +1,84 @@
+"""Makes each pass over a lesson differ, and adds the kinds of noise that real cameras and skin have."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+
+from fleeting.analysis.face.template import REGIONS, SITES, mirror_order
+from fleeting.analysis.motion import BRIGHTNESS, CONTRAST, STEP_U, UNEXPLAINED
+from fleeting.analysis.simulation.script import log_uniform
+from fleeting.analysis.spotting.ticks import HEAD_ZOOM, LEFTWARD, RIGHTWARD, TICK_HZ, split
+from fleeting.analysis.training.lessons import Lesson
+from fleeting.kernels.spec import Floats
+
+SITE_TWINS, REGION_TWINS = mirror_order(SITES), mirror_order(REGIONS)
+_GROUPS = sorted({(site.region or site.name, site.side) for site in SITES})
+GROUP_OF = np.array([_GROUPS.index((site.region or site.name, site.side)) for site in SITES])
+
+
+def mirrored(lesson: Lesson) -> Lesson:
+    ticks = lesson.ticks.copy()
+    sites, regions, head = split(ticks)
+    sites[:], regions[:] = sites[:, SITE_TWINS], regions[:, REGION_TWINS]
+    sites[..., STEP_U] *= -1
+    regions[..., [RIGHTWARD, LEFTWARD]] = regions[..., [LEFTWARD, RIGHTWARD]]
+    head *= np.array([-1, 1, 1, -1, 1, -1], np.float32)
+    script = [
+        replace(m, actions=tuple((unit, tuple(sorted(1 - side for side in sides))) for unit, sides in m.actions))
+        for m in lesson.script
+    ]
+    return Lesson(lesson.fps, ticks, script, lesson.covered[:, REGION_TWINS])
+
+
+def _resampled(values: Floats, places: Floats) -> Floats:
+    before = np.minimum(places.astype(int), len(values) - 2)
+    share = (places - before).astype(np.float32).reshape(-1, *[1] * (values.ndim - 1))
+    return np.asarray(values[before] * (1 - share) + values[before + 1] * share)
+
+
+def _stretched(lesson: Lesson, factor: float) -> Lesson:
+    places = np.arange(int((len(lesson.ticks) - 1) * factor), dtype=np.float32) / factor
+    script = [movement.retimed(factor, (1 - factor) / 2 / TICK_HZ) for movement in lesson.script]
+    return Lesson(lesson.fps / factor, _resampled(lesson.ticks, places), script, _resampled(lesson.covered, places))
+
+
+def _noise(rng: Generator, ticks: int, fps: float, contrast: Floats) -> Floats:
+    """(ticks, sites, 2): jitter, drift, and the jumps that a codec makes when it refreshes a block."""
+    rate = min(fps, TICK_HZ)
+    frames = int(ticks * rate / TICK_HZ) + 3
+
+    def draw() -> Floats:
+        own = rng.standard_normal((frames, len(SITES), 2), np.float32)
+        return np.asarray(own + rng.uniform(0, 0.8) * rng.standard_normal((frames, len(_GROUPS), 2), np.float32)[:, GROUP_OF])
+
+    chance = log_uniform(rng, 0.03, 0.5) * (1 + 8 * (rng.random((frames, 1, 1)) < 0.05))
+    refreshed = rng.random((frames, len(SITES), 1)) < chance
+    refreshed[0] = True
+    since = np.maximum.accumulate(refreshed * np.arange(frames)[:, None, None])
+    jumps = np.take_along_axis(draw(), since, 0)
+    steps = draw()
+    noise = rng.random() * jumps + 0.4 * rng.random() * steps + 0.3 * rng.random() * (steps[::-1] * refreshed).cumsum(0)
+    smoothness = (np.median(contrast) / (contrast + 1e-6)) ** rng.uniform(0.1, 0.4)
+    size = log_uniform(rng, 1e-4, 1.6e-3) * smoothness[:, None] * np.exp(rng.normal(0, 0.35, (len(SITES), 2)))
+    return _resampled(noise * size.astype(np.float32), np.arange(ticks, dtype=np.float32) * (rate / TICK_HZ))
+
+
+def varied(rng: Generator, lesson: Lesson) -> Lesson:
+    lesson = mirrored(lesson) if rng.random() < 0.5 else replace(lesson, ticks=lesson.ticks.copy())
+    if rng.random() < 0.5:
+        lesson = _stretched(lesson, log_uniform(rng, 0.85, 1.18))
+    sites, regions, head = split(lesson.ticks)
+    mix = log_uniform(rng, 0.8, 1.25) * (np.eye(2) + rng.normal(0, rng.uniform(0.03, 0.18), (len(SITES), 2, 2)))
+    u, v, mix = sites[..., 0].copy(), sites[..., 1].copy(), mix.astype(np.float32)
+    sites[..., 0], sites[..., 1] = u * mix[:, 0, 0] + v * mix[:, 0, 1], u * mix[:, 1, 0] + v * mix[:, 1, 1]
+    # A depth that is a little wrong leaves some of the head's motion at each site.
+    leak = rng.normal(0, rng.uniform(0, 0.03), (head.shape[1], len(SITES) * 2)).astype(np.float32)
+    sites[..., :2] += ((head - head[0]) @ leak).reshape(len(sites), -1, 2)
+    if rng.random() < (0.65 if lesson.fps < 70 else 0.3):
+        sites[..., :2] += _noise(rng, len(sites), lesson.fps, sites[0, :, CONTRAST])
+    sites[..., UNEXPLAINED] *= log_uniform(rng, 0.4, 2.5)
+    sites[..., BRIGHTNESS] *= np.exp(rng.normal(0, 0.1, len(SITES))).astype(np.float32)
+    regions *= np.exp(rng.normal(0, 0.2) + rng.normal(0, 0.15, regions.shape[1:])).astype(np.float32)
+    head[:, HEAD_ZOOM] += rng.normal(0, 0.15)
+    return lesson

@@ -1,0 +1,91 @@
+"""Trains the network with PyTorch, which nothing else needs."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fleeting.analysis.spotting import outputs as out
+from fleeting.analysis.spotting.features import FEATURES, Features
+from fleeting.analysis.spotting.network import TAPS, Model
+from fleeting.analysis.training.augment import varied
+from fleeting.analysis.training.lessons import Lesson
+from fleeting.analysis.training.targets import TAUGHT, targets
+from fleeting.camera.read_ahead import read_ahead
+from fleeting.kernels.spec import Floats
+
+WIDTH = 128
+DILATIONS = (1, 2, 4, 8, 1, 3, 16, 48)
+BATCH, TICKS = 8, 600
+LEARNING_RATE, WEIGHT_DECAY, DROPOUT = 3e-3, 0.1, 0.05
+
+
+class Net(nn.Module):
+    """The twin of `spotting.network`, on (lessons, ticks, features)."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.entry, self.exit = nn.Linear(FEATURES, WIDTH), nn.Linear(WIDTH, TAUGHT)
+        self.windows = nn.ModuleList(nn.Linear(TAPS * WIDTH, WIDTH) for _ in DILATIONS)
+        self.mixes = nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in DILATIONS)
+        with torch.no_grad():
+            self.exit.bias[: out.UNITS] = -3.5  # movements are rare
+            self.exit.weight *= 0.1
+
+    def forward(self, features: Tensor) -> Tensor:
+        state, ticks = self.entry(features), features.shape[1]
+        for dilation, window, mix in zip(DILATIONS, self.windows, self.mixes, strict=True):
+            past = functional.pad(state, (0, 0, (TAPS - 1) * dilation, 0))
+            taps = [past[:, (TAPS - 1 - tap) * dilation :][:, :ticks] for tap in range(TAPS)]
+            state = state + mix(window(torch.cat(taps, -1)).relu())
+        with torch.autocast("cpu", enabled=False):
+            logits: Tensor = self.exit(state.float())
+        return logits
+
+    def model(self) -> Model:
+        def matrix(layer: nn.Module) -> Floats:
+            weight, bias = layer.parameters()
+            return np.asarray(torch.column_stack([weight, bias]).detach().half().float())  # as it will be stored
+
+        windows, mixes = (np.stack([matrix(layer) for layer in layers]) for layers in (self.windows, self.mixes))
+        return Model(matrix(self.entry), windows, mixes, matrix(self.exit)[: out.OUTPUTS], DILATIONS)
+
+
+def batch(rng: Generator, lessons: list[Lesson]) -> list[Tensor]:
+    features = np.zeros((len(lessons), TICKS, FEATURES), np.float32)
+    wanted, weights = np.zeros((2, len(lessons), TICKS, TAUGHT), np.float32)
+    for index, lesson in enumerate(varied(rng, lesson) for lesson in lessons):
+        silenced = rng.random(FEATURES) < DROPOUT * rng.random() * 2
+        parts = Features(lesson.fps)(lesson.ticks[:TICKS]) * ~silenced, *targets(lesson)
+        for array, part in zip((features, wanted, weights), parts, strict=True):
+            array[index, : len(part)] = part[:TICKS]
+    return [torch.from_numpy(array) for array in (features, wanted, weights)]
+
+
+def losses(logits: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:
+    """The loss of each output."""
+    yes_or_no = functional.binary_cross_entropy_with_logits(logits[..., : out.AGES], wanted[..., : out.AGES], reduction="none")
+    ages = functional.smooth_l1_loss(logits[..., out.AGES :], wanted[..., out.AGES :], reduction="none", beta=0.03)
+    return (torch.cat([yes_or_no, ages], -1) * weights).mean((0, 1))
+
+
+def fit(lessons: list[Lesson], steps: int, seed: int, on_step: Callable[[Net, float], None]) -> Model:
+    torch.manual_seed(seed)
+    rng, net = np.random.default_rng(seed), Net()
+    optimiser = torch.optim.AdamW(net.parameters(), LEARNING_RATE, (0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, steps, pct_start=0.08, cycle_momentum=False)
+    batches = (batch(rng, [lessons[index] for index in rng.integers(len(lessons), size=BATCH)]) for _ in range(steps))
+    for features, wanted, weights in read_ahead(batches):
+        with torch.autocast("cpu", torch.bfloat16):
+            logits = net(features)
+        loss = losses(logits, wanted, weights).sum()
+        optimiser.zero_grad()
+        torch.autograd.backward(loss)
+        nn.utils.clip_grad_norm_(net.parameters(), 0.5)
+        optimiser.step()
+        schedule.step()
+        on_step(net, loss.item())
+    return net.model()

@@ -1,0 +1,111 @@
+"""The command line. Each command imports what it needs, so that `--help` is quick."""
+
+import io
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+cli = typer.Typer(
+    help="Finds and times facial micro-expressions in video. It reports movement, and says nothing about lies.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Out = Annotated[Path, Option(metavar="DIR", help="Where results go.")]
+
+
+@contextmanager
+def failures_in_one_line() -> Iterator[None]:
+    from fleeting.app.terminal import complain
+
+    try:
+        yield
+    except KeyboardInterrupt:
+        complain("Interrupted. What was under way is not complete; run the command again.")
+        raise typer.Exit(1) from None
+    except (ValueError, OSError) as error:
+        complain(error)
+        raise typer.Exit(1) from error
+
+
+@cli.command()
+def analyze(
+    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Video files.")],
+    out: Out = Path("results"),
+    fps: Annotated[float | None, Option(min=10, max=2000, help="The capture rate, if the file's timestamps are wrong.")] = None,
+    sensitivity: Annotated[float, Option(min=0.05, max=0.95, help="Higher finds fainter events, and more false ones.")] = 0.5,
+    model: Annotated[Path | None, Option(metavar="FILE", help="A classifier other than the default.")] = None,
+    backend: Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the kernels run.")] = "auto",
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
+) -> None:
+    """Find and time the facial movements in videos. Each gets a folder, DIR/<its stem>."""
+    stem, count = Counter(path.stem.casefold() for path in inputs).most_common(1)[0]
+    if count > 1:
+        raise typer.BadParameter(f"{count} inputs are named {stem!r} and would share a folder. Give each its own --out.")
+    with failures_in_one_line():
+        from fleeting.analysis.settings import Settings
+        from fleeting.app.batch import analyze_files, announced_tools
+
+        if not analyze_files(lambda: announced_tools(backend, model, Settings(sensitivity)), inputs, out, fps, overwrite):
+            raise typer.Exit(1)
+
+
+@cli.command()
+def demo(
+    headless: Annotated[bool, Option("--headless", help="Save the timeline picture without opening it.")] = False,
+    out: Out = Path("results"),
+) -> None:
+    """Animate a portrait at 200 fps, analyse it, and show what was put in beside what was found."""
+    with failures_in_one_line():
+        from fleeting.app.demo import run_demo
+
+        picture = run_demo(out)
+        if not headless:
+            typer.launch(str(picture.resolve()))
+
+
+@cli.command()
+def simulate(
+    source: Annotated[Path, Argument(help="A folder of portraits to animate, or a video to lay movements over.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the videos and truth.csv.")] = Path("simulated"),
+    clips: Annotated[int, Option(min=1, help="How many videos to make of each face.")] = 1,
+    seconds: Annotated[float, Option(min=2, max=120, help="Of each video from a portrait.")] = 12,
+    fps: Annotated[float | None, Option(min=25, max=500, help="The frame rate. [default: varied, or the video's]")] = None,
+    eye_px: Annotated[float | None, Option(min=30, max=300, help="Pixels between a portrait's eyes. [default: varied]")] = None,
+    clean: Annotated[bool, Option("--clean", help="A good laboratory rig, in place of varied light, noise and codecs.")] = False,
+    seed: Annotated[int, Option(min=0)] = 0,
+) -> None:
+    """Make labelled video by moving the skin of real faces."""
+    with failures_in_one_line():
+        from fleeting.app.simulate import Order, run_simulation
+
+        run_simulation(source, out, Order(clips, seconds, fps, eye_px, clean, seed))
+
+
+@cli.command()
+def models(
+    origin: Annotated[Literal["auto", "google", "pip"], Option("--from", help="Google's store, or its wheel through pip.")] = "auto",
+) -> None:
+    """Fetch the face models, and say where they are. The first analysis does this by itself."""
+    with failures_in_one_line():
+        from fleeting.app.terminal import say
+        from fleeting.storage import face_models
+
+        if not face_models.stored():
+            say("Fetching the face models...")
+            face_models.fetch(origin)
+        say(f"The face models are in {face_models.folder()}")
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a file's name may not fit a Windows code page
+    cli(prog_name="fleeting")

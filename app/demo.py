@@ -1,0 +1,74 @@
+"""`fleeting demo`: known movements on a public-domain portrait, through the ordinary pipeline."""
+
+from itertools import count
+from pathlib import Path
+
+import cv2
+import numpy as np
+import skimage.data
+
+from fleeting.analysis.action_units import BOTH
+from fleeting.analysis.face.finder import Finder
+from fleeting.analysis.face.geometry import LEFT
+from fleeting.analysis.scoring import match
+from fleeting.analysis.simulation.portrait import Portrait
+from fleeting.analysis.simulation.rig import Rig
+from fleeting.analysis.simulation.scene import Scene
+from fleeting.analysis.simulation.script import Movement
+from fleeting.app.batch import analyze_file, announced_tools
+from fleeting.app.terminal import progress, say
+from fleeting.app.timeline import save_timeline
+from fleeting.camera.video import VideoFile
+from fleeting.camera.writer import Codec, write_video
+from fleeting.storage.result import Result, read_folder
+
+RIG = Rig(fps=200, eye_px=100, size=(384, 384), noise=1.5)
+SECONDS = 9.0
+SCRIPT = [
+    Movement("micro", ((4, BOTH),), 0.015, 1.0, 1.11, 1.15, 1.32),
+    Movement("micro", ((12, (LEFT,)),), 0.02, 2.2, 2.29, 2.31, 2.45),
+    Movement("blink", (), 1.0, 3.1, 3.18, 3.2, 3.38),
+    Movement("micro", ((1, BOTH), (2, BOTH)), 0.012, 4.0, 4.13, 4.2, 4.4),
+    Movement("macro", ((15, BOTH),), 0.05, 5.1, 5.5, 6.0, 6.5),
+    Movement("micro", ((17, BOTH),), 0.01, 7.5, 7.6, 7.62, 7.78),
+]
+CODEC = Codec("libx264", "yuv420p", {"crf": "12", "preset": "ultrafast"})
+
+
+def astronaut(finder: Finder) -> Portrait:
+    """NASA's portrait of Eileen Collins, which scikit-image ships."""
+    return Portrait.of("astronaut", finder, cv2.cvtColor(skimage.data.astronaut(), cv2.COLOR_RGB2GRAY))
+
+
+def run_demo(out: Path) -> Path:
+    """Returns the timeline picture. An earlier demo's folder is left alone."""
+    tools = announced_tools()
+    folder = next(path for n in count(1) if not (path := out / ("demo" if n == 1 else f"demo-{n}")).exists())
+    folder.mkdir(parents=True)
+    scene = Scene(np.random.default_rng(0), astronaut(tools.finder), SCRIPT, RIG, SECONDS)
+    say(f"Animating a portrait: {SECONDS:g} s of simulated motion at {RIG.fps:g} fps, then analysing it.")
+    with progress("animating", len(scene.times)) as show:
+        write_video(folder / "demo.mp4", scene.frames(), RIG.fps, CODEC, show)
+    with VideoFile(folder / "demo.mp4") as video:
+        analyze_file(tools, video, folder)
+    result = read_folder(folder)
+    for line in compare(result):
+        say(line)
+    with VideoFile(folder / "demo.mp4") as video:
+        frame = next(video.chunks()).upright()[0]
+    save_timeline(folder / "timeline.png", result, frame, next(tools.finder.search(frame))[0], SCRIPT)
+    say(f"Timeline: {folder / 'timeline.png'}")
+    return folder / "timeline.png"
+
+
+def compare(result: Result) -> list[str]:
+    def line(kind: str, aus: object, onset_s: float, offset_s: float) -> str:
+        return f"{kind:6} {'' if kind == 'blink' or not aus else f'AU {aus}':9} {onset_s:.3f} to {offset_s:.3f} s"
+
+    found = [row for _, row in result.events.iterrows()]
+    pairs = match(SCRIPT, found)
+    answers = [f"{line(e.kind, e.aus, e.onset_s, e.offset_s)}   {e.confidence:.2f}" for e in found]
+    lines = ["", f"{'Put in (simulated)':38}{'Found':36}Confidence"]
+    for index, put in enumerate(SCRIPT):
+        lines.append(f"{line(put.kind, put.aus, put.onset_s, put.offset_s):38}{answers[pairs[index]] if index in pairs else 'missed'}")
+    return [*lines, *(f"{'':38}{answer}" for j, answer in enumerate(answers) if j not in pairs.values()), ""]

@@ -1,0 +1,3 @@
+from fleeting.app.cli import main
+
+main()

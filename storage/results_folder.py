@@ -1,0 +1,76 @@
+"""Writes a results folder as results come. The three final files appear only once all is done."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from fleeting.analysis.events import Event, State
+from fleeting.analysis.pipeline import ROW, Update
+from fleeting.storage.files import StorageError, replacing
+from fleeting.storage.tables import FRAMES_SCHEMA, frames_table, write_events
+
+FORMAT_VERSION = 1
+RUN, EVENTS, FRAMES = "run.json", "events.csv", "frames.parquet"
+PARTIAL_EVENTS, PARTIAL_FRAMES = "events.partial", "frames.partial"
+ROWS_A_GROUP = 8192
+
+
+def check_free(folder: Path, overwrite: bool) -> None:
+    """An interrupted analysis leaves neither table, so it can be run again as it was."""
+    if not overwrite and ((folder / EVENTS).exists() or (folder / FRAMES).exists()):
+        raise StorageError(f"{folder} already holds results. Choose another --out, or add --overwrite.")
+
+
+class ResultsWriter:
+    """Earlier results in the folder stay whole until `complete` replaces them."""
+
+    def __init__(self, folder: Path, run: dict[str, Any]) -> None:
+        self._folder = folder
+        self._events: list[Event] = []
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (folder / EVENTS).exists():
+            self._write_run(run, complete=False)
+        self._frames_file = (folder / PARTIAL_FRAMES).open("wb")
+        self._events_file = (folder / PARTIAL_EVENTS).open("w", encoding="utf-8", newline="")
+        write_events(self._events_file, [])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._frames_file, self._events_file:
+            pass
+
+    def append(self, update: Update) -> None:
+        for rows in update.rows:
+            self._frames_file.write(rows.data)
+        final = [event for event in update.events if event.state is State.FINAL]
+        self._events += final
+        write_events(self._events_file, final, header=False)
+        self._frames_file.flush()
+        self._events_file.flush()
+
+    def complete(self, run: dict[str, Any]) -> None:
+        self.__exit__()
+        with replacing(self._folder / EVENTS) as events, replacing(self._folder / FRAMES) as frames:
+            schema = FRAMES_SCHEMA.with_metadata({"format_version": str(FORMAT_VERSION)})
+            with (
+                (self._folder / PARTIAL_FRAMES).open("rb") as partial,
+                frames.open("wb") as sink,
+                pq.ParquetWriter(sink, schema, compression="zstd", use_dictionary=False, write_statistics=False) as table,
+            ):
+                while len(rows := np.fromfile(partial, ROW, ROWS_A_GROUP)):
+                    table.write_table(frames_table(rows))
+            with events.open("w", encoding="utf-8", newline="") as file:
+                write_events(file, sorted(self._events, key=lambda event: event.onset_s))
+            self._write_run(run, complete=False)
+        self._write_run(run, complete=True)
+        for name in PARTIAL_EVENTS, PARTIAL_FRAMES:
+            (self._folder / name).unlink()
+
+    def _write_run(self, run: dict[str, Any], complete: bool) -> None:
+        with replacing(self._folder / RUN) as draft:
+            draft.write_text(json.dumps({"format_version": FORMAT_VERSION, "complete": complete, **run}, indent=2) + "\n")
