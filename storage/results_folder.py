@@ -41,8 +41,10 @@ class ResultsWriter:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._frames_file, self._events_file:
-            pass
+        try:
+            self._frames_file.close()
+        finally:
+            self._events_file.close()
 
     def append(self, update: Update) -> None:
         for rows in update.rows:

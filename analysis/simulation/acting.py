@@ -12,9 +12,10 @@ from fleeting.analysis.simulation.muscles import BLINK, MUSCLES, Skin, skin_fiel
 from fleeting.analysis.simulation.script import Movement, log_uniform, ramp
 from fleeting.kernels.spec import Floats
 
+DRAGS = ((7, 0.02), (BLINK, 0.025), (6, 0.012), (4, 0.006))  # the most that a blink draws each unit's skin
 EYE_HEIGHT = 0.15  # eye distances between open lids
 # The lips' and jaw's parts in speech: a unit, and the range of its pull in one syllable.
-ARTICULATORS = ((26, 0.1, 1), (10, -0.08, 0.25), (20, -0.45, 0.3), (24, -0.25, 0.25), (17, -0.15, 0.2))
+ARTICULATORS = ((26, 0.1, 1), (10, -0.08, 0.25), (20, -0.45, 0.3), (24, -0.25, 0.25), (17, -0.15, 0.2), (9, -0.12, 0.03), (12, -0.25, 0.15))
 
 
 def wander(rng: Generator, times: Points, period_s: float, count: int) -> Points:
@@ -39,11 +40,13 @@ class Acting:
         return None if total is None else np.asarray(total, np.float32)
 
 
-def act(rng: Generator, script: list[Movement], skin: Skin, times: Points, real_smile: Floats | None, fidget: float) -> Acting:
+def act(rng: Generator, script: list[Movement], skin: Skin, times: Points, gaze: Points, real_smile: Floats | None, fidget: float) -> Acting:
     """`fidget` is the size of the slow drift that a resting face has."""
     tracks: list[tuple[Floats, Points]] = []
     closure, smile = np.zeros_like(times), np.zeros_like(times)
-    blink, drag = skin_field(rng, skin, ((BLINK, BOTH),), False), log_uniform(rng, 0.003, 0.035)
+    # Each person's blink has its own mix of skin that goes along with it.
+    drags = [(skin_field(rng, skin, ((unit, BOTH),), False), log_uniform(rng, 0.05, 1) * most) for unit, most in DRAGS]
+    tracks.append((drags[0][0] * np.float32([0, -1, 0]), rng.uniform(0, 0.5) * gaze[:, 1]))  # the lower lid follows the gaze down
     acted = list(script)
     for index, movement in enumerate(script):
         levels, units = movement.levels(times), {unit for unit, _ in movement.actions}
@@ -51,9 +54,10 @@ def act(rng: Generator, script: list[Movement], skin: Skin, times: Points, real_
             tracks += _speak(rng, movement, skin, times)
         elif movement.kind == "blink":
             closure += movement.amplitude * levels
-            lagging = movement.levels(times - rng.uniform(0, 0.03))
-            tracks.append((blink, drag * rng.uniform(0.5, 1.4) * movement.amplitude * lagging))
-        elif real_smile is not None and movement.aus in ("12", "6+12") and rng.random() < 0.25 * len(units):
+            lagging = movement.amplitude * movement.levels(times - max(0, rng.uniform(-0.02, 0.04)))
+            tracks += [(field, size * rng.uniform(0.3, 1.4) * lagging) for field, size in drags]
+            tracks.append((skin_field(rng, skin, ((BLINK, BOTH),), False), log_uniform(rng, 0.002, 0.025) * lagging))
+        elif real_smile is not None and movement.aus in ("12", "6+12") and rng.random() < 0.3 * len(units):
             field = real_smile * (1 if 6 in units else np.clip(4 * (skin.v - 0.3), 0, 1)[..., None])
             peak = float(np.linalg.norm(field[..., :2], axis=-1).max())
             broad = movement.kind == "macro" and 6 in units

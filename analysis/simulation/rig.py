@@ -14,7 +14,7 @@ from fleeting.analysis.simulation.script import log_uniform, pick, ramp
 from fleeting.camera.writer import Codec, round_trip
 from fleeting.kernels.spec import Floats
 
-RATES = {25: 1.5, 30: 4, 50: 0.5, 60: 1, 100: 2, 120: 0.4, 200: 1.8, 240: 0.2, 500: 0.08}
+RATES = {25: 1.5, 30: 4, 50: 0.5, 60: 1, 100: 1.8, 120: 0.3, 200: 1.6, 240: 0.2, 500: 0.08}
 
 
 @dataclass(frozen=True)

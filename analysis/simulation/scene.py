@@ -49,9 +49,9 @@ class Scene:
             flow = _remap(smile.flow, ((self._rest - FLOW_CORNER) * FLOW_EYE_PX).astype(np.float32), cv2.BORDER_CONSTANT)
             real_smile = self._smile_field = np.dstack([flow, np.zeros_like(skin.u)])
             self._smiling = self._develop(smile.picture, smile.pose, light_angle)
-        self._acting = act(rng, script, skin, times, real_smile, rig.fidget)
-        self.script = self._acting.script
         self._gaze, self._head = gaze_path(rng, times, rig.gaze), head_path(rng, times, rig.restless, script)
+        self._acting = act(rng, script, skin, times, self._gaze, real_smile, rig.fidget)
+        self.script = self._acting.script
         self._shake = rig.shake * (wander(rng, times, 2, 4) + 0.15 * wander(rng, times, 0.25, 4)) * (1, 1, 0.15, 0.03)
         self._modes = self._motion_modes()
         points, fold = self._in_picture(portrait.shape[:, :2]), rng.uniform(0.03, 0.09)

@@ -11,7 +11,7 @@ from fleeting.analysis.face.geometry import LEFT, RIGHT, Points
 
 T = TypeVar("T")
 
-FAINTEST, FAINTEST_PX = 0.0035, 0.35  # the least movement, in eye distances and in pixels
+FAINTEST, FAINTEST_PX = 0.0038, 0.42  # the least movement, in eye distances and in pixels
 
 # How often each unit or common combination is drawn. The order of frequency follows the micro-expression corpora.
 UPPER_FACE: dict[tuple[int, ...], float] = {
@@ -20,7 +20,7 @@ UPPER_FACE: dict[tuple[int, ...], float] = {
 }  # fmt: skip
 LOWER_FACE: dict[tuple[int, ...], float] = {
     (12,): 5, (14,): 2, (15,): 3, (17,): 3, (10,): 3, (24,): 3, (26,): 3, (9,): 1.3, (20,): 1.2, (13,): 0.8,
-    (15, 17): 0.6, (17, 24): 0.4, (10, 17): 0.2, (12, 26): 0.2, (6, 12): 1.2, (4, 9): 0.4, (4, 15): 0.2, (1, 2, 26): 0.3,
+    (15, 17): 0.6, (17, 24): 0.4, (10, 17): 0.2, (12, 26): 0.2, (6, 12): 1.6, (6, 12, 26): 0.4, (4, 9): 0.4, (4, 15): 0.2, (1, 2, 26): 0.3,
 }  # fmt: skip
 ONE_SIDED = {1: 0.1, 2: 0.4, 4: 0.08, 6: 0.2, 7: 0.12, 10: 0.35, 12: 0.35, 13: 0.3, 14: 0.5, 15: 0.15, 20: 0.2}
 
@@ -73,12 +73,13 @@ class Movement:
         return (rise - (1 - self.remains) * fall) * fading
 
 
-def _expression(rng: Generator, units: tuple[int, ...], onset_s: float, faintest: float) -> Movement:
+def expression(rng: Generator, units: tuple[int, ...], onset_s: float, eye_px: float) -> Movement:
     """Micro-expressions rise in under 260 ms and last under 500 (Yan et al. 2013)."""
-    if units == (43,) or rng.random() < 0.2:
+    faintest = max(FAINTEST, FAINTEST_PX / eye_px)
+    if units == (43,) or rng.random() < (0.7 if {6, 12} <= set(units) else 0.17):
         phases = np.array([log_uniform(rng, 0.12, 0.9), log_uniform(rng, 0.02, 3), log_uniform(rng, 0.2, 1.2)])
-        phases *= max(1, rng.uniform(0.6, 0.9) / phases.sum())
-        amplitude = log_uniform(rng, max(0.015, faintest), 0.13)
+        phases *= max(1, (rng.uniform(0.6, 0.9) + 0.5 * (units == (43,))) / phases.sum())
+        amplitude = log_uniform(rng, max(0.018, 2 * faintest), 0.2 if 12 in units or 26 in units else 0.13)
     else:
         rise, hold = rng.uniform(0.22, 0.52), max(0, rng.uniform(-0.08, 0.33))
         phases = rng.uniform(0.1, 0.51) * np.array([rise, hold, max(1 - rise - hold, 0.25)])
@@ -91,23 +92,23 @@ def _expression(rng: Generator, units: tuple[int, ...], onset_s: float, faintest
 
 
 def _blinks(rng: Generator, seconds: float) -> list[Movement]:
-    blinks, wait_s = [], log_uniform(rng, 1.5, 8)
+    blinks, wait_s, slowness = [], log_uniform(rng, 1.2, 6), max(1, rng.uniform(0, 1.7))
     t = rng.uniform(-0.2, wait_s)
     while t < seconds:
-        phases = np.array([rng.uniform(0.05, 0.13), rng.uniform(0, 0.07), log_uniform(rng, 0.1, 0.36)])
+        phases = slowness * np.array([rng.uniform(0.05, 0.13), rng.uniform(0, 0.07), log_uniform(rng, 0.1, 0.36)])
         closure = min(1, rng.uniform(0.45, 2))
         blinks.append(Movement("blink", (), closure, t, *(t + phases.cumsum()), skew=rng.uniform(0.7, 1.1)))
-        t = blinks[-1].offset_s + 0.1 + rng.exponential(wait_s)
+        t = blinks[-1].offset_s + 0.02 + rng.exponential(wait_s)
     return blinks
 
 
 def script_for(rng: Generator, seconds: float, eye_px: float) -> list[Movement]:
     """The upper face, the lower face and the eyelids each keep their own time, so their movements can overlap."""
-    faintest, talks, pause_s = max(FAINTEST, FAINTEST_PX / eye_px), rng.random() < 0.25, log_uniform(rng, 0.6, 2.5)
+    talks, pause_s = rng.random() < 0.3, log_uniform(rng, 0.8, 4)
     script: list[Movement] = []
     upper_busy: list[Movement] = []
     for units_drawn in LOWER_FACE, UPPER_FACE:
-        t = rng.uniform(-1, 2)
+        t = rng.uniform(-1, 1 + pause_s)
         if rng.random() < 0.12:  # an expression that was there from the start, and lets go
             release_s = rng.uniform(0.5, seconds)
             t = release_s + rng.uniform(0.2, 1)
@@ -115,11 +116,11 @@ def script_for(rng: Generator, seconds: float, eye_px: float) -> list[Movement]:
             script.append(Movement("", actions, log_uniform(rng, 0.01, 0.08), -9, -8, release_s, t))
             t += 0.5
         while t < seconds:
-            if talks and units_drawn is LOWER_FACE and rng.random() < 0.5:
+            if talks and units_drawn is LOWER_FACE and rng.random() < 0.65:
                 end = t + rng.uniform(0.8, 4)
                 movement = Movement("speech", (), log_uniform(rng, 0.03, 0.2), t, t + 0.1, end - 0.1, end)
             else:
-                movement = _expression(rng, pick(rng, units_drawn), t, faintest)
+                movement = expression(rng, pick(rng, units_drawn), t, eye_px)
             if not any(t < busy.offset_s + 0.3 and busy.onset_s < movement.offset_s + 0.3 for busy in upper_busy):
                 script.append(movement)
             t = movement.offset_s + 0.3 + rng.exponential(pause_s)

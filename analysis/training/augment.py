@@ -5,16 +5,22 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
+from fleeting.analysis.face.geometry import Points
 from fleeting.analysis.face.template import REGIONS, SITES, mirror_order
 from fleeting.analysis.motion import BRIGHTNESS, CONTRAST, STEP_U, UNEXPLAINED
 from fleeting.analysis.simulation.script import log_uniform
 from fleeting.analysis.spotting.ticks import HEAD_ZOOM, LEFTWARD, RIGHTWARD, TICK_HZ, split
+from fleeting.analysis.training.graft import Grafter
 from fleeting.analysis.training.lessons import Lesson
 from fleeting.kernels.spec import Floats
 
 SITE_TWINS, REGION_TWINS = mirror_order(SITES), mirror_order(REGIONS)
 _GROUPS = sorted({(site.region or site.name, site.side) for site in SITES})
 GROUP_OF = np.array([_GROUPS.index((site.region or site.name, site.side)) for site in SITES])
+_TUGS = [
+    ([index for index, site in enumerate(SITES) if site.name.startswith(start)], axis)
+    for start, axis in (("chin", 1), ("upper_lip", 1), ("lower_lip", 1), ("corner_left", 0), ("eye_", 1))
+]
 
 
 def mirrored(lesson: Lesson) -> Lesson:
@@ -64,11 +70,23 @@ def _noise(rng: Generator, ticks: int, fps: float, contrast: Floats) -> Floats:
     return _resampled(noise * size.astype(np.float32), np.arange(ticks, dtype=np.float32) * (rate / TICK_HZ))
 
 
-def varied(rng: Generator, lesson: Lesson) -> Lesson:
+def _coupling(rng: Generator, sites: Floats, places: Points) -> Floats:
+    """Real skin is one sheet: a large movement of the jaw, lips or lids tugs a little at all of it."""
+    sources = np.column_stack([sites[:, members, axis].mean(1) for members, axis in _TUGS])
+    near = np.exp(-((places[:, None, :2] - places[:, :2]) ** 2).sum(-1) / (2 * 0.25**2))
+    fields = near @ rng.normal(size=(len(_TUGS), len(SITES), 2)) / np.linalg.norm(near, axis=1, keepdims=True)
+    fields += rng.uniform(0, 1.5) * fields[:, SITE_TWINS] * (-1, 1)
+    fields *= rng.uniform(0, 0.025, (len(_TUGS), 1, 1))
+    return np.asarray(((sources - sources[0]) @ fields.reshape(len(_TUGS), -1).astype(np.float32)).reshape(len(sites), -1, 2))
+
+
+def varied(rng: Generator, lesson: Lesson, graft: Grafter) -> Lesson:
     lesson = mirrored(lesson) if rng.random() < 0.5 else replace(lesson, ticks=lesson.ticks.copy())
     if rng.random() < 0.5:
         lesson = _stretched(lesson, log_uniform(rng, 0.85, 1.18))
+    lesson = graft(rng, lesson)
     sites, regions, head = split(lesson.ticks)
+    sites[..., :2] += _coupling(rng, sites, graft.places)
     mix = log_uniform(rng, 0.8, 1.25) * (np.eye(2) + rng.normal(0, rng.uniform(0.03, 0.18), (len(SITES), 2, 2)))
     u, v, mix = sites[..., 0].copy(), sites[..., 1].copy(), mix.astype(np.float32)
     sites[..., 0], sites[..., 1] = u * mix[:, 0, 0] + v * mix[:, 0, 1], u * mix[:, 1, 0] + v * mix[:, 1, 1]

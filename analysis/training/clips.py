@@ -18,7 +18,7 @@ from fleeting.camera.array import ArraySource
 from fleeting.kernels.backend import choose
 
 SECONDS = 12.0
-MOST_FRAMES = 1800
+MOST_FRAMES = 1500
 SHORTEST_S = 2.0
 
 

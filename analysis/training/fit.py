@@ -8,10 +8,12 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fleeting.analysis.face.geometry import Points
 from fleeting.analysis.spotting import outputs as out
 from fleeting.analysis.spotting.features import FEATURES, Features
 from fleeting.analysis.spotting.network import TAPS, Model
 from fleeting.analysis.training.augment import varied
+from fleeting.analysis.training.graft import Grafter
 from fleeting.analysis.training.lessons import Lesson
 from fleeting.analysis.training.targets import TAUGHT, targets
 from fleeting.camera.read_ahead import read_ahead
@@ -54,10 +56,10 @@ class Net(nn.Module):
         return Model(matrix(self.entry), windows, mixes, matrix(self.exit)[: out.OUTPUTS], DILATIONS)
 
 
-def batch(rng: Generator, lessons: list[Lesson]) -> list[Tensor]:
+def batch(rng: Generator, lessons: list[Lesson], graft: Grafter) -> list[Tensor]:
     features = np.zeros((len(lessons), TICKS, FEATURES), np.float32)
     wanted, weights = np.zeros((2, len(lessons), TICKS, TAUGHT), np.float32)
-    for index, lesson in enumerate(varied(rng, lesson) for lesson in lessons):
+    for index, lesson in enumerate(varied(rng, lesson, graft) for lesson in lessons):
         silenced = rng.random(FEATURES) < DROPOUT * rng.random() * 2
         parts = Features(lesson.fps)(lesson.ticks[:TICKS]) * ~silenced, *targets(lesson)
         for array, part in zip((features, wanted, weights), parts, strict=True):
@@ -72,13 +74,14 @@ def losses(logits: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:
     return (torch.cat([yes_or_no, ages], -1) * weights).mean((0, 1))
 
 
-def fit(lessons: list[Lesson], steps: int, seed: int, on_step: Callable[[Net, float], None]) -> Model:
+def fit(lessons: list[Lesson], shapes: list[Points], steps: int, seed: int, on_step: Callable[[int, Net], None]) -> Model:
     torch.manual_seed(seed)
-    rng, net = np.random.default_rng(seed), Net()
+    torch.set_num_threads(1)  # batches are made in a second thread; more would also change the order of sums
+    rng, net, graft = np.random.default_rng(seed), Net(), Grafter(shapes)
     optimiser = torch.optim.AdamW(net.parameters(), LEARNING_RATE, (0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, steps, pct_start=0.08, cycle_momentum=False)
-    batches = (batch(rng, [lessons[index] for index in rng.integers(len(lessons), size=BATCH)]) for _ in range(steps))
-    for features, wanted, weights in read_ahead(batches):
+    batches = (batch(rng, [lessons[index] for index in rng.integers(len(lessons), size=BATCH)], graft) for _ in range(steps))
+    for step, (features, wanted, weights) in enumerate(read_ahead(batches), 1):
         with torch.autocast("cpu", torch.bfloat16):
             logits = net(features)
         loss = losses(logits, wanted, weights).sum()
@@ -87,5 +90,5 @@ def fit(lessons: list[Lesson], steps: int, seed: int, on_step: Callable[[Net, fl
         nn.utils.clip_grad_norm_(net.parameters(), 0.5)
         optimiser.step()
         schedule.step()
-        on_step(net, loss.item())
+        on_step(step, net)
     return net.model()

@@ -1,0 +1,40 @@
+"""Makes an event's confidence the share of such events that were real, on people whom training never saw."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from fleeting.analysis.events import State
+from fleeting.analysis.scoring import match
+from fleeting.analysis.settings import Settings
+from fleeting.analysis.spotting.network import Model
+from fleeting.analysis.spotting.reading import chance
+from fleeting.analysis.spotting.window import WindowSpotter
+from fleeting.analysis.training.clips import Clip
+
+
+def outcomes(model: Model, clips: Iterable[Clip]) -> list[tuple[float, bool]]:
+    """Each micro-expression that is found at a high sensitivity: its confidence, and whether it was there."""
+    judged = []
+    for clip in clips:
+        spotter = WindowSpotter(model, Settings(sensitivity=0.9), clip.fps, clip.measured, count())
+        events = [*spotter.push(clip.measured).events, *spotter.finish()]
+        found = [event for event in events if event.kind == "micro" and event.state is State.FINAL and not event.cut]
+        real = match([movement for movement in clip.script if movement.actions and movement.kind], found).values()
+        judged += [(event.confidence, index in real) for index, event in enumerate(found)]
+    return judged
+
+
+def calibrated(model: Model, clips: Iterable[Clip]) -> Model:
+    """Platt scaling, by Newton's method, with a weak prior on leaving it as it is."""
+    confidences, real = np.array(outcomes(replace(model, calibration=(1.0, 0.0)), clips), float).reshape(-1, 2).T
+    confidences = confidences.clip(5e-4, 1 - 5e-4)
+    inputs, unchanged = np.column_stack([np.log(confidences / (1 - confidences)), np.ones_like(real)]), np.array([1.0, 0.0])
+    line = unchanged
+    for _ in range(50):
+        fitted = chance(inputs @ line)
+        curvature = inputs.T @ (inputs * (fitted * (1 - fitted))[:, None]) + np.eye(2)
+        line = line - 0.5 * np.linalg.solve(curvature, inputs.T @ (fitted - real) + line - unchanged)
+    return replace(model, calibration=(round(float(line[0]), 3), round(float(line[1]), 3)))
