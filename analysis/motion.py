@@ -46,7 +46,12 @@ def _flow(out: Array, sums: Array, response: Array) -> None:
     inverse = 1 / ((xx + ridge) * (yy + ridge) - xy * xy)
     a, b, c = (yy + ridge) * inverse, -xy * inverse, (xx + ridge) * inverse
     u, v = -(a * xt + b * yt), -(b * xt + c * yt)
-    response[0, 0], response[0, 1], response[1, 0], response[1, 1] = 1 - ridge * a, -ridge * b, -ridge * b, 1 - ridge * c
+    response[0, 0], response[0, 1], response[1, 0], response[1, 1] = (
+        1 - ridge * a,
+        -ridge * b,
+        -ridge * b,
+        1 - ridge * c,
+    )
     out[STEP_U], out[STEP_V] = u / PATCH_EYE_PX, v / PATCH_EYE_PX
     out[UNEXPLAINED], out[CONTRAST], out[BRIGHTNESS] = max(tt + u * xt + v * yt, 0.0), xx + yy, sums[LEVEL]
 

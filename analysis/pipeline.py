@@ -51,7 +51,9 @@ class Pipeline:
         update = Update()
         for item in tracked:
             if isinstance(item, Measurements):
-                self._spotter = self._spotter or WindowSpotter(self._model, self._settings, self._fps, item, self._numbers)
+                self._spotter = self._spotter or WindowSpotter(
+                    self._model, self._settings, self._fps, item, self._numbers
+                )
                 spotted = self._spotter.push(item)
                 update.rows.append(_measured_rows(item, spotted))
                 update.events += spotted.events

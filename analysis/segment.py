@@ -88,7 +88,10 @@ class Segment:
         self._times, self._poses = np.empty(0), np.empty((0, 2, 4), np.float32)
 
     def _lay_out(self, noise: float) -> None:
-        sigma_t, sigma = min(self._settings.sigma_ms * self._fps / 1000, MAX_SIGMA), self._settings.sigma_eyes * PATCH_EYE_PX
+        sigma_t, sigma = (
+            min(self._settings.sigma_ms * self._fps / 1000, MAX_SIGMA),
+            self._settings.sigma_eyes * PATCH_EYE_PX,
+        )
         # Twice what white noise leaves in a gradient after both smoothings, and no less than 8-bit rounding makes.
         blur_px = math.hypot(sigma * self._face.eye_px / PATCH_EYE_PX, 0.8 * 2**self._head.halvings)
         in_gradient = MEAN_LEVEL * noise * float(np.linalg.norm(gaussian_taps(sigma_t))) * 0.15 / blur_px
@@ -97,7 +100,9 @@ class Segment:
         )
         self._laid_out_for = self._settled, noise
         self._layout = layout = Layout.of(self._settled)
-        self._describe = Describer(self._backend, PATCH, np.dtype(np.float32), self._descriptor, layout.masks, cells=True)
+        self._describe = Describer(
+            self._backend, PATCH, np.dtype(np.float32), self._descriptor, layout.masks, cells=True
+        )
         self._pool = Pooler(self._backend, layout.windows)
 
     def push(self, frames: NDArray[Any], times_s: Points) -> tuple[int, Measurements | None, Status]:
@@ -105,7 +110,9 @@ class Segment:
         into_period = self._steadied % self._check_every
         if self._check and into_period == self._check_lag and not self._apply(self._check.result()):
             return 0, None, Status.NO_FACE
-        count = min(len(frames), (self._check_lag if into_period < self._check_lag else self._check_every) - into_period)
+        count = min(
+            len(frames), (self._check_lag if into_period < self._check_lag else self._check_every) - into_period
+        )
         xp, kept = self._backend.xp, len(self._patches)
         patches = xp.empty((kept + count, *PATCH), np.float32)
         patches[:kept] = self._patches

@@ -48,7 +48,9 @@ class Tracker:
             if self._segment is None and self._frame >= self._next_search:
                 found = self._lock.search(frames[at])
                 wait_s = SEARCH_PATIENCE * (self._frame - self._lost_at) / self._fps
-                self._next_search = self._frame + round(self._fps * min(max(wait_s, SEARCH_EVERY_S[0]), SEARCH_EVERY_S[1]))
+                self._next_search = self._frame + round(
+                    self._fps * min(max(wait_s, SEARCH_EVERY_S[0]), SEARCH_EVERY_S[1])
+                )
                 if isinstance(found, Face):
                     self._segment = Segment(*self._context, found, frames[at], self._frame)
                 else:

@@ -33,7 +33,9 @@ def analyze_file(tools: Tools, video: VideoFile, folder: Path) -> bool:
     return cause is None
 
 
-def analyze_files(make_tools: Callable[[], Tools], paths: list[Path], out: Path, fps: float | None, overwrite: bool) -> bool:
+def analyze_files(
+    make_tools: Callable[[], Tools], paths: list[Path], out: Path, fps: float | None, overwrite: bool
+) -> bool:
     """Goes on past a bad file, and returns whether all went well. Nothing is loaded until a file has opened."""
     tools, succeeded = cache(make_tools), 0
     for path in paths:

@@ -40,8 +40,12 @@ def failures_in_one_line() -> Iterator[None]:
 def analyze(
     inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Video files.")],
     out: Out = Path("results"),
-    fps: Annotated[float | None, Option(min=10, max=2000, help="The capture rate, if the file's timestamps are wrong.")] = None,
-    sensitivity: Annotated[float, Option(min=0.05, max=0.95, help="Higher finds fainter events, and more false ones.")] = 0.5,
+    fps: Annotated[
+        float | None, Option(min=10, max=2000, help="The capture rate, if the file's timestamps are wrong.")
+    ] = None,
+    sensitivity: Annotated[
+        float, Option(min=0.05, max=0.95, help="Higher finds fainter events, and more false ones.")
+    ] = 0.5,
     model: Annotated[Path | None, Option(metavar="FILE", help="A classifier other than the default.")] = None,
     backend: Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the kernels run.")] = "auto",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
@@ -49,12 +53,16 @@ def analyze(
     """Find and time the facial movements in videos. Each gets a folder, DIR/<its stem>."""
     stem, count = Counter(path.stem.casefold() for path in inputs).most_common(1)[0]
     if count > 1:
-        raise typer.BadParameter(f"{count} inputs are named {stem!r} and would share a folder. Give each its own --out.")
+        raise typer.BadParameter(
+            f"{count} inputs are named {stem!r} and would share a folder. Give each its own --out."
+        )
     with failures_in_one_line():
         from fleeting.analysis.settings import Settings
         from fleeting.app.batch import analyze_files, announced_tools
 
-        if not analyze_files(lambda: announced_tools(backend, model, Settings(sensitivity)), inputs, out, fps, overwrite):
+        if not analyze_files(
+            lambda: announced_tools(backend, model, Settings(sensitivity)), inputs, out, fps, overwrite
+        ):
             raise typer.Exit(1)
 
 
@@ -75,12 +83,20 @@ def demo(
 @cli.command()
 def simulate(
     source: Annotated[Path, Argument(help="A folder of portraits to animate, or a video to lay movements over.")],
-    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the videos and truth.csv.")] = Path("simulated"),
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the videos and truth.csv.")] = Path(
+        "simulated"
+    ),
     clips: Annotated[int, Option(min=1, help="How many videos to make of each face.")] = 1,
     seconds: Annotated[float, Option(min=2, max=120, help="Of each video from a portrait.")] = 12,
-    fps: Annotated[float | None, Option(min=25, max=500, help="The frame rate. [default: varied, or the video's]")] = None,
-    eye_px: Annotated[float | None, Option(min=30, max=300, help="Pixels between a portrait's eyes. [default: varied]")] = None,
-    clean: Annotated[bool, Option("--clean", help="A good laboratory rig, in place of varied light, noise and codecs.")] = False,
+    fps: Annotated[
+        float | None, Option(min=25, max=500, help="The frame rate. [default: varied, or the video's]")
+    ] = None,
+    eye_px: Annotated[
+        float | None, Option(min=30, max=300, help="Pixels between a portrait's eyes. [default: varied]")
+    ] = None,
+    clean: Annotated[
+        bool, Option("--clean", help="A good laboratory rig, in place of varied light, noise and codecs.")
+    ] = False,
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:
     """Make labelled video by moving the skin of real faces."""
@@ -92,7 +108,9 @@ def simulate(
 
 @cli.command()
 def models(
-    origin: Annotated[Literal["auto", "google", "pip"], Option("--from", help="Google's store, or its wheel through pip.")] = "auto",
+    origin: Annotated[
+        Literal["auto", "google", "pip"], Option("--from", help="Google's store, or its wheel through pip.")
+    ] = "auto",
 ) -> None:
     """Fetch the face models, and say where they are. The first analysis does this by itself."""
     with failures_in_one_line():

@@ -42,7 +42,9 @@ def _clip_file(portraits: Path, cache_folder: Path, seed: int, number: int) -> P
 
 def rebuild(
     portraits: Path,
-    cache_folder: Annotated[Path, typer.Option("--cache", help="Clips are kept here. Empty it after changing the simulator.")],
+    cache_folder: Annotated[
+        Path, typer.Option("--cache", help="Clips are kept here. Empty it after changing the simulator.")
+    ],
     out: Path = DEFAULT,
     clips: int = 3200,
     steps: int = 9000,

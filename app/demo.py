@@ -70,5 +70,6 @@ def compare(result: Result) -> list[str]:
     answers = [f"{line(e.kind, e.aus, e.onset_s, e.offset_s)}   {e.confidence:.2f}" for e in found]
     lines = ["", f"{'Put in (simulated)':38}{'Found':36}Confidence"]
     for index, put in enumerate(SCRIPT):
-        lines.append(f"{line(put.kind, put.aus, put.onset_s, put.offset_s):38}{answers[pairs[index]] if index in pairs else 'missed'}")
+        answer = answers[pairs[index]] if index in pairs else "missed"
+        lines.append(f"{line(put.kind, put.aus, put.onset_s, put.offset_s):38}{answer}")
     return [*lines, *(f"{'':38}{answer}" for j, answer in enumerate(answers) if j not in pairs.values()), ""]

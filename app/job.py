@@ -93,7 +93,9 @@ class Job:
             **asdict(source.losses),
             "measured_share": int(self._statuses[Status.OK]) / frames,
             "frames_by_status": {status.label: int(self._statuses[status]) for status in Status},
-            "measured_share_by_region": dict(zip(REGION_NAMES, ((self.frames - self._hidden) / frames).round(4).tolist(), strict=True)),
+            "measured_share_by_region": dict(
+                zip(REGION_NAMES, ((self.frames - self._hidden) / frames).round(4).tolist(), strict=True)
+            ),
             "events_by_kind": dict(sorted(self._kinds.items())),
             "backend": tools.backend.name,
             "backend_reason": tools.backend_reason,

@@ -30,7 +30,7 @@ from fleeting.storage.files import StorageError
 from fleeting.storage.portraits import read_portraits
 
 FORMAT_VERSION = 1
-TRUTH_COLUMNS = "video kind aus amplitude_px onset_s apex_start_s apex_end_s offset_s cut".split()
+TRUTH_COLUMNS = ["video", "kind", "aus", "amplitude_px", "onset_s", "apex_start_s", "apex_end_s", "offset_s", "cut"]
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,9 @@ def _from_portraits(finder: Finder, folder: Path, order: Order) -> Iterator[_Tak
             rig = clean if order.clean else Rig.drawn(rng, order.fps, order.eye_px)
             script = script_for(rng, order.seconds, rig.eye_px)
             scene = Scene(rng, portrait, script, rig, order.seconds)
-            yield _Take(_name(portrait.name, clip), scene.frames(), len(scene.times), rig.fps, rig.eye_px, scene.script, rig)
+            yield _Take(
+                _name(portrait.name, clip), scene.frames(), len(scene.times), rig.fps, rig.eye_px, scene.script, rig
+            )
 
 
 def _over_video(finder: Finder, path: Path, order: Order) -> Iterator[_Take]:

@@ -15,14 +15,17 @@ def no_face(run: dict[str, Any]) -> str | None:
     if run["measured_share"]:
         return None
     cause = next(text for status, text in _WHY_NOT.items() if run["frames_by_status"][status] or status == "no_face")
-    return f"No face could be measured in {run['input']}, so nothing is known of its expressions: {cause.format(**run['settings'])}."
+    cause = cause.format(**run["settings"])
+    return f"No face could be measured in {run['input']}, so nothing is known of its expressions: {cause}."
 
 
 def findings(run: dict[str, Any]) -> str:
     kinds = {"micro": 0, **run["events_by_kind"]}
     events = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
     missed = [f"{count} {status}" for status, count in run["frames_by_status"].items() if count and status != "ok"]
-    measured = f"{run['frames_by_status']['ok']} of {run['frames']} frames measured" + f" ({', '.join(missed)})" * bool(missed)
+    measured = f"{run['frames_by_status']['ok']} of {run['frames']} frames measured" + f" ({', '.join(missed)})" * bool(
+        missed
+    )
     return f"{events}; {measured} at {run['fps']:.5g} fps"
 
 
@@ -39,5 +42,9 @@ def losses(run: dict[str, Any]) -> list[str]:
 
 def hidden_regions(run: dict[str, Any]) -> list[str]:
     shares = run["measured_share_by_region"].items()
-    hidden = [f"{name} {run['measured_share'] - share:.0%}" for name, share in shares if run["measured_share"] - share > NOTABLE_SHARE]
+    hidden = [
+        f"{name} {run['measured_share'] - share:.0%}"
+        for name, share in shares
+        if run["measured_share"] - share > NOTABLE_SHARE
+    ]
     return [f"Covered or out of the frame, so not measured: {', '.join(hidden)}."] * bool(hidden)

@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-_out, _err = (Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True) for stderr in (False, True))
+_out, _err = (
+    Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True) for stderr in (False, True)
+)
 
 
 def _one_line(text: str) -> str:
@@ -19,7 +21,7 @@ def say(text: str) -> None:
 
 def complain(error: Exception | str) -> None:
     if isinstance(error, OSError) and error.strerror:
-        error = f"{error.filename or 'Writing failed'}: {error.strerror}. Check the path, its permissions and the free space."
+        error = f"{error.filename or 'Writing failed'}: {error.strerror}. Check the path, rights and free space."
     _err.print(_one_line(f"error: {error}"), style="red")
 
 

@@ -28,7 +28,12 @@ def draw_regions(axes: Axes, frame: NDArray[Any], face: Face) -> None:
         weights = np.pad(mask.weights, 1)
         rows, columns = np.indices(weights.shape) + np.array([mask.top - 1, mask.left - 1])[:, None, None]
         depths = depth[rows.clip(0, depth.shape[0] - 1), columns.clip(0, depth.shape[1] - 1)]
-        surface = [(columns - ORIGIN[0]) / PATCH_EYE_PX, (rows - ORIGIN[1]) / PATCH_EYE_PX, depths, np.ones_like(depths)]
+        surface = [
+            (columns - ORIGIN[0]) / PATCH_EYE_PX,
+            (rows - ORIGIN[1]) / PATCH_EYE_PX,
+            depths,
+            np.ones_like(depths),
+        ]
         x, y = np.tensordot(face.pose, surface, 1)
         axes.contour(x, y, weights, [weights.max() / 2], colors="#F0E442", linewidths=0.9)
     (x, y), reach = face.points.mean(0), 1.7 * face.eye_px
@@ -46,7 +51,7 @@ def save_timeline(path: Path, result: Result, frame: NDArray[Any], face: Face, s
         for axis, colour, label in ("dx", "#56B4E9", "across"), ("dy", "black", "up and down"):
             trace = row + frames[f"{name}_{axis}_px"] / ROW_PX
             lines.plot(frames["time_s"], trace, color=colour, linewidth=0.8, label=label * (row == 0))
-    found = [event for _, event in result.events.iterrows()]
+    found: list[Any] = [event for _, event in result.events.iterrows()]
     for row, events in enumerate((script, found)):
         for event in events:
             bars.barh(row, event.offset_s - event.onset_s, 0.6, event.onset_s, color=COLOURS[event.kind])

@@ -63,7 +63,9 @@ class Source(Protocol):
 
 def check_rate(name: str, fps: float) -> float:
     if not MIN_FPS <= fps <= MAX_FPS:
-        raise SourceError(f"{name}: {fps:g} fps is outside {MIN_FPS} to {MAX_FPS}. Give the true capture rate as --fps.")
+        raise SourceError(
+            f"{name}: {fps:g} fps is outside {MIN_FPS} to {MAX_FPS}. Give the true capture rate as --fps."
+        )
     return float(fps)
 
 

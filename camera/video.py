@@ -204,5 +204,7 @@ def _luma(picture: av.VideoFrame) -> tuple[NDArray[Any], int]:
         bits = 16 if bits > 8 else 8
         picture = picture.reformat(format="gray16le" if bits > 8 else "gray")
     plane = picture.planes[0]
-    rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1).view(np.uint16 if bits > 8 else np.uint8)
+    rows = (
+        np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1).view(np.uint16 if bits > 8 else np.uint8)
+    )
     return rows[:: -1 if plane.line_size < 0 else 1, : plane.width], bits

@@ -107,7 +107,9 @@ class Pooler:
         sites, members = np.nonzero(flat)
         starts = np.searchsorted(sites, np.arange(len(flat) + 1))
         self._backend = backend
-        self._matrix = [backend.xp.asarray(a) for a in (starts.astype(np.int32), members.astype(np.uint32), flat[flat != 0])]
+        self._matrix = [
+            backend.xp.asarray(a) for a in (starts.astype(np.int32), members.astype(np.uint32), flat[flat != 0])
+        ]
 
     def __call__(self, cells: Array) -> Array:
         out = self._backend.xp.empty((len(cells), len(self._matrix[0]) - 1, TERMS), np.float32)
@@ -121,7 +123,9 @@ class Steadier:
     def __init__(self, backend: Backend, head: Head, pose: Floats, gain: float) -> None:
         xp, (height, width) = backend.xp, head.depth.shape
         rows, columns = np.mgrid[:height, :width]
-        surface = np.stack([(columns - head.origin[0]) / head.eye_px, (rows - head.origin[1]) / head.eye_px, head.depth])
+        surface = np.stack(
+            [(columns - head.origin[0]) / head.eye_px, (rows - head.origin[1]) / head.eye_px, head.depth]
+        )
         half_surface = _block_mean(surface, 2)
         area = _block_mean(head.weights, ALIGN_CELL).ravel() * ALIGN_CELL**2
         centres = _block_mean(half_surface * head.weights, ALIGN_CELL).reshape(3, -1) * ALIGN_CELL**2

@@ -1,35 +1,38 @@
 """Which bin a gradient falls in, and its vote (Polikovsky et al. 2013, eq. 4). Shared by the CPU and CUDA paths.
 
-Angles are never computed: each boundary is a comparison of slopes.
+Angles are never computed. In each plane, a vector (a, b) has a quadrant, from its signs, and a steepness of 0 to 2,
+from comparing slopes. A plane's `limits` are its row of `Descriptor.limits`.
 """
 
-import math
-
+from fleeting.kernels.spec import FIRST_COT, NO_CHANGE_TAN, SECOND_COT, THRESHOLD, Array
 from fleeting.kernels.team import Number, f32, i32, sqrt
 
-TAN_22_5 = f32(math.tan(math.pi / 8))
+
+def is_lower(b: Number) -> Number:
+    return b < 0
 
 
-def spatial_bin(gx: Number, gy: Number) -> Number:
-    """0 to 7, bin k centred on 45k degrees."""
-    octant = i32(abs(gy) > TAN_22_5 * abs(gx)) + i32(TAN_22_5 * abs(gy) > abs(gx))
-    octant = i32(4 - octant) if gx < 0 else i32(octant)
-    return i32((8 - octant) & 7) if gy < 0 else i32(octant)
+def is_second(a: Number, b: Number) -> Number:
+    """Whether it is in the second quadrant of its half. The lower half is the upper one turned half a circle."""
+    return (-a if is_lower(b) else a) <= 0
 
 
-def temporal_bin(g: Number, gt: Number, first_cot: Number, second_cot: Number) -> Number:
-    """0 to 11, by rising angle of (g, gt). The lower arc is the upper one turned half a circle."""
-    steepness = i32(abs(g) <= first_cot * abs(gt)) + i32(abs(g) <= second_cot * abs(gt))
-    turned = -g if gt < 0 else g
-    place = i32(steepness) if turned > 0 else i32(5 - steepness)
-    return i32(place + 6) if gt < 0 else i32(place)
+def quadrant(a: Number, b: Number) -> Number:
+    """0 to 3, by rising angle."""
+    return i32(2 * i32(is_lower(b)) + i32(is_second(a, b)))
 
 
-def vote(a: Number, b: Number, threshold: Number) -> Number:
+def steepness(a: Number, b: Number, limits: Array) -> Number:
+    return i32(i32(abs(a) <= limits[FIRST_COT] * abs(b)) + i32(abs(a) <= limits[SECOND_COT] * abs(b)))
+
+
+def vote(a: Number, b: Number, limits: Array) -> Number:
     magnitude = sqrt(a * a + b * b)
-    return magnitude if magnitude >= threshold else f32(0)
+    counts = (magnitude >= limits[THRESHOLD]) & (abs(b) > limits[NO_CHANGE_TAN] * abs(a))
+    return magnitude if counts else f32(0)
 
 
-def temporal_vote(g: Number, gt: Number, threshold: Number, no_change_tan: Number) -> Number:
-    magnitude = vote(g, gt, threshold)
-    return magnitude if abs(gt) > no_change_tan * abs(g) else f32(0)
+def bin_of(plane: Number, corner: Number, steep: Number) -> Number:
+    """Of the 32. Plane 0 is XY, whose bins are centred on the axes and so are shared by two quadrants."""
+    into_quadrant = 2 - steep if corner & 1 else steep
+    return (2 * corner + into_quadrant) & 7 if plane == 0 else 12 * plane - 4 + 3 * corner + into_quadrant

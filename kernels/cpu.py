@@ -47,6 +47,12 @@ def _read_only(array: Array) -> Array:
     return view
 
 
+def _aligned(rows: int, columns: int) -> Array:
+    """Zeros that start on a cache line."""
+    room = np.zeros(rows * columns + cpu_descriptor.VECTOR, np.float32)
+    return room[-room.ctypes.data // 4 % cpu_descriptor.VECTOR :][: rows * columns].reshape(rows, columns)
+
+
 class Cpu:
     name = "cpu"
     xp: Any = np
@@ -60,12 +66,13 @@ class Cpu:
         self, cube: Array, first: int, tiles: Array, weights: Array, taps: tuple[Array, Array, Array], limits: Array,
         histograms: Array, cells: Array,
     ) -> None:  # fmt: skip
-        plane = (int(tiles[:, HEIGHT].max()) + len(taps[1]) + 1) * (int(tiles[:, WIDTH].max()) + len(taps[2]) + 1)
+        plane = (int(tiles[:, HEIGHT].max()) + len(taps[1]) + 1) * cpu_descriptor.row_stride(
+            int(tiles[:, WIDTH].max()), taps[2]
+        )
         cpu_descriptor.describe_tiles(
             _read_only(cube.reshape(-1)), cube.shape, first, tiles, weights, taps, limits, histograms, cells,
-            np.zeros((cpu_descriptor.PLANES, plane), np.float32),
-            np.empty((6, CELL * cpu_descriptor.BATCH + 48), np.float32),
-            np.empty(cpu_descriptor.BATCH, np.int32),
+            _aligned(cpu_descriptor.PLANES, plane),
+            _aligned(6, max(cpu_descriptor.BATCH, CELL * self.tile_size[1]) + 48),
             np.empty(max(map(len, taps)) + cpu_descriptor.GROUP, np.int64),
         )  # fmt: skip
 

@@ -3,18 +3,23 @@
 Every inner loop runs over a flat buffer with no scatter, so that it vectorises.
 """
 
-from fleeting.kernels.binning import spatial_bin, temporal_bin, temporal_vote, vote
+from fleeting.kernels.binning import bin_of, is_lower, is_second, steepness, vote
 from fleeting.kernels.cpu_jit import kernel
-from fleeting.kernels.spec import CELL, TERMS, Array
-from fleeting.kernels.team import HALF, ONE, clamp, f32, i32, reorders
+from fleeting.kernels.spec import CELL, SCALE, TERMS, Array
+from fleeting.kernels.team import HALF, ONE, clamp, f32, reorders
 from fleeting.kernels.tiles import CELL_SUMS, UNWEIGHTED
 
 TILE = (48, 640)
-BATCH = 640  # pixels binned at a time; at least a tile's width
+VECTOR = 16  # floats in a cache line. Rows and planes start on one, since a load that straddles two costs double
+BATCH = 1920  # pixels binned at a time; at least a tile's width
 GROUP = 7  # taps applied in one pass
 PLANES = 6  # scratch planes, each a tile and its halo: two for filtering, a ring of three, and one spare
 # The factors of each cell sum, in the order of `spec`, as planes of (gx, gy, gt, level, 1).
 FACTORS = ((0, 0), (0, 1), (1, 1), (0, 2), (1, 2), (2, 2), (0, 4), (1, 4), (2, 4), (3, 4))
+
+
+def row_stride(columns: int, along_x: Array) -> int:
+    return (columns + len(along_x) + VECTOR) // VECTOR * VECTOR
 
 
 def _tap(taps: Array, k: int) -> Array:
@@ -45,7 +50,9 @@ def _copy(out: Array, source: Array) -> None:
         out[i] = source[i]
 
 
-def _smooth(out: Array, pixels: Array, shape: Array, t: int, box: Array, taps: Array, scratch: Array, at: Array) -> None:
+def _smooth(
+    out: Array, pixels: Array, shape: Array, t: int, box: Array, taps: Array, scratch: Array, at: Array
+) -> None:
     """Polikovsky et al. 2013, eq. 2, on the tile and a border of one pixel. Rows of `out` are `stride` apart."""
     frames, height, width = shape
     top, left, rows, columns, stride = box
@@ -61,8 +68,8 @@ def _smooth(out: Array, pixels: Array, shape: Array, t: int, box: Array, taps: A
         _filter(row[inset : inset + stop - start], source, at, along_t)
         for x in range(inset):
             row[x] = row[inset]
-        for x in range(inset + stop - start, stride):
-            row[x] = row[x - 1]
+        for x in range(inset + stop - start, columns + 2 * reach_x):
+            row[x] = row[inset + stop - start - 1]
     size = (rows + 2) * stride
     _filter_along(scratch[1, :size], scratch[0], stride, along_y, at)
     _filter_along(out[: size - len(along_x) + 1], scratch[1], 1, along_x, at)
@@ -83,57 +90,51 @@ def _difference(out: Array, a: Array, b: Array, scale: Array) -> None:
         out[i] = (a[i] - b[i]) * scale
 
 
-def _bin_spatial(bins: Array, votes: Array, gx: Array, gy: Array, weights: Array, threshold: Array) -> None:
-    for i in range(len(bins)):
-        bins[i] = spatial_bin(gx[i], gy[i])
-        votes[i] = vote(gx[i], gy[i], threshold) * weights[i]
+def _tally(sums: Array, size: Array, shares: Array) -> Array:
+    return (
+        sums[0] + size * shares[0],
+        sums[1] + size * shares[1],
+        sums[2] + size * shares[2],
+        sums[3] + size * shares[3],
+    )
 
 
-def _bin_temporal(bins: Array, votes: Array, g: Array, gt: Array, weights: Array, limits: Array) -> None:
-    threshold, no_change_tan, first_cot, second_cot = limits[0], limits[2], limits[3], limits[4]
-    for i in range(len(bins)):
-        bins[i] = temporal_bin(g[i], gt[i], first_cot, second_cot)
-        votes[i] = temporal_vote(g[i], gt[i], threshold, no_change_tan) * weights[i]
+def _count(histogram: Array, plane: int, a: Array, b: Array, weights: Array, limits: Array) -> None:
+    """Twelve masked sums that stay in registers: with wide vectors this beats a scatter several times over."""
+    flat = middling = steep = (f32(0), f32(0), f32(0), f32(0))
+    for i in range(len(a)):
+        size, slope = vote(a[i], b[i], limits) * weights[i], steepness(a[i], b[i], limits)
+        lower, second = f32(is_lower(b[i])), f32(is_second(a[i], b[i]))
+        last = lower * second
+        shares = ONE - lower - (second - last), second - last, lower - last, last  # 1 for its quadrant, else 0
+        flat = _tally(flat, size if slope == 0 else f32(0), shares)
+        middling = _tally(middling, size if slope == 1 else f32(0), shares)
+        steep = _tally(steep, size if slope == 2 else f32(0), shares)
+    for corner in range(4):
+        histogram[bin_of(plane, corner, 0)] += flat[corner]
+        histogram[bin_of(plane, corner, 1)] += middling[corner]
+        histogram[bin_of(plane, corner, 2)] += steep[corner]
 
 
-def _count(histogram: Array, bins: Array, votes: Array) -> None:
-    """Masked sums, four bins to a pass: with wide vectors this beats a scatter."""
-    for k in range(0, len(histogram), 4):
-        a = b = c = d = f32(0)
-        for i in range(len(bins)):
-            place, size = bins[i], votes[i]
-            a += size if place == i32(k) else f32(0)
-            b += size if place == i32(k + 1) else f32(0)
-            c += size if place == i32(k + 2) else f32(0)
-            d += size if place == i32(k + 3) else f32(0)
-        histogram[k] += a
-        histogram[k + 1] += b
-        histogram[k + 2] += c
-        histogram[k + 3] += d
+reorders(_tally, _count)
 
 
-reorders(_count)
-
-
-def _histogram(out: Array, ring: Array, box: Array, weights: Array, limits: Array, batch: Array, bins: Array) -> None:
+def _histogram(out: Array, ring: Array, box: Array, weights: Array, limits: Array, batch: Array) -> None:
     before, now, after = ring
     _, _, rows, columns, stride = box
-    gx, gy, gt, votes = batch[0], batch[1], batch[2], batch[3]
+    gx, gy, gt = batch[0], batch[1], batch[2]
     for first in range(0, rows, BATCH // columns):
         size = 0
         for y in range(first, min(first + BATCH // columns, rows)):
             at = (y + 1) * stride + 1
             _difference(gx[size : size + columns], now[at + 1 :], now[at - 1 :], HALF)
             _difference(gy[size : size + columns], now[at + stride :], now[at - stride :], HALF)
-            _difference(gt[size : size + columns], after[at:], before[at:], HALF * limits[1])
+            _difference(gt[size : size + columns], after[at:], before[at:], HALF * limits[1, SCALE])
             size += columns
         weight = weights[first * columns :] if len(weights) else batch[4]
-        _bin_spatial(bins[:size], votes, gx, gy, weight, limits[0])
-        _count(out[:8], bins[:size], votes)
-        _bin_temporal(bins[:size], votes, gy, gt, weight, limits)
-        _count(out[8:20], bins[:size], votes)
-        _bin_temporal(bins[:size], votes, gx, gt, weight, limits)
-        _count(out[20:], bins[:size], votes)
+        _count(out, 0, gx[:size], gy, weight, limits[0])
+        _count(out, 1, gy[:size], gt, weight, limits[1])
+        _count(out, 2, gx[:size], gt, weight, limits[2])
 
 
 def _mean(out: Array, a: Array, b: Array) -> None:
@@ -169,14 +170,14 @@ def _cells(out: Array, before: Array, now: Array, box: Array, middle: Array, bat
 @kernel
 def describe_tiles(
     pixels: Array, shape: tuple[int, int, int], first: int, tiles: Array, weights: Array, taps: Array, limits: Array,
-    histograms: Array, cells: Array, scratch: Array, batch: Array, bins: Array, at: Array,
+    histograms: Array, cells: Array, scratch: Array, batch: Array, at: Array,
 ) -> None:  # fmt: skip
     """Fill `histograms` (frames, tiles, 32), which starts at zero, and `cells`, from frame `first` of flat `pixels`."""
     for i in range(batch.shape[1]):
         batch[4, i] = 1
     for index in range(len(tiles)):
         top, left, rows, columns, weights_at = tiles[index]
-        box = (int(top), int(left), int(rows), int(columns), columns + len(taps[2]) + 1)
+        box = (int(top), int(left), int(rows), int(columns), row_stride(columns, taps[2]))
         for step in range(-2, len(histograms)):
             ring = scratch[2 + (step + 3) % 3], scratch[2 + (step + 4) % 3], scratch[2 + (step + 5) % 3]
             _smooth(ring[2], pixels, shape, clamp(first + step + 1, 0, shape[0] - 1), box, taps, scratch, at)
@@ -186,4 +187,4 @@ def describe_tiles(
                 _cells(cells[step], ring[0], ring[1], box, scratch[5], batch)
             else:
                 own = weights[:0] if weights_at == UNWEIGHTED else weights[weights_at:]
-                _histogram(histograms[step, index], ring, box, own, limits, batch, bins)
+                _histogram(histograms[step, index], ring, box, own, limits, batch)

@@ -27,7 +27,7 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 def _compile(function: Any, **options: bool) -> Any:
     flags = _FAST | {"reassoc"} if getattr(function, "reorders", False) else _FAST
-    wrappers = {} if options else {"no_cpython_wrapper": True}
+    wrappers = {} if options else {"no_cpython_wrapper": True, "forceinline": True}
     return numba.njit(fastmath=flags, error_model="numpy", _nrt=False, no_cfunc_wrapper=True, **wrappers, **options)(
         function
     )

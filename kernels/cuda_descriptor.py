@@ -4,9 +4,9 @@ Each thread counts into a histogram of its own and these are added in a fixed or
 repeats exactly.
 """
 
-from fleeting.kernels.binning import spatial_bin, temporal_bin, temporal_vote, vote
+from fleeting.kernels.binning import bin_of, quadrant, steepness, vote
 from fleeting.kernels.cuda_jit import WARP, block_x, block_y, shared_memory
-from fleeting.kernels.spec import BINS, CELL, LEVEL, MAX_SIGMA, TT, XT, XX, XY, YT, YY, Array, T, X, Y
+from fleeting.kernels.spec import BINS, CELL, LEVEL, MAX_SIGMA, SCALE, TT, XT, XX, XY, YT, YY, Array, T, X, Y
 from fleeting.kernels.team import HALF, LANES, ONE, ROWS, clamp, f32, first_lane, first_row, i32, member, sync, zero
 from fleeting.kernels.tiles import CELL_SUMS, HEIGHT, LEFT, TOP, UNWEIGHTED, WEIGHTS_AT, WIDTH
 
@@ -60,10 +60,13 @@ def _slot(step: int) -> int:
     return (step + 3) % 3 * SMOOTHED
 
 
+def _count(work: Array, plane: int, a: Array, b: Array, weight: Array, limits: Array) -> None:
+    work[bin_of(plane, quadrant(a, b), steepness(a, b, limits)) * COUNTS + member()] += weight * vote(a, b, limits)
+
+
 def _histogram(out: Array, ring: Array, step: int, work: Array, box: Array, weights: Array, limits: Array) -> None:
     before, now, after = _slot(step - 1), _slot(step), _slot(step + 1)
     rows, columns, weights_at, me = box[HEIGHT], box[WIDTH], box[WEIGHTS_AT], member()
-    threshold, no_change_tan, first_cot, second_cot = limits[0], limits[2], limits[3], limits[4]
     for k in range(BINS):
         work[k * COUNTS + me] = zero()
     for y in range(first_row(), rows, ROWS):
@@ -71,12 +74,11 @@ def _histogram(out: Array, ring: Array, step: int, work: Array, box: Array, weig
             at = (y + 1) * STRIDE + x + 1
             gx = (ring[now + at + 1] - ring[now + at - 1]) * HALF
             gy = (ring[now + at + STRIDE] - ring[now + at - STRIDE]) * HALF
-            gt = (ring[after + at] - ring[before + at]) * (HALF * limits[1])
+            gt = (ring[after + at] - ring[before + at]) * (HALF * limits[1, SCALE])
             weight = ONE if weights_at == UNWEIGHTED else weights[weights_at + y * columns + x]
-            yt, xt = 8 + temporal_bin(gy, gt, first_cot, second_cot), 20 + temporal_bin(gx, gt, first_cot, second_cot)
-            work[spatial_bin(gx, gy) * COUNTS + me] += weight * vote(gx, gy, threshold)
-            work[yt * COUNTS + me] += weight * temporal_vote(gy, gt, threshold, no_change_tan)
-            work[xt * COUNTS + me] += weight * temporal_vote(gx, gt, threshold, no_change_tan)
+            _count(work, 0, gx, gy, weight, limits[0])
+            _count(work, 1, gy, gt, weight, limits[1])
+            _count(work, 2, gx, gt, weight, limits[2])
     sync()
     # Lane k of each warp adds up that warp's counts of bin k; the first warp then adds the warps.
     mine, total = first_lane() * COUNTS + first_row() * LANES, zero()
@@ -108,7 +110,14 @@ def _cells(out: Array, ring: Array, before: int, now: int, box: Array) -> None:
                 gx = (_middle(ring, before, now, at + 1) - _middle(ring, before, now, at - 1)) * HALF
                 gy = (_middle(ring, before, now, at + STRIDE) - _middle(ring, before, now, at - STRIDE)) * HALF
                 gt = ring[now + at] - ring[before + at]
-                xx, xy, yy, xt, yt, tt = xx + gx * gx, xy + gx * gy, yy + gy * gy, xt + gx * gt, yt + gy * gt, tt + gt * gt
+                xx, xy, yy, xt, yt, tt = (
+                    xx + gx * gx,
+                    xy + gx * gy,
+                    yy + gy * gy,
+                    xt + gx * gt,
+                    yt + gy * gt,
+                    tt + gt * gt,
+                )
                 sx, sy, st, level = sx + gx, sy + gy, st + gt, level + _middle(ring, before, now, at)
         i, j = top // CELL + row, left // CELL + column
         out[XX, i, j], out[XY, i, j], out[YY, i, j], out[XT, i, j], out[YT, i, j] = xx, xy, yy, xt, yt

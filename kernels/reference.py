@@ -17,8 +17,10 @@ def smooth(cube: NDArray[Any], sigma: Sequence[float]) -> Doubles:
     for axis, width in enumerate(sigma):
         offsets = np.arange(-int(3 * width + 0.5), int(3 * width + 0.5) + 1)
         taps = np.exp(-(offsets**2) / (2 * width**2)) if len(offsets) > 1 else np.ones(1)
-        out = np.sum([tap * _shift(out, k, axis) for k, tap in zip(offsets, taps / taps.sum(), strict=True)], axis=0)
-    return out
+        out = np.sum(
+            [tap * _shift(out, int(k), axis) for k, tap in zip(offsets, taps / taps.sum(), strict=True)], axis=0
+        )
+    return np.asarray(out)
 
 
 def _shift(array: Doubles, by: int, axis: int) -> Doubles:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = Any  # a NumPy or CuPy array, whichever the backend holds
-Floats: TypeAlias = NDArray[np.float32]
+Floats: TypeAlias = NDArray[np.floating[Any]]  # float32
 
 BINS = 32
 CELL = 4  # the side of a displacement cell, in patch pixels
@@ -19,6 +19,9 @@ MEAN_LEVEL = 0.5  # the gain brings the skin's mean to this
 # The sums that a cell holds: products of the gradients (x, y), the change since the last frame (t) and the level.
 XX, XY, YY, XT, YT, TT, X, Y, T, LEVEL = range(10)
 TERMS = 10
+
+# What bounds a plane's votes and bins, and what multiplies its second gradient.
+THRESHOLD, NO_CHANGE_TAN, FIRST_COT, SECOND_COT, SCALE = range(5)
 
 # A steadied frame's row: its 2x4 pose, then these.
 GAIN, MISMATCH = 8, 9
@@ -60,11 +63,18 @@ class Descriptor:
         return along_t / np.float32(np.iinfo(dtype).max if dtype.kind in "iu" else 1), along_y, along_x
 
     def limits(self) -> Floats:
-        """The threshold, the time scale, and the slopes that bound the temporal bins."""
+        """A row for each of the XY, YT and XT planes, with the columns named above."""
         start = math.radians(self.no_change_deg)
         width = (math.pi - 2 * start) / 6
-        slopes = math.tan(start), 1 / math.tan(start + width), 1 / math.tan(start + 2 * width)
-        return np.array([self.threshold, self.time_scale, *slopes], np.float32)
+        spatial = self.threshold, -1, 1 / math.tan(math.pi / 8), math.tan(math.pi / 8), 1
+        temporal = (
+            self.threshold,
+            math.tan(start),
+            1 / math.tan(start + width),
+            1 / math.tan(start + 2 * width),
+            self.time_scale,
+        )
+        return np.array([spatial, temporal, temporal], np.float32)
 
 
 def gaussian_taps(sigma: float) -> Floats:

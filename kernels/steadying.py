@@ -49,7 +49,7 @@ AREA = 4  # the row of `places` that holds each cell's weight; before it are u, 
 
 def _measure_cells(sums: Array, patch: Array, key: Array, weights: Array, places: Array, tolerance: Number) -> None:
     """Each cell's moments about its own means, so that a change of brightness is not taken for motion."""
-    across = i32(patch.shape[1]) // ALIGN_CELL
+    across: Number = i32(patch.shape[1]) // ALIGN_CELL
     for cell in range(member(), i32(sums.shape[1]), ROWS * LANES):
         top, left = max(cell // across, 0) * ALIGN_CELL, max(cell % across, 0) * ALIGN_CELL
         xx, xy, yy, xt, yt = zero(), zero(), zero(), zero(), zero()

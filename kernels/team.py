@@ -4,8 +4,9 @@ Shared code is written for a team of threads: it strides over rows by `ROWS` fro
 from `first_lane()`, and calls `sync()` between stages. Here the team is one thread, which is what the CPU compiles.
 The CUDA compiler swaps these names for a thread block's.
 
-CuPy's subset of Python sets the style of such code: no slices, no tuples as arguments, no chained comparisons, no reliance on `and` stopping
-early, sizes are cast to `i32`, and a variable starts from `zero()`, since one set to a literal is a constant.
+CuPy's subset of Python sets the style of such code: no slices, no tuples as arguments, no chained comparisons, and no
+reliance on `and` stopping early. Sizes are cast to `i32`. A variable starts from `zero()`, since one that is set to a
+literal is a constant.
 """
 
 from collections.abc import Callable, Mapping
@@ -19,7 +20,7 @@ Number: TypeAlias = Any  # a scalar, typed by the compiler at hand
 ROWS = 1
 LANES = 1
 f32 = np.float32
-i32 = np.int32
+i32: Callable[[Any], Number] = np.int32
 sqrt = np.sqrt
 HALF = f32(0.5)
 ONE = f32(1)

@@ -16,14 +16,26 @@ _ARRAYS = [field.name for field in fields(Measurements)][1:]
 
 
 def save_clip(path: Path, clip: Clip) -> None:
-    header = {"format_version": FORMAT_VERSION, "fps": clip.fps, "script": [asdict(movement) for movement in clip.script]}
+    header = {
+        "format_version": FORMAT_VERSION,
+        "fps": clip.fps,
+        "script": [asdict(movement) for movement in clip.script],
+    }
     with replacing(path) as draft, draft.open("wb") as file:
-        np.savez(file, header=json.dumps(header), covered=clip.covered, **{name: getattr(clip.measured, name) for name in _ARRAYS})
+        np.savez(
+            file,
+            header=json.dumps(header),
+            covered=clip.covered,
+            **{name: getattr(clip.measured, name) for name in _ARRAYS},
+        )
 
 
 def load_clip(path: Path) -> Clip:
     with np.load(path, allow_pickle=False) as arrays:
         header = json.loads(str(arrays["header"]))
         check_version(path, header.get("format_version"), FORMAT_VERSION)
-        script = [Movement(**m | {"actions": tuple((unit, tuple(sides)) for unit, sides in m["actions"])}) for m in header["script"]]
+        script = [
+            Movement(**m | {"actions": tuple((unit, tuple(sides)) for unit, sides in m["actions"])})
+            for m in header["script"]
+        ]
         return Clip(header["fps"], Measurements(0, *(arrays[name] for name in _ARRAYS)), script, arrays["covered"])

@@ -65,7 +65,9 @@ def load(say: Callable[[str], None] = lambda _: None) -> list[bytes]:
     if contents := stored():
         return contents
     if os.environ.get("FLEETING_MODELS"):
-        raise StorageError(f"The face models in {folder()} (FLEETING_MODELS) are missing or damaged. Run: fleeting models")
+        raise StorageError(
+            f"The face models in {folder()} (FLEETING_MODELS) are missing or damaged. Run: fleeting models"
+        )
     say(f"Fetching the face models into {folder()}. This happens once.")
     return fetch("auto")
 

@@ -25,4 +25,6 @@ def check_version(path: Path, found: object, newest: int) -> None:
     if not isinstance(found, int) or found < 1:
         raise StorageError(f"{path} has no format version, so fleeting did not write it.")
     if found > newest:
-        raise StorageError(f"{path} has format version {found}, and this release reads up to {newest}. Upgrade fleeting.")
+        raise StorageError(
+            f"{path} has format version {found}, and this release reads up to {newest}. Upgrade fleeting."
+        )

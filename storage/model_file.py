@@ -23,7 +23,9 @@ _MATRICES = ("entry", "windows", "mixes", "exit")
 def save_model(path: Path, model: Model, training: dict[str, Any]) -> None:
     header = {"format_version": FORMAT_VERSION, "method": METHOD, "dilations": model.dilations}
     header |= {"calibration": model.calibration, "training": training}
-    arrays: dict[str, Any] = {name: matrix.astype(np.float16) for name, matrix in zip(_MATRICES, model.matrices, strict=True)}
+    arrays: dict[str, Any] = {
+        name: matrix.astype(np.float16) for name, matrix in zip(_MATRICES, model.matrices, strict=True)
+    }
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez_compressed(file, header=json.dumps(header), **arrays)
 

@@ -21,12 +21,19 @@ def read_portraits(folder: Path, finder: Finder, people: slice = slice(None)) ->
         for path in sorted(folder.iterdir())
         if path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
     }
-    smiles = {name: files.pop(twin, None) for name in list(files) if (twin := name.replace("_neutral", "_smiling")) != name}
+    smiles = {
+        name: files.pop(twin, None) for name in list(files) if (twin := name.replace("_neutral", "_smiling")) != name
+    }
     chosen = sorted(files)[people]
     if not chosen:
         raise StorageError(f"{folder} holds {len(files)} portraits, and none of those asked for.")
     return [
-        Portrait.of(name.removesuffix("_neutral"), finder, _read(files[name]), _read(smile) if (smile := smiles.get(name)) else None)
+        Portrait.of(
+            name.removesuffix("_neutral"),
+            finder,
+            _read(files[name]),
+            _read(smile) if (smile := smiles.get(name)) else None,
+        )
         for name in chosen
     ]
 

@@ -31,7 +31,7 @@ class Result:
         return self._read_frames()
 
     def __repr__(self) -> str:
-        return f"<Result: {len(self.events)} events, {self.run['measured_share']:.0%} of {self.run['frames']} frames measured>"
+        return f"<Result: {len(self.events)} events, {self.run['measured_share']:.0%} of the frames measured>"
 
 
 def in_memory(run: dict[str, Any], updates: list[Update]) -> Result:
@@ -41,7 +41,11 @@ def in_memory(run: dict[str, Any], updates: list[Update]) -> Result:
     write_events(text, sorted(final, key=lambda event: event.onset_s))
     text.seek(0)
     rows = np.concatenate([rows for update in updates for rows in update.rows])
-    return Result({"format_version": FORMAT_VERSION, "complete": True, **run}, _read_events(text), lambda: frames_table(rows).to_pandas())
+    return Result(
+        {"format_version": FORMAT_VERSION, "complete": True, **run},
+        _read_events(text),
+        lambda: frames_table(rows).to_pandas(),
+    )
 
 
 def load(results_folder: str | PathLike[str]) -> Result:

@@ -62,7 +62,9 @@ class ResultsWriter:
             with (
                 (self._folder / PARTIAL_FRAMES).open("rb") as partial,
                 frames.open("wb") as sink,
-                pq.ParquetWriter(sink, schema, compression="zstd", use_dictionary=False, write_statistics=False) as table,
+                pq.ParquetWriter(
+                    sink, schema, compression="zstd", use_dictionary=False, write_statistics=False
+                ) as table,
             ):
                 while len(rows := np.fromfile(partial, ROW, ROWS_A_GROUP)):
                     table.write_table(frames_table(rows))
@@ -75,4 +77,6 @@ class ResultsWriter:
 
     def _write_run(self, run: dict[str, Any], complete: bool) -> None:
         with replacing(self._folder / RUN) as draft:
-            draft.write_text(json.dumps({"format_version": FORMAT_VERSION, "complete": complete, **run}, indent=2) + "\n")
+            draft.write_text(
+                json.dumps({"format_version": FORMAT_VERSION, "complete": complete, **run}, indent=2) + "\n"
+            )

@@ -1,4 +1,61 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
 from hypothesis import settings
+
+from fleeting.analysis.simulation.rig import Rig
+from fleeting.analysis.simulation.scene import Scene
+from fleeting.app.demo import astronaut
+from fleeting.app.job import Tools
+from fleeting.camera.writer import write_video
+from fleeting.storage import face_models
+from tests.acts import FPS, SCRIPT, SECONDS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tools():
+    if not face_models.stored():
+        face_models.fetch("pip")
+    return Tools("cpu")
+
+
+@pytest.fixture(scope="session")
+def portrait(tools):
+    return astronaut(tools.finder)
+
+
+@pytest.fixture(scope="session")
+def film(portrait):
+    """Renders a script on the astronaut."""
+
+    def render(script, seconds, seed=0, **rig):
+        scene = Scene(np.random.default_rng(seed), portrait, script, Rig(**{"fps": FPS, "eye_px": 80} | rig), seconds)
+        return np.array(list(scene.frames()))
+
+    return render
+
+
+@pytest.fixture(scope="session")
+def frames(film):
+    pixels = film(SCRIPT, SECONDS)
+    pixels.flags.writeable = False
+    return pixels
+
+
+@pytest.fixture(scope="session")
+def video(frames, tmp_path_factory):
+    path = tmp_path_factory.mktemp("vidéos du labo") / "sitting [1].avi"
+    write_video(path, frames, FPS)
+    return path
+
+
+@pytest.fixture(scope="session")
+def samples():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real sample faces are not beside this checkout; their licences keep them out of it")
+    return folder

@@ -19,7 +19,7 @@ MOST_CANDIDATES = 6  # from one tile
 
 def _anchors() -> Points:
     layers = [np.repeat((np.indices((n, n))[::-1].reshape(2, -1).T + 0.5) / n, k, axis=0) for n, k in ((16, 2), (8, 6))]
-    return np.vstack(layers) * DETECTOR_PX
+    return np.asarray(np.vstack(layers) * DETECTOR_PX)
 
 
 def cut_out(frame: NDArray[Any], to_frame: Points, size: tuple[int, int]) -> NDArray[np.float32]:
@@ -35,7 +35,9 @@ def cut_out(frame: NDArray[Any], to_frame: Points, size: tuple[int, int]) -> NDA
         box = cv2.resize(box, (box.shape[1] // shrink, box.shape[0] // shrink), interpolation=cv2.INTER_AREA)
     to_box = np.column_stack([to_frame[:, :2], to_frame[:, 2] - low - (shrink - 1) / 2]) / shrink
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return np.asarray(cv2.warpAffine(box.astype(np.float32), to_box, size, None, flags, cv2.BORDER_REPLICATE), np.float32)
+    return np.asarray(
+        cv2.warpAffine(box.astype(np.float32), to_box, size, None, flags, cv2.BORDER_REPLICATE), np.float32
+    )
 
 
 class Finder:
@@ -89,7 +91,9 @@ class Finder:
         scale, roll = 1.5 * size / MESH_PX, np.arctan2(eyes[1], eyes[0])
         turn = scale * np.array([[np.cos(roll), -np.sin(roll)], [np.sin(roll), np.cos(roll)]])
         corner = centre - turn @ np.full(2, (MESH_PX - 1) / 2)
-        points, presence = _run(self._mesh, _exposed(cut_out(frame, np.column_stack([turn, corner]), (MESH_PX, MESH_PX))))
+        points, presence = _run(
+            self._mesh, _exposed(cut_out(frame, np.column_stack([turn, corner]), (MESH_PX, MESH_PX)))
+        )
         if presence[0] < MIN_PRESENCE:
             return None
         points = points.reshape(-1, 3)
@@ -105,7 +109,9 @@ def _tile_starts(length: int, side: float) -> list[float]:
 
 def _exposed(picture: NDArray[np.float32]) -> NDArray[np.float32]:
     """Scaled to 0..1 by its own highlights, so that dim and 10-bit video look alike."""
-    return np.asarray(np.minimum(picture * (0.95 / max(float(np.sort(picture[::4, ::4], None)[-16]), 1)), 1), np.float32)
+    return np.asarray(
+        np.minimum(picture * (0.95 / max(float(np.sort(picture[::4, ::4], None)[-16]), 1)), 1), np.float32
+    )
 
 
 def _run(net: cv2.dnn.Net, picture: NDArray[Any]) -> list[Points]:

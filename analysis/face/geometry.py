@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Points = NDArray[np.float64]
+Points = NDArray[np.floating[Any]]  # float64
 RIGHT, LEFT = 0, 1  # the subject's: their right is on the left of the picture
 
 # Face Mesh points whose mean is each named place, on the right and on the left.

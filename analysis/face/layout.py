@@ -23,7 +23,10 @@ def _grid(step: int) -> tuple[Points, Points]:
 
 
 def centre(shape: Points, spot: Spot) -> Points:
-    return place(shape, spot.place, spot.side % 2) + np.array([-spot.out if spot.side == RIGHT else spot.out, spot.down, 0])
+    return np.asarray(
+        place(shape, spot.place, spot.side % 2)
+        + np.array()[-spot.out if spot.side == RIGHT else spot.out, spot.down, 0]
+    )
 
 
 def _radius2(shape: Points, spot: Spot, step: int) -> Points:
@@ -66,7 +69,9 @@ def head_model(face: Face, fps: float) -> Head:
     halvings = max(0, math.floor(math.log2(face.eye_px / PATCH_EYE_PX)))
     tolerances = (0.6, 0.15) if fps >= 90 else (2.0, 0.6, 0.15, 0.15)  # slow video moves further between frames
     key_frames = min(32, max(1, round(KEY_FRAME_S * fps)))
-    return Head(depth_map(face.shape), weights.astype(np.float32), ORIGIN, PATCH_EYE_PX, halvings, key_frames, tolerances)
+    return Head(
+        depth_map(face.shape), weights.astype(np.float32), ORIGIN, PATCH_EYE_PX, halvings, key_frames, tolerances
+    )
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ class Lock:
         for faces in scales:
             looks = [look(frame, face) for face in faces]
             ranks = [_likeness(s, self._ours) if self._ours else f.eye_px for f, s in zip(faces, looks, strict=True)]
-            for index in np.argsort(ranks)[::-1]:
+            for index in sorted(range(len(faces)), key=ranks.__getitem__, reverse=True):
                 verdict = self._judge(faces[index], looks[index])
                 if verdict is Status.OK:
                     strangers += looks[:index] + looks[index + 1 :]

@@ -25,7 +25,9 @@ class Spot:
 
 def _spots(paired: list[Spot], single: list[Spot]) -> tuple[Spot, ...]:
     """Those on the right, then their twins on the left, then those on the midline."""
-    twins = [Spot(**{**vars(s), "name": s.name + _SUFFIX[side], "side": side}) for side in (RIGHT, LEFT) for s in paired]
+    twins = [
+        Spot(**{**vars(s), "name": s.name + _SUFFIX[side], "side": side}) for side in (RIGHT, LEFT) for s in paired
+    ]
     return (*twins, *single)
 
 

@@ -1,6 +1,7 @@
 """Turns a script into the skin's displacement, the eyes' state and the head's path, frame by frame."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -15,7 +16,15 @@ from fleeting.kernels.spec import Floats
 DRAGS = ((7, 0.02), (BLINK, 0.025), (6, 0.012), (4, 0.006))  # the most that a blink draws each unit's skin
 EYE_HEIGHT = 0.15  # eye distances between open lids
 # The lips' and jaw's parts in speech: a unit, and the range of its pull in one syllable.
-ARTICULATORS = ((26, 0.1, 1), (10, -0.08, 0.25), (20, -0.45, 0.3), (24, -0.25, 0.25), (17, -0.15, 0.2), (9, -0.12, 0.03), (12, -0.25, 0.15))
+ARTICULATORS = (
+    (26, 0.1, 1),
+    (10, -0.08, 0.25),
+    (20, -0.45, 0.3),
+    (24, -0.25, 0.25),
+    (17, -0.15, 0.2),
+    (9, -0.12, 0.03),
+    (12, -0.25, 0.15),
+)
 
 
 def wander(rng: Generator, times: Points, period_s: float, count: int) -> Points:
@@ -33,20 +42,30 @@ class Acting:
     script: list[Movement]  # as acted: a real smile has its own amplitude
 
     def field(self, frame: int) -> Floats | None:
-        total = None
+        total: Any = None
         for index in np.nonzero(self.levels[frame])[0]:
             part, level = self.fields[index], float(self.levels[frame, index])
             total = part * level if total is None else cv2.scaleAdd(part, level, total, total)
         return None if total is None else np.asarray(total, np.float32)
 
 
-def act(rng: Generator, script: list[Movement], skin: Skin, times: Points, gaze: Points, real_smile: Floats | None, fidget: float) -> Acting:
+def act(
+    rng: Generator,
+    script: list[Movement],
+    skin: Skin,
+    times: Points,
+    gaze: Points,
+    real_smile: Floats | None,
+    fidget: float,
+) -> Acting:
     """`fidget` is the size of the slow drift that a resting face has."""
     tracks: list[tuple[Floats, Points]] = []
     closure, smile = np.zeros_like(times), np.zeros_like(times)
     # Each person's blink has its own mix of skin that goes along with it.
     drags = [(skin_field(rng, skin, ((unit, BOTH),), False), log_uniform(rng, 0.05, 1) * most) for unit, most in DRAGS]
-    tracks.append((drags[0][0] * np.float32([0, -1, 0]), rng.uniform(0, 0.5) * gaze[:, 1]))  # the lower lid follows the gaze down
+    tracks.append(
+        (drags[0][0] * np.array([0, -1, 0], np.float32), rng.uniform(0, 0.5) * gaze[:, 1])
+    )  # the lower lid follows the gaze down
     acted = list(script)
     for index, movement in enumerate(script):
         levels, units = movement.levels(times), {unit for unit, _ in movement.actions}
@@ -82,7 +101,7 @@ def _speak(rng: Generator, speech: Movement, skin: Skin, times: Points) -> list[
     steps = rng.uniform(0.07, 0.2, 80) * rng.uniform(0.8, 1.3) * np.where(rng.random(80) < 0.1, 2.2, 1)
     knots = speech.onset_s + np.append(0, steps.cumsum())
     knots = np.append(knots[knots < speech.offset_s - 0.1], speech.offset_s)
-    tracks = []
+    tracks: list[tuple[Floats, Points]] = []
     for unit, low, high in ARTICULATORS:
         targets = rng.uniform(low, high, len(knots))
         targets[::2] *= rng.uniform(0, 0.9, len(targets[::2]))
@@ -113,4 +132,4 @@ def head_path(rng: Generator, times: Points, restless: float, script: list[Movem
         path += np.outer(course, rng.normal(0, 1, 6) * log_uniform(rng, 0.7, 6) * min(1, out_s / 0.35))
     for speech in (movement for movement in script if movement.kind == "speech"):
         path += speech.levels(times)[:, None] * rng.uniform(0, 0.5) * wander(rng, times, 0.9, 6)
-    return path * size
+    return np.asarray(path * size)

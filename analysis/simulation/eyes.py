@@ -1,5 +1,7 @@
 """Redraws a portrait's eyes: the eyeball slides under the lids, and the upper lid unrolls over it."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 
@@ -21,7 +23,8 @@ class Eye:
         top, bottom = int(upper[:, 1].min() - 0.2 * eye_px), int(lower[:, 1].max() + 0.04 * eye_px) + 1
         self._box, self._eye_px = np.s_[top:bottom, left:right], eye_px
         self._rest = picture[self._box].copy()
-        self._y, self._x = np.indices(self._rest.shape, np.float32)
+        grid: Any = np.indices(self._rest.shape, np.float32)
+        self._y, self._x = grid
         self._upper, self._lower = (
             np.interp(self._x[0] + left, lid[:, 0], lid[:, 1] - top).astype(np.float32) for lid in (upper, lower)
         )
@@ -34,7 +37,9 @@ class Eye:
         drop = min(closure + 4 * float(gaze[1]), 1) * (self._lower - self._upper)  # the lid follows the gaze down
         # The lashes travel as one strip, and the skin above them stretches.
         stretched = (self._y - self._upper + self._lashes + self._fold) / np.maximum(self._fold + drop, 1)
-        lid = cv2.remap(self._rest, self._x, self._y - drop * np.clip(stretched, 0, 1), cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+        lid = cv2.remap(
+            self._rest, self._x, self._y - drop * np.clip(stretched, 0, 1), cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
+        )
         across, down = (float(g) * self._eye_px * self._inside for g in gaze)
         from_y = np.maximum(self._y - down, self._upper)
         ball = cv2.remap(self._rest, self._x - across, from_y, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)

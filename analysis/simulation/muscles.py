@@ -115,18 +115,28 @@ class Skin:
 
     def below_lips(self) -> Floats:
         """How far each point is under the line where the lips part."""
-        right, middle, left = place(self.shape, "corner", RIGHT), place(self.shape, "lip_line", 0), place(self.shape, "corner", LEFT)
+        right, middle, left = (
+            place(self.shape, "corner", RIGHT),
+            place(self.shape, "lip_line", 0),
+            place(self.shape, "corner", LEFT),
+        )
         curve = np.polyfit([right[0], middle[0], left[0]], [right[1], middle[1], left[1]], 2)
         return np.asarray(self.v - np.polyval(curve, np.clip(self.u, right[0], left[0])), np.float32)
 
     def beside_lips(self) -> Floats:
         """How far each point is outside the corners of the mouth; negative between them."""
         right, left = (float(place(self.shape, "corner", side)[0]) for side in (RIGHT, LEFT))
-        return np.maximum(right - self.u, self.u - left)
+        return np.asarray(np.maximum(right - self.u, self.u - left))
 
-    def axes(self, rng: Generator, name: str, side: int, offset: tuple[float, float], angle: float) -> tuple[Floats, Floats]:
+    def axes(
+        self, rng: Generator, name: str, side: int, offset: tuple[float, float], angle: float
+    ) -> tuple[Floats, Floats]:
         """Each point's distance along `angle` and across it, from near a named place."""
-        u, v = place(self.shape, name, side)[:2] + np.array([offset[0] * (2 * side - 1), offset[1]]) + rng.normal(0, 0.022, 2)
+        u, v = (
+            place(self.shape, name, side)[:2]
+            + np.array([offset[0] * (2 * side - 1), offset[1]])
+            + rng.normal(0, 0.022, 2)
+        )
         du, dv, cos, sin = self.u - float(u), self.v - float(v), float(np.cos(angle)), float(np.sin(angle))
         return du * cos + dv * sin, dv * cos - du * sin
 
@@ -146,7 +156,10 @@ def skin_field(rng: Generator, skin: Skin, actions: tuple[Action, ...], lips_par
                 angle = float(lean if side == LEFT else np.pi - lean)
                 along, across = skin.axes(rng, pull.place, side, pull.offset, angle)
                 size, stretch = reach * log_uniform(rng, 0.87, 1.15), (pull.along / pull.across) ** (roundness / 2)
-                weight = np.exp(-0.5 * ((along * (stretch / pull.along / size)) ** 2 + (across / (stretch * pull.across * size)) ** 2))
+                weight = np.exp(
+                    -0.5
+                    * ((along * (stretch / pull.along / size)) ** 2 + (across / (stretch * pull.across * size)) ** 2)
+                )
                 if pull.lips and parting is not None:
                     weight *= 0.5 + 0.5 * np.tanh(pull.lips * parting)
                 own[..., 0] += weight * float(gain * strength * np.cos(angle))

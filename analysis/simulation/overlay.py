@@ -51,8 +51,13 @@ def overlay(
 def _moved(frame: NDArray[Any], field: Floats, grid_to_frame: Points) -> NDArray[Any]:
     corners = np.array([(x, y, 1) for x in (0, GRID_SHAPE[1]) for y in (0, GRID_SHAPE[0])]) @ grid_to_frame.T
     limit = np.array(frame.shape[::-1])
-    (left, top), (right, bottom) = np.clip(corners.min(0), 0, limit - 1).astype(int), np.clip(corners.max(0), 1, limit).astype(int)
-    placed = cv2.warpAffine(field, grid_to_frame - np.column_stack([np.zeros((2, 2)), (left, top)]), (right - left, bottom - top))
+    (left, top), (right, bottom) = (
+        np.clip(corners.min(0), 0, limit - 1).astype(int),
+        np.clip(corners.max(0), 1, limit).astype(int),
+    )
+    placed = cv2.warpAffine(
+        field, grid_to_frame - np.column_stack([np.zeros((2, 2)), (left, top)]), (right - left, bottom - top)
+    )
     shift = placed[..., :2] @ (GRID_EYE_PX * grid_to_frame[:, :2].T).astype(np.float32)
     y, x = np.indices(placed.shape[:2], np.float32)
     box = frame[top:bottom, left:right].astype(np.float32)

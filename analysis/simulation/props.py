@@ -25,17 +25,26 @@ class Prop:
 def _grain(rng: Generator, skin: Skin, across: float, down: float) -> Floats:
     """Noise of unit variance whose features have about these sizes."""
     size = max(2, int(np.ptp(skin.v) / down)), max(2, int(np.ptp(skin.u) / across))
-    return np.asarray(cv2.resize(rng.standard_normal(size, np.float32), skin.u.shape[::-1], interpolation=cv2.INTER_CUBIC))
+    return np.asarray(
+        cv2.resize(rng.standard_normal(size, np.float32), skin.u.shape[::-1], interpolation=cv2.INTER_CUBIC)
+    )
 
 
 def glasses(rng: Generator, skin: Skin, head: Points, level: float) -> list[Prop]:
     """Rims stand off the face, and their glare sweeps across the lens as the head turns."""
-    width, height, thickness, squareness = rng.uniform(0.36, 0.44), rng.uniform(0.2, 0.33), rng.uniform(0.008, 0.035), rng.uniform(2, 4)
+    width, height, thickness, squareness = (
+        rng.uniform(0.36, 0.44),
+        rng.uniform(0.2, 0.33),
+        rng.uniform(0.008, 0.035),
+        rng.uniform(2, 4),
+    )
     rims, glare = np.zeros_like(skin.u), np.zeros_like(skin.u)
     spot, spot_size = rng.uniform(-0.2, 0.2, 2).tolist(), log_uniform(rng, 0.02, 0.1)
     for side in RIGHT, LEFT:
         u, v = place(skin.shape, "eye", side)[:2].tolist()
-        radius = (np.abs((skin.u - u) / width) ** squareness + np.abs((skin.v - v - 0.05) / height) ** squareness) ** (1 / squareness)
+        radius = (np.abs((skin.u - u) / width) ** squareness + np.abs((skin.v - v - 0.05) / height) ** squareness) ** (
+            1 / squareness
+        )
         rims += np.exp(-(((radius - 1) * height / thickness) ** 2))
         glare += np.exp(-((((skin.u - u - spot[0]) ** 2 + (skin.v - v - spot[1]) ** 2) / spot_size**2) ** 2))
     rims += np.exp(-(((skin.v + 0.04) / thickness) ** 2)) * (np.abs(skin.u) < 0.52 - width)
@@ -64,7 +73,12 @@ def hand(rng: Generator, skin: Skin, times: Points, level: float) -> Prop:
     roundness = np.abs(np.sin(np.pi * across / finger)) ** 0.5
     inside = np.minimum(2 * finger - np.abs(across), along - 0.15 * (1 - roundness) - 0.5 * across**2)
     creases = 1 - rng.uniform(0.25, 0.6) * (1 - roundness) * np.clip(1.5 - along, 0, 1)
-    shade = level * rng.uniform(0.75, 1.3) * creases * np.exp(0.03 * _grain(rng, skin, 0.03, 0.03) + 0.08 * _grain(rng, skin, 0.3, 0.3))
+    shade = (
+        level
+        * rng.uniform(0.75, 1.3)
+        * creases
+        * np.exp(0.03 * _grain(rng, skin, 0.03, 0.03) + 0.08 * _grain(rng, skin, 0.3, 0.3))
+    )
     arrive, stay, travel = rng.uniform(-1, times[-1] * 0.7), rng.uniform(1, 8), rng.uniform(0.4, 1)
     away = 1 - ramp((times - arrive) / travel) + ramp((times - arrive - travel - stay) / travel)
     rubbing = rng.uniform(0, 0.03) * np.sin(2 * np.pi * rng.uniform(0.3, 3) * times)

@@ -78,7 +78,9 @@ class Rig:
         return round_trip(sensed, self.codec) if self.codec else sensed
 
     def _sense(self, rng: Generator, frames: Iterable[Floats], times: Points) -> Iterator[NDArray[np.uint8]]:
-        hunting = wander(rng, times, 4, 1)[:, 0] + 2 * ramp((times - rng.uniform(0, times[-1])) / log_uniform(rng, 0.02, 0.5))
+        hunting = wander(rng, times, 4, 1)[:, 0] + 2 * ramp(
+            (times - rng.uniform(0, times[-1])) / log_uniform(rng, 0.02, 0.5)
+        )
         ripple = 2 * np.pi * (rng.choice([100, 120]) + rng.normal(0, 0.3)) * times
         bands = rng.uniform(0, 6) * (rng.random() < 0.4)  # a rolling shutter spreads the ripple down the frame
         grain, last = np.empty(0, np.float32), None

@@ -28,8 +28,7 @@ GRID_EYES = 1 / 40  # the skin's and the head's motion are worked out this finel
 
 
 def _remap(image: NDArray[Any], places: NDArray[Any], border: int = cv2.BORDER_REPLICATE) -> Floats:
-    no_second_map: Any = None
-    return np.asarray(cv2.remap(image, places, no_second_map, cv2.INTER_LINEAR, None, border), np.float32)
+    return np.asarray(cv2.remap(image, places, None, cv2.INTER_LINEAR, None, border), np.float32)
 
 
 class Scene:
@@ -46,7 +45,9 @@ class Scene:
         self._picture = self._develop(portrait.picture, portrait.pose, light_angle)
         real_smile = None
         if smile := portrait.smile:
-            flow = _remap(smile.flow, ((self._rest - FLOW_CORNER) * FLOW_EYE_PX).astype(np.float32), cv2.BORDER_CONSTANT)
+            flow = _remap(
+                smile.flow, ((self._rest - FLOW_CORNER) * FLOW_EYE_PX).astype(np.float32), cv2.BORDER_CONSTANT
+            )
             real_smile = self._smile_field = np.dstack([flow, np.zeros_like(skin.u)])
             self._smiling = self._develop(smile.picture, smile.pose, light_angle)
         self._gaze, self._head = gaze_path(rng, times, rig.gaze), head_path(rng, times, rig.restless, script)
@@ -128,7 +129,7 @@ class Scene:
         mouth, drawn = _Mouth(self._skin, self._level, self._teeth), (0.0, 0.0, 0.0)
         motions = np.hstack([self._head, self._shake]).astype(np.float32)
         for index, motion in enumerate(motions):
-            state = (float(self._acting.closure[index]), *self._gaze[index].tolist())
+            state = (float(self._acting.closure[index]), float(self._gaze[index, 0]), float(self._gaze[index, 1]))
             if state != drawn:
                 for eye in self._eyes:
                     eye.draw(self._picture, state[0], self._gaze[index])
@@ -143,11 +144,13 @@ class Scene:
                 inside, shade = (cv2.resize(_remap(layer, on_grid), self._size) for layer in opening)
                 frame += (shade - frame) * inside
             if share := float(self._acting.smile[index]):
-                frame += share * (self._look(self._smiling, source + _remap(self._smile_field, on_grid), to_picture) - frame)
+                frame += share * (
+                    self._look(self._smiling, source + _remap(self._smile_field, on_grid), to_picture) - frame
+                )
             if self._props:
                 places = cv2.resize(cv2.transform(on_head, to_picture / OVERSAMPLING), self._size)
                 for prop in self._props:
-                    slid = cv2.subtract(places, (*(prop.path[index] * self._rig.eye_px).tolist(), 0, 0))
+                    slid = cv2.subtract(places, np.append(prop.path[index] * self._rig.eye_px, (0, 0)))
                     frame += (_remap(prop.shade, slid) - frame) * _remap(prop.opacity, slid, cv2.BORDER_CONSTANT)
             yield frame
 

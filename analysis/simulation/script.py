@@ -13,14 +13,15 @@ T = TypeVar("T")
 
 FAINTEST, FAINTEST_PX = 0.0038, 0.42  # the least movement, in eye distances and in pixels
 
-# How often each unit or common combination is drawn. The order of frequency follows the micro-expression corpora.
+# How often each unit or common combination is drawn.
 UPPER_FACE: dict[tuple[int, ...], float] = {
     (4,): 5, (7,): 3.5, (1,): 3, (2,): 3.5, (1, 2): 2, (5,): 1, (6,): 1, (43,): 0.4,
     (1, 4): 0.6, (4, 7): 0.8, (6, 7): 0.3, (1, 2, 5): 0.4, (4, 5): 0.2,
 }  # fmt: skip
 LOWER_FACE: dict[tuple[int, ...], float] = {
     (12,): 5, (14,): 2, (15,): 3, (17,): 3, (10,): 3, (24,): 3, (26,): 3, (9,): 1.3, (20,): 1.2, (13,): 0.8,
-    (15, 17): 0.6, (17, 24): 0.4, (10, 17): 0.2, (12, 26): 0.2, (6, 12): 1.6, (6, 12, 26): 0.4, (4, 9): 0.4, (4, 15): 0.2, (1, 2, 26): 0.3,
+    (15, 17): 0.6, (17, 24): 0.4, (10, 17): 0.2, (12, 26): 0.2,
+    (6, 12): 1.6, (6, 12, 26): 0.4, (4, 9): 0.4, (4, 15): 0.2, (1, 2, 26): 0.3,
 }  # fmt: skip
 ONE_SIDED = {1: 0.1, 2: 0.4, 4: 0.08, 6: 0.2, 7: 0.12, 10: 0.35, 12: 0.35, 13: 0.3, 14: 0.5, 15: 0.15, 20: 0.2}
 
@@ -70,7 +71,7 @@ class Movement:
         rise = ramp((times - self.onset_s) / (self.apex_start_s - self.onset_s), self.skew, self.softness)
         fall = ramp((times - self.apex_end_s) / (self.offset_s - self.apex_end_s), self.skew, self.softness)
         fading = np.maximum(np.exp(-np.maximum(times - self.offset_s, 0) / 1.2) - 0.1, 0) / 0.9
-        return (rise - (1 - self.remains) * fall) * fading
+        return np.asarray((rise - (1 - self.remains) * fall) * fading)
 
 
 def expression(rng: Generator, units: tuple[int, ...], onset_s: float, eye_px: float) -> Movement:
@@ -85,10 +86,10 @@ def expression(rng: Generator, units: tuple[int, ...], onset_s: float, eye_px: f
         phases = rng.uniform(0.1, 0.51) * np.array([rise, hold, max(1 - rise - hold, 0.25)])
         amplitude = log_uniform(rng, faintest, max(2 * faintest, 0.07 if rng.random() < 0.2 else 0.03))
     sides = ((RIGHT,), (LEFT,))[rng.integers(2)] if rng.random() < min(ONE_SIDED.get(u, 0) for u in units) else BOTH
-    return Movement(
-        "micro" if phases.sum() <= MICRO_S else "macro", tuple((unit, sides) for unit in units), amplitude,
-        onset_s, *(onset_s + phases.cumsum()), max(0, rng.uniform(-0.4, 0.4)), rng.uniform(0.85, 1.12), rng.random() ** 3,
-    )  # fmt: skip
+    kind, actions = "micro" if phases.sum() <= MICRO_S else "macro", tuple((unit, sides) for unit in units)
+    start_s, end_s, offset_s = onset_s + phases.cumsum()
+    remains, skew, softness = max(0, rng.uniform(-0.4, 0.4)), rng.uniform(0.85, 1.12), rng.random() ** 3
+    return Movement(kind, actions, amplitude, onset_s, start_s, end_s, offset_s, remains, skew, softness)
 
 
 def _blinks(rng: Generator, seconds: float) -> list[Movement]:
@@ -97,7 +98,8 @@ def _blinks(rng: Generator, seconds: float) -> list[Movement]:
     while t < seconds:
         phases = slowness * np.array([rng.uniform(0.05, 0.13), rng.uniform(0, 0.07), log_uniform(rng, 0.1, 0.36)])
         closure = min(1, rng.uniform(0.45, 2))
-        blinks.append(Movement("blink", (), closure, t, *(t + phases.cumsum()), skew=rng.uniform(0.7, 1.1)))
+        shut_s, opening_s, open_s = t + phases.cumsum()
+        blinks.append(Movement("blink", (), closure, t, shut_s, opening_s, open_s, skew=rng.uniform(0.7, 1.1)))
         t = blinks[-1].offset_s + 0.02 + rng.exponential(wait_s)
     return blinks
 

@@ -49,8 +49,14 @@ class BriefWatcher:
         """A movement that was under way at the end may have been anything, but it is not dropped in silence."""
         for raised_s, alert in self._alerts.values():
             unfinished = self._context.end_s - 0.25 < raised_s <= self._context.end_s
-            ending = sketch(self._context.history, alert.id, alert.kind, alert.onset_s, alert.apex_s, self._context.end_s)
-            yield replace(ending, aus=alert.aus, confidence=alert.confidence, cut=True) if unfinished else replace(alert, state=State.WITHDRAWN)
+            ending = sketch(
+                self._context.history, alert.id, alert.kind, alert.onset_s, alert.apex_s, self._context.end_s
+            )
+            yield (
+                replace(ending, aus=alert.aus, confidence=alert.confidence, cut=True)
+                if unfinished
+                else replace(alert, state=State.WITHDRAWN)
+            )
 
     def _settle(self, part: int, confidence: float, now: Reading) -> Iterator[Event]:
         peak = list(self._readings)[:SMOOTHING]
@@ -64,8 +70,12 @@ class BriefWatcher:
         event = self._context.timed(now, parts, guess_s, SPREAD_S, units, peak[0].covered)
         if event is None or (part in self.last and overlap(event, self.last[part]) > SAME):
             return
-        alerts = [self._alerts.pop(p)[1] for p in parts if p in self._alerts and self._alerts[p][1].onset_s < event.apex_s]
-        event = replace(event, id=alerts[0].id if alerts else next(self._context.numbers), confidence=round(confidence, 3))
+        alerts = [
+            self._alerts.pop(p)[1] for p in parts if p in self._alerts and self._alerts[p][1].onset_s < event.apex_s
+        ]
+        event = replace(
+            event, id=alerts[0].id if alerts else next(self._context.numbers), confidence=round(confidence, 3)
+        )
         self.last |= dict.fromkeys(parts, event)
         yield event
         yield from (replace(alert, state=State.WITHDRAWN) for alert in alerts[1:])
@@ -81,6 +91,11 @@ class BriefWatcher:
             apex_s = max(now.time_s - out.PEAKED_S[0], self._context.start_s)
             onset_s = min(max(float(now.moments_s(half)[0]), self._context.start_s), apex_s)
             alert = sketch(self._context.history, next(self._context.numbers), "micro", onset_s, apex_s, now.time_s)
-            alert = replace(alert, state=State.PROVISIONAL, aus=spell(name_units(now.units, (half,))), confidence=round(confidence, 3))
+            alert = replace(
+                alert,
+                state=State.PROVISIONAL,
+                aus=spell(name_units(now.units, (half,))),
+                confidence=round(confidence, 3),
+            )
             self._alerts[half] = now.time_s, alert
             yield alert

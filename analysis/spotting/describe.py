@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.action_units import ACTION_UNITS, BOTH, LOWER, MICRO_S, UPPER, spell
+from fleeting.analysis.action_units import ACTION_UNITS, BOTH, LOWER, MICRO_S, UPPER, Action, spell
 from fleeting.analysis.events import Event, State
 from fleeting.analysis.face.geometry import Points
 from fleeting.analysis.face.template import SITES
@@ -23,9 +23,9 @@ ONE_SIDED = 0.4  # a side whose chance is under this share of the other's took n
 SECOND_UNIT = 0.6  # the chance at which a unit is named beside the likeliest
 
 
-def name_units(chances: Points, parts: Iterable[int]) -> list[tuple[int, tuple[int, ...]]]:
+def name_units(chances: Points, parts: Iterable[int]) -> list[Action]:
     """From each unit's chance by side: the likeliest unit of each half of the face, and any that are likely too."""
-    actions = []
+    actions: list[Action] = []
     for part in parts:
         sides = {unit: chances.reshape(-1, 2)[ACTION_UNITS.index(unit)] for unit in (UPPER, LOWER, ())[part]}
         best = max((pair.max() for pair in sides.values()), default=0)

@@ -73,7 +73,9 @@ def _site(out: Array, site: Array, state: Array, age: float) -> None:
     state[_CHANGED] = _track(state, _CONTRAST, math.log(contrast), settling + 0.01, limit) * (age > 0)
 
 
-def _region(out: Array, bins: Array, members: Array, sites: Array, site_states: Array, usual: Array, age: float) -> None:
+def _region(
+    out: Array, bins: Array, members: Array, sites: Array, site_states: Array, usual: Array, age: float
+) -> None:
     edges = bins[EDGES] + 1e-3
     out[0] = _squash(20 * (bins[DOWNWARD] - bins[UPWARD]) / edges)
     out[1] = _squash(20 * (bins[RIGHTWARD] - bins[LEFTWARD]) / edges)
@@ -99,7 +101,9 @@ def _features(
         for s in range(len(site_states)):
             _site(out[t, A_SITE * s :], sites[t, s], site_states[s], age)
         for r in range(len(usual)):
-            _region(out[t, _REGIONS_AT + A_REGION * r :], regions[t, r], MEMBERS[r], sites[t], site_states, usual[r], age)
+            _region(
+                out[t, _REGIONS_AT + A_REGION * r :], regions[t, r], MEMBERS[r], sites[t], site_states, usual[r], age
+            )
         for k in range(HEAD_SIZE):
             out[t, _HEAD_AT + k] = _squash((head[t, k] - last[k]) / 0.001) if age else 0.0
             last[k] = head[t, k]

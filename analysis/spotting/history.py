@@ -61,7 +61,9 @@ class History:
         """Find the pattern in which `sites` moved about the guessed moments, and fit that pattern's time course."""
         onset, start, end, offset = guess_s = in_order(guess_s)
         margin = max(0.2, float(spread_s.max()) * 1.5)
-        rows = self._rows[self._index(max(onset - margin, now_s - KEPT_S + 1)) : self._index(min(offset + margin, now_s))]
+        rows = self._rows[
+            self._index(max(onset - margin, now_s - KEPT_S + 1)) : self._index(min(offset + margin, now_s))
+        ]
         if len(rows) < 5 or not sites.any():
             return None
         step = -(-len(rows) // MOST_SAMPLES)
@@ -73,7 +75,9 @@ class History:
         solution = inverse @ (basis.T @ places)
         pattern, residue = solution[0].reshape(-1, 2), places - basis @ solution
         # A guess that is a little off leaves a residue in proportion to the movement, which is not noise.
-        misfit = np.gradient(shape, times)[:, None] * np.column_stack([times < start, times > end, times < (onset + start) / 2, times > (end + offset) / 2])
+        misfit = np.gradient(shape, times)[:, None] * np.column_stack(
+            [times < start, times > end, times < (onset + start) / 2, times > (end + offset) / 2]
+        )
         residue -= misfit @ np.linalg.solve(misfit.T @ misfit + 1e-6 * np.eye(4), misfit.T @ residue)
         variance = (residue**2).mean(0).reshape(-1, 2) + LEAST_NOISE**2
         clarity = (pattern**2 / variance).sum(1) / CLEAR**2

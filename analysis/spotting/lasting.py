@@ -85,8 +85,14 @@ class MacroWatcher:
         offset = max(max(each.last_s for each in runs.values()) - out.LETS_GO_S, start + 0.2)
         guess_s = np.array([onset, start, max(start, offset - 0.45), offset])
         units = np.mean([reading.units for reading in run.first], axis=0)
-        event = self._context.timed(now, tuple(runs), guess_s, np.array([0.08, 0.1, 0.2, 0.1]), units, run.first[0].covered)
-        if event and event.kind == "macro" and not any(h in self._brief and overlap(event, self._brief[h]) > 0.4 for h in runs):
+        event = self._context.timed(
+            now, tuple(runs), guess_s, np.array([0.08, 0.1, 0.2, 0.1]), units, run.first[0].covered
+        )
+        if (
+            event
+            and event.kind == "macro"
+            and not any(h in self._brief and overlap(event, self._brief[h]) > 0.4 for h in runs)
+        ):
             cut = event.cut or self._spent[lead] or run.last_s >= self._context.end_s
             yield replace(event, id=next(self._context.numbers), confidence=round(run.confidence, 3), cut=cut)
 

@@ -27,7 +27,12 @@ class Model:
 
     def __post_init__(self) -> None:
         blocks, width = len(self.dilations), len(self.entry)
-        shapes = (width, FEATURES + 1), (blocks, width, TAPS * width + 1), (blocks, width, width + 1), (OUTPUTS, width + 1)
+        shapes = (
+            (width, FEATURES + 1),
+            (blocks, width, TAPS * width + 1),
+            (blocks, width, width + 1),
+            (OUTPUTS, width + 1),
+        )
         if tuple(matrix.shape for matrix in self.matrices) != shapes or len(self.calibration) != 2:
             raise ValueError("its weights do not fit this release's classifier")
         finite = all(np.isfinite(array).all() for array in (*self.matrices, self.calibration))
@@ -80,7 +85,10 @@ class Network:
 
     def __init__(self, model: Model) -> None:
         width, depth = len(model.entry), (TAPS - 1) * max(model.dilations) + 1
-        past, scratch = np.zeros((len(model.dilations), depth, width), np.float32), np.zeros((4, TAPS * width), np.float32)
+        past, scratch = (
+            np.zeros((len(model.dilations), depth, width), np.float32),
+            np.zeros((4, TAPS * width), np.float32),
+        )
         self._arguments = *model.matrices, np.array(model.dilations, np.int64), past, scratch
         self._ticks = 0
 

@@ -14,7 +14,7 @@ from fleeting.analysis.spotting.history import History
 
 
 def chance(logits: Points) -> Points:
-    return 1 / (1 + np.exp(-np.clip(logits, -30, 30)))
+    return np.asarray(1 / (1 + np.exp(-np.clip(logits, -30, 30))))
 
 
 @dataclass(frozen=True)
@@ -46,5 +46,13 @@ class Context:
     def until_s(self, reading: Reading) -> float:
         return min(reading.time_s, self.end_s)
 
-    def timed(self, now: Reading, parts: tuple[int, ...], guess_s: Points, spread_s: Points, units: Points, covered: NDArray[np.bool_]) -> Event | None:
+    def timed(
+        self,
+        now: Reading,
+        parts: tuple[int, ...],
+        guess_s: Points,
+        spread_s: Points,
+        units: Points,
+        covered: NDArray[np.bool_],
+    ) -> Event | None:
         return timed_event(self.history, (self.start_s, self.until_s(now)), parts, guess_s, spread_s, units, covered)

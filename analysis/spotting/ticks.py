@@ -14,7 +14,9 @@ TICK_HZ = 50
 # A tick holds each site's row (with its position in place of its step), these sums of each region's bins, and the head.
 EDGES, UPRIGHT_EDGES, DOWNWARD, UPWARD, RIGHTWARD, LEFTWARD = range(6)
 _BINS = (
-    range(8), (0, 4), (11, 12, 13, 17, 18, 19), (8, 9, 10, 14, 15, 16), (23, 24, 25, 29, 30, 31), (20, 21, 22, 26, 27, 28),
+    range(8), (0, 4),
+    (11, 12, 13, 17, 18, 19), (8, 9, 10, 14, 15, 16),
+    (23, 24, 25, 29, 30, 31), (20, 21, 22, 26, 27, 28),
 )  # fmt: skip
 BIN_SUMS = np.array([[k in members for k in range(32)] for members in _BINS], float)
 REGION_SIZE = len(_BINS)

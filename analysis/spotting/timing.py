@@ -32,7 +32,9 @@ def _ramp(t: float, start: float, stop: float) -> float:
     return 0.5 - 0.5 * math.cos(math.pi * (t - start) / (stop - start))
 
 
-def _cost(moments: Array, times: Array, signal: Array, guess: Array, spread: Array, system: Array, terms: Array) -> float:
+def _cost(
+    moments: Array, times: Array, signal: Array, guess: Array, spread: Array, system: Array, terms: Array
+) -> float:
     """Minus twice the log posterior. Leaves the level, drift, height and shortfall of the return in `system`."""
     onset, start, end, offset = moments
     if start - onset < SHORTEST_RAMP_S or end < start or offset - end < SHORTEST_RAMP_S:

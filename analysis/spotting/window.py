@@ -26,11 +26,19 @@ COVERED, UNCOVERED = 0.85, 0.4  # the chances at which a region changes state
 class WindowSpotter:
     delay_s = out.ENDED_S[1] + (SMOOTHING + SETTLING) / TICK_HZ
 
-    def __init__(self, model: Model, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]) -> None:
+    def __init__(
+        self, model: Model, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
+    ) -> None:
         self._ticker, self._features, self._network = Ticker(first), Features(fps), Network(model)
-        self._context = context = Context(History(first.first_frame), self._ticker.start_s, 1 - settings.sensitivity, numbers)
+        self._context = context = Context(
+            History(first.first_frame), self._ticker.start_s, 1 - settings.sensitivity, numbers
+        )
         self._brief = BriefWatcher(context, model.calibration)
-        self._lasting = MacroWatcher(context, self._brief.last), SpellWatcher(context, "speech"), SpellWatcher(context, "head")
+        self._lasting = (
+            MacroWatcher(context, self._brief.last),
+            SpellWatcher(context, "speech"),
+            SpellWatcher(context, "head"),
+        )
         self._heads: deque[Points] = deque(maxlen=round(HEAD_WINDOW_S * TICK_HZ) + 1)
         self._ticks, self._last_tick = 0, np.empty((0, 0), np.float32)
         nothing = np.zeros(out.OUTPUTS)
@@ -47,17 +55,23 @@ class WindowSpotter:
         """The face is held still for as long as it takes to judge what it did last."""
         self._context.end_s = self._context.history.last_s
         events = self._read(self._last_tick.repeat(round(self.delay_s * TICK_HZ), axis=0))[1] if self._ticks else []
-        return [*events, *self._brief.finish(), *(event for watcher in self._lasting for event in watcher.finish(self._now))]
+        return [
+            *events,
+            *self._brief.finish(),
+            *(event for watcher in self._lasting for event in watcher.finish(self._now)),
+        ]
 
     def _read(self, ticks: Floats) -> tuple[list[Reading], list[Event]]:
         """The readings, after the one that stood before them, and the events that they settle."""
-        readings, events = [self._now], []
+        readings, events = [self._now], list[Event]()
         if not len(ticks):
             return readings, events
         times = self._context.start_s + tick_times(self._ticks, len(ticks))
         self._ticks, self._last_tick = self._ticks + len(ticks), ticks[-1:]
         outputs = self._network(self._features(ticks)).astype(float)
-        for time_s, logits, chances, head in zip(times.tolist(), outputs, chance(outputs), ticks[:, HEAD_AT:], strict=True):
+        for time_s, logits, chances, head in zip(
+            times.tolist(), outputs, chance(outputs), ticks[:, HEAD_AT:], strict=True
+        ):
             self._heads.append(head.astype(float))
             speed = float(np.linalg.norm(self._heads[-1] - self._heads[0])) / HEAD_WINDOW_S
             covered = chances[out.COVERED : out.UNITS] > np.where(self._now.covered, UNCOVERED, COVERED)

@@ -56,7 +56,9 @@ def _noise(rng: Generator, ticks: int, fps: float, contrast: Floats) -> Floats:
 
     def draw() -> Floats:
         own = rng.standard_normal((frames, len(SITES), 2), np.float32)
-        return np.asarray(own + rng.uniform(0, 0.8) * rng.standard_normal((frames, len(_GROUPS), 2), np.float32)[:, GROUP_OF])
+        return np.asarray(
+            own + rng.uniform(0, 0.8) * rng.standard_normal((frames, len(_GROUPS), 2), np.float32)[:, GROUP_OF]
+        )
 
     chance = log_uniform(rng, 0.03, 0.5) * (1 + 8 * (rng.random((frames, 1, 1)) < 0.05))
     refreshed = rng.random((frames, len(SITES), 1)) < chance
@@ -77,7 +79,9 @@ def _coupling(rng: Generator, sites: Floats, places: Points) -> Floats:
     fields = near @ rng.normal(size=(len(_TUGS), len(SITES), 2)) / np.linalg.norm(near, axis=1, keepdims=True)
     fields += rng.uniform(0, 1.5) * fields[:, SITE_TWINS] * (-1, 1)
     fields *= rng.uniform(0, 0.025, (len(_TUGS), 1, 1))
-    return np.asarray(((sources - sources[0]) @ fields.reshape(len(_TUGS), -1).astype(np.float32)).reshape(len(sites), -1, 2))
+    return np.asarray(
+        ((sources - sources[0]) @ fields.reshape(len(_TUGS), -1).astype(np.float32)).reshape(len(sites), -1, 2)
+    )
 
 
 def varied(rng: Generator, lesson: Lesson, graft: Grafter) -> Lesson:

@@ -31,7 +31,10 @@ def calibrated(model: Model, clips: Iterable[Clip]) -> Model:
     """Platt scaling, by Newton's method, with a weak prior on leaving it as it is."""
     confidences, real = np.array(outcomes(replace(model, calibration=(1.0, 0.0)), clips), float).reshape(-1, 2).T
     confidences = confidences.clip(5e-4, 1 - 5e-4)
-    inputs, unchanged = np.column_stack([np.log(confidences / (1 - confidences)), np.ones_like(real)]), np.array([1.0, 0.0])
+    inputs, unchanged = (
+        np.column_stack([np.log(confidences / (1 - confidences)), np.ones_like(real)]),
+        np.array([1.0, 0.0]),
+    )
     line = unchanged
     for _ in range(50):
         fitted = chance(inputs @ line)

@@ -69,18 +69,26 @@ def batch(rng: Generator, lessons: list[Lesson], graft: Grafter) -> list[Tensor]
 
 def losses(logits: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:
     """The loss of each output."""
-    yes_or_no = functional.binary_cross_entropy_with_logits(logits[..., : out.AGES], wanted[..., : out.AGES], reduction="none")
+    yes_or_no = functional.binary_cross_entropy_with_logits(
+        logits[..., : out.AGES], wanted[..., : out.AGES], reduction="none"
+    )
     ages = functional.smooth_l1_loss(logits[..., out.AGES :], wanted[..., out.AGES :], reduction="none", beta=0.03)
     return (torch.cat([yes_or_no, ages], -1) * weights).mean((0, 1))
 
 
-def fit(lessons: list[Lesson], shapes: list[Points], steps: int, seed: int, on_step: Callable[[int, Net], None]) -> Model:
+def fit(
+    lessons: list[Lesson], shapes: list[Points], steps: int, seed: int, on_step: Callable[[int, Net], None]
+) -> Model:
     torch.manual_seed(seed)
     torch.set_num_threads(1)  # batches are made in a second thread; more would also change the order of sums
     rng, net, graft = np.random.default_rng(seed), Net(), Grafter(shapes)
     optimiser = torch.optim.AdamW(net.parameters(), LEARNING_RATE, (0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, steps, pct_start=0.08, cycle_momentum=False)
-    batches = (batch(rng, [lessons[index] for index in rng.integers(len(lessons), size=BATCH)], graft) for _ in range(steps))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, LEARNING_RATE, steps, pct_start=0.08, cycle_momentum=False
+    )
+    batches = (
+        batch(rng, [lessons[index] for index in rng.integers(len(lessons), size=BATCH)], graft) for _ in range(steps)
+    )
     for step, (features, wanted, weights) in enumerate(read_ahead(batches), 1):
         with torch.autocast("cpu", torch.bfloat16):
             logits = net(features)

@@ -74,7 +74,9 @@ class Grafter:
                     script.append(movement)
         if added:
             courses = _as_filmed(np.array([m.amplitude * m.levels(times) for m in added]).T, lesson.fps)
-            patterns = np.array([self._measured(rng, self._pattern(rng, m.actions), sites[0, :, CONTRAST]) for m in added])
+            patterns = np.array(
+                [self._measured(rng, self._pattern(rng, m.actions), sites[0, :, CONTRAST]) for m in added]
+            )
             sites[..., :2] += (courses @ patterns.reshape(len(added), -1)).reshape(len(sites), -1, 2)
         return replace(lesson, script=script)
 
@@ -82,7 +84,9 @@ class Grafter:
         """As `motion` would report it: less what looks like the head's own motion, and weakened on smooth skin."""
         say = (FIRMNESS * contrast / (contrast + WEAK))[:, None] * self.places
         head = np.linalg.solve(say.T @ self.places + np.diag([0.02, 0.02, 0.02, 1e-6]), say.T @ pattern)
-        response = (contrast / (contrast + log_uniform(rng, 2, 12) * FLAT))[:, None] * rng.uniform(0.7, 1, pattern.shape)
+        response = (contrast / (contrast + log_uniform(rng, 2, 12) * FLAT))[:, None] * rng.uniform(
+            0.7, 1, pattern.shape
+        )
         return np.asarray(response * (pattern - rng.uniform(0.6, 1) * self.places @ head))
 
 

@@ -29,7 +29,9 @@ class _Sheet:
     def span(self, start_s: float, stop_s: float) -> slice:
         return slice(*np.searchsorted(self.times, (start_s, stop_s)))
 
-    def expect(self, column: int, start_s: float, stop_s: float, before_s: float, after_s: float, sure: bool = True) -> None:
+    def expect(
+        self, column: int, start_s: float, stop_s: float, before_s: float, after_s: float, sure: bool = True
+    ) -> None:
         weight = self.weights[:, column].max()
         self.weights[self.span(start_s - before_s, stop_s + after_s), column] = 0
         if sure:
@@ -38,7 +40,9 @@ class _Sheet:
 
     def ages(self, part: int, span: slice, moments_s: tuple[float, ...], share: float) -> None:
         for k, moment_s in enumerate(moments_s):
-            self.wanted[span, out.AGES + 4 * part + k] = np.log(out.AGE_FLOOR_S + np.maximum(self.times[span] - moment_s, 0))
+            self.wanted[span, out.AGES + 4 * part + k] = np.log(
+                out.AGE_FLOOR_S + np.maximum(self.times[span] - moment_s, 0)
+            )
             self.weights[span, out.AGES + 4 * part + k] = AGE_WEIGHT * share
 
     def brief(self, part: int, movement: Movement, sure: bool) -> None:
@@ -62,7 +66,12 @@ class _Sheet:
         if length_s <= MICRO_S:
             start_s, stop_s = (movement.apex_start_s + delay for delay in out.PEAKED_S)
             self.expect(out.PEAKED + part, start_s, stop_s, TOLERANCE_S, movement.offset_s - stop_s + 0.1, seen)
-            self.ages(part, self.span(movement.apex_start_s + 0.02, movement.offset_s + 0.05), movement.times_s[:2], LONG_SHARE)
+            self.ages(
+                part,
+                self.span(movement.apex_start_s + 0.02, movement.offset_s + 0.05),
+                movement.times_s[:2],
+                LONG_SHARE,
+            )
         span = self.span(movement.apex_start_s + 0.04, movement.offset_s + out.ENDED_S[1] + TOLERANCE_S)
         for unit in (UPPER, LOWER)[part]:
             for side in range(2):
@@ -76,7 +85,9 @@ class _Sheet:
         recent = np.convolve(np.diff(levels, prepend=levels[0]), RECENT ** np.arange(100))[: len(levels)]
         for unit, sides in movement.actions:
             for side in sides:
-                self.wanted[:, out.OUTPUTS + 2 * ACTION_UNITS.index(unit) + side] += np.tanh(recent * movement.amplitude / 0.01)
+                self.wanted[:, out.OUTPUTS + 2 * ACTION_UNITS.index(unit) + side] += np.tanh(
+                    recent * movement.amplitude / 0.01
+                )
 
 
 def targets(lesson: Lesson) -> tuple[Floats, Floats]:

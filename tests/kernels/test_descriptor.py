@@ -73,7 +73,9 @@ def test_masks_cells_and_sites_match_the_reference(backend):
     cube = rng.random((4, 12, 40), np.float32)
     masks = [Mask(0, 1, rng.random((7, 35), np.float32)), Mask(5, 30, rng.random((7, 10), np.float32))]
     sites = rng.random((3, 3, 10), np.float32) * (rng.random((3, 3, 10)) < 0.3)
-    bins, cells = Describer(backend, (12, 40), cube.dtype, descriptor, masks, cells=True)(backend.xp.asarray(cube), 1, 3)
+    bins, cells = Describer(backend, (12, 40), cube.dtype, descriptor, masks, cells=True)(
+        backend.xp.asarray(cube), 1, 3
+    )
     want_cells = reference.cell_sums(cube, descriptor)[1:]
     assert error(backend.to_host(bins), reference.histograms(cube, descriptor, masks)[1:]) < 1e-3
     np.testing.assert_allclose(backend.to_host(cells), want_cells, rtol=1e-4, atol=1e-6)

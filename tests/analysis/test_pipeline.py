@@ -1,0 +1,130 @@
+import tracemalloc
+from collections import defaultdict
+
+import cv2
+import numpy as np
+import pytest
+
+from fleeting.analysis.face.geometry import head_pose
+from fleeting.analysis.settings import Settings
+from fleeting.analysis.status import Status, pose_status
+from fleeting.camera.chunk import Chunk
+from tests.acts import FPS, finals, run, updates
+
+
+@pytest.fixture(scope="module")
+def troubled(frames):
+    """The face vanishes in the middle of the macro-expression, and comes back."""
+    pixels = frames.copy()
+    pixels[420:450] = 90
+    return pixels
+
+
+@pytest.mark.parametrize("size", [1, 7, 256])
+def test_chunk_size_changes_nothing(tools, troubled, size):
+    want_rows, want_events = run(tools, troubled, size=len(troubled), gaps=(130, 131, 256))
+    rows, events = run(tools, troubled, size=size, gaps=(130, 131, 256))
+    assert len(finals(want_events)) >= 3
+    assert repr(events) == repr(want_events)
+    assert rows.tobytes() == want_rows.tobytes()
+
+
+def test_the_future_changes_nothing(tools, frames):
+    rows, events = run(tools, frames)
+    early_rows, early_events = run(tools, frames[:250], finish=False)
+    assert len(early_rows) > 245
+    assert len(finals(early_events)) == 2
+    assert early_rows.tobytes() == rows[: len(early_rows)].tobytes()
+    assert repr(early_events) == repr(events[: len(early_events)])
+
+
+def test_a_lost_face_is_found_again_and_every_frame_has_its_row(tools, troubled):
+    rows, events = run(tools, troubled)
+    np.testing.assert_array_equal(rows["frame"], np.arange(len(troubled)))
+    assert (rows["status"][:420] == Status.OK).all()
+    assert (rows["status"][420:450] == Status.NO_FACE).all()
+    assert (rows["status"][460:] == Status.OK).all()
+    assert np.isnan(rows["bins"][420:450]).all()
+    assert not any(event.onset_frame < 450 and event.offset_frame >= 420 for event in finals(events))
+    assert [(e.cut, e.offset_frame) for e in finals(events) if e.kind == "macro" and e.onset_frame < 420] == [
+        (True, 419)
+    ]
+
+
+@pytest.mark.parametrize("gap", [185, 195, 202, 208, 440])
+def test_no_event_spans_a_gap(tools, frames, gap):
+    rows, events = run(tools, frames, gaps=(gap,))
+    assert (rows["status"] == Status.OK).all()
+    assert len(finals(events)) >= 3
+    for event in finals(events):
+        assert event.onset_frame <= event.apex_frame <= event.offset_frame
+        assert not event.onset_frame < gap <= event.offset_frame
+
+
+def test_every_alert_is_settled_once(tools, troubled):
+    states = defaultdict(list)
+    for event in run(tools, troubled, gaps=(200,))[1]:
+        states[event.id].append(event.state)
+    assert ["provisional", "final"] in states.values()
+    assert all(seen in (["final"], ["provisional", "final"], ["provisional", "withdrawn"]) for seen in states.values())
+
+
+def test_alerts_and_events_come_promptly(tools, frames):
+    heard = [
+        (event, frame / FPS) for frame, update in enumerate(updates(tools, frames[:160], 1)) for event in update.events
+    ]
+    (alert, alert_s), (event, event_s) = heard
+    assert (alert.state, event.state, alert.id) == ("provisional", "final", event.id)
+    assert alert_s < event.apex_s + 0.15
+    assert event_s < event.offset_s + 0.3
+
+
+def test_a_small_face_is_not_measured(tools, frames):
+    small = np.array([cv2.resize(frame, None, fx=0.4, fy=0.4, interpolation=cv2.INTER_AREA) for frame in frames[:150]])
+    rows, events = run(tools, small)
+    assert (rows["status"] == Status.TOO_SMALL).all()
+    assert events == []
+
+
+@pytest.mark.parametrize(("degrees", "status"), [(20, Status.OK), (40, Status.TURNED_AWAY), (-40, Status.TURNED_AWAY)])
+def test_a_turned_face_is_not_measured(degrees, status):
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    head = head_pose(100 * np.array([[cos, 0, -sin, 1], [0, 1, 0, 1]]))
+    np.testing.assert_allclose(head[2:], (100, degrees, 0, 0), atol=1e-6)
+    assert pose_status(head, Settings()) == status
+
+
+def test_a_face_that_drifts_across_the_frame_is_held(tools, frames):
+    shifts = np.linspace(0, 150, 300)
+    moving = np.array(
+        [cv2.warpAffine(frames[0], np.array([[1, 0, x], [0, 1, 0]]), (400, 272), borderMode=1) for x in shifts]
+    )
+    rows, events = run(tools, moving)
+    assert np.ptp(rows["head"][:, 0] - shifts) < 0.5
+    assert [event.kind for event in events] == ["head"]
+
+
+def test_it_keeps_to_one_person(tools, samples):
+    def face(name, scale):
+        picture = cv2.imread(str(samples / "portraits" / f"{name}_neutral.jpg"), cv2.IMREAD_GRAYSCALE)
+        return cv2.warpAffine(
+            picture, cv2.getRotationMatrix2D((-10, -10), 0, scale) - [0, 0, 70], (360, 400), borderMode=1
+        )
+
+    ours, other, nobody = face("002", 0.62), face("004", 0.55), np.full((400, 360), 200, np.uint8)
+    scenes = [(ours, other)] * 30 + [(nobody, other)] * 30 + [(face("004", 0.7), ours)] * 30
+    rows, _ = run(tools, np.array([np.hstack(scene) for scene in scenes]), fps=30)
+    assert (rows["head"][:30, 0] < 360).all()
+    assert (rows["status"][30:60] == Status.OTHER_PERSON).all()
+    assert (rows["head"][65:, 0] > 360).all()
+
+
+def test_state_is_bounded(tools, frames):
+    loop, pipeline, used = np.concatenate([frames[::4], frames[::-4]]), tools.pipeline(25), []
+    tracemalloc.start()
+    for turn in range(12):
+        ids = turn * len(loop) + np.arange(len(loop))
+        pipeline.push(Chunk(loop, ids / 25, ids, ids < 0, 8))
+        used.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert max(used[8:]) < max(used[2:6]) + 200_000

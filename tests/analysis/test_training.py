@@ -1,0 +1,81 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fleeting.analysis.action_units import ACTION_UNITS
+from fleeting.analysis.face.geometry import LEFT
+from fleeting.analysis.simulation.rig import Rig
+from fleeting.analysis.spotting import outputs
+from fleeting.analysis.spotting.features import Features
+from fleeting.analysis.spotting.network import Network
+from fleeting.analysis.spotting.ticks import TICK_HZ
+from fleeting.analysis.training.augment import mirrored, varied
+from fleeting.analysis.training.calibrate import calibrated
+from fleeting.analysis.training.clips import make_clip
+from fleeting.analysis.training.graft import Grafter
+from fleeting.analysis.training.lessons import Lesson
+from fleeting.analysis.training.targets import targets
+from fleeting.storage.clip_cache import load_clip, save_clip
+from tests.acts import micro
+
+
+@pytest.fixture(scope="module")
+def clips(tools, portrait):
+    return [make_clip(np.random.default_rng(seed), tools.finder, portrait, Rig(30, 80)) for seed in range(4)]
+
+
+def test_a_clip_survives_the_cache(clips, tmp_path):
+    save_clip(tmp_path / "clip.npz", clips[0])
+    again = load_clip(tmp_path / "clip.npz")
+    assert again.script == clips[0].script
+    np.testing.assert_array_equal(Lesson.of(again).ticks, Lesson.of(clips[0]).ticks)
+
+
+def test_targets_ask_for_an_event_only_after_it(clips):
+    wanted, weights = targets(replace(Lesson.of(clips[0]), script=[micro(12, 2, (LEFT,))]))
+    asked = np.nonzero(wanted[:, outputs.ENDED + outputs.LOWER_FACE])[0]
+    assert 2.4 <= asked.min() / TICK_HZ < asked.max() / TICK_HZ <= 2.52
+    assert not wanted[: 2 * TICK_HZ].any()
+    assert np.nonzero(wanted[asked[0], outputs.UNITS : outputs.AGES])[0].tolist() == [2 * ACTION_UNITS.index(12) + LEFT]
+    assert weights[asked, outputs.ENDED + outputs.LOWER_FACE].all()
+
+
+def test_a_mirror_swaps_the_sides_and_undoes_itself(clips):
+    lesson = replace(Lesson.of(clips[0]), script=[micro(12, 2, (LEFT,))])
+    assert mirrored(lesson).script[0].aus == "R12"
+    np.testing.assert_array_equal(mirrored(mirrored(lesson)).ticks, lesson.ticks)
+
+
+def test_variation_adds_events_and_leaves_the_lesson_alone(clips, portrait):
+    lesson, rng, graft = Lesson.of(clips[0]), np.random.default_rng(0), Grafter([portrait.shape])
+    before, variants = lesson.ticks.copy(), [varied(rng, lesson, graft) for _ in range(8)]
+    assert all(np.isfinite(Features(variant.fps)(variant.ticks)).all() for variant in variants)
+    assert min(len(variant.script) for variant in variants) > len(lesson.script)
+    np.testing.assert_array_equal(lesson.ticks, before)
+
+
+def test_calibration_lowers_confidence_in_what_was_not_there(tools, clips):
+    honest, fooled = (
+        calibrated(tools.model, chosen).calibration for chosen in (clips, [replace(c, script=[]) for c in clips])
+    )
+    assert np.dot(fooled, (4, 1)) < 0 < np.dot(honest, (4, 1))
+
+
+def test_training_learns_repeats_and_exports_its_twin(clips, portrait):
+    torch = pytest.importorskip("torch", reason="training needs the train extra")
+    from fleeting.analysis.training.fit import batch, fit, losses
+
+    lessons, nets, scores = [Lesson.of(clip) for clip in clips], [], []
+    features, *answers = batch(np.random.default_rng(1), lessons, Grafter([portrait.shape]))
+
+    def watch(_, net):
+        nets.append(net)
+        with torch.no_grad():
+            scores.append(float(losses(net(features), *answers).sum()))
+
+    model = fit(lessons, [portrait.shape], 26, 0, watch)
+    assert scores[-1] < 0.8 * scores[0]
+    np.testing.assert_array_equal(fit(lessons, [portrait.shape], 26, 0, lambda *_: None).entry, model.entry)
+    twin = nets[0](features[:1]).detach().numpy()[0, :, : outputs.OUTPUTS]
+    np.testing.assert_allclose(Network(model)(features[0].numpy()), twin, atol=0.03)

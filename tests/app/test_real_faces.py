@@ -1,0 +1,45 @@
+import av
+import pytest
+
+import fleeting
+
+pytestmark = pytest.mark.usefixtures("tools")
+
+
+def analyze(path):
+    result = fleeting.analyze(path)
+    with av.open(str(path)) as video:
+        assert len(result.frames) == sum(1 for _ in video.decode(video=0))
+    return result
+
+
+def test_a_smile_is_one_macro_event_at_the_corners(samples):
+    result = analyze(samples / "faces" / "smile.mp4")
+    (smile,) = result.events.query("kind == 'macro'").itertuples()
+    assert "12" in smile.aus.split("+")
+    assert "mouth_corner" in smile.regions
+    assert result.run["measured_share"] >= 0.95
+
+
+def test_a_still_face_is_quiet(samples):
+    result = analyze(samples / "faces" / "still.mp4")
+    assert (result.events.kind == "micro").sum() <= 2
+    assert result.run["measured_share"] >= 0.95
+
+
+def test_talking_is_speech(samples):
+    results = [analyze(path) for path in (samples / "faces").glob("talking_*")]
+    assert [("speech" in set(r.events.kind), r.run["measured_share"] >= 0.95) for r in results] == [(True, True)] * 6
+    assert sum((result.events.kind == "micro").sum() for result in results) <= 3
+
+
+def test_a_cut_to_a_cartoon_ends_the_measuring(samples):
+    result = analyze(samples / "faces" / "face_then_cartoon_vfr.mov")
+    assert result.frames.status.tolist() == ["ok"] * 72 + ["no_face"] * 97
+    assert result.events.offset_frame.max() < 72
+
+
+def test_a_tiny_face_is_refused_and_a_printed_skull_ignored(samples):
+    with pytest.raises(fleeting.NoFaceError, match="too small") as caught:
+        fleeting.analyze(samples / "faces" / "tiny_face.mkv")
+    assert (len(caught.value.result.frames), len(caught.value.result.events)) == (65, 0)
