@@ -16,7 +16,7 @@ from fleeting.storage.result import Result
 
 # From the palette of Okabe and Ito, which colour-blind readers can tell apart.
 COLOURS = {"micro": "#D55E00", "macro": "#0072B2", "blink": "#999999", "speech": "#009E73", "head": "#CC79A7"}
-ROW_PX = 3.0  # of displacement between two regions' lines
+ROW_PX = 2.0  # of displacement between two regions' lines
 _TOP_DOWN = ("forehead", "brow", "between", "eye", "nose", "mouth_corner", "mouth", "chin")
 ROWS = sorted(REGION_NAMES, key=lambda name: next(k for k, start in enumerate(_TOP_DOWN) if name.startswith(start)))
 
@@ -43,7 +43,7 @@ def draw_regions(axes: Axes, frame: NDArray[Any], face: Face) -> None:
 
 def save_timeline(path: Path, result: Result, frame: NDArray[Any], face: Face, script: list[Movement]) -> None:
     figure = Figure((12, 5.4), layout="constrained")
-    axes = figure.subplot_mosaic("FE;FD", width_ratios=(1, 3.4), height_ratios=(1, 5))
+    axes = figure.subplot_mosaic("FE;FD", width_ratios=(1, 3.4), height_ratios=(1, 4))
     draw_regions(axes["F"], frame, face)
     axes["F"].set_title("The 12 regions")
     lines, bars, frames = axes["D"], axes["E"], result.frames
@@ -54,13 +54,13 @@ def save_timeline(path: Path, result: Result, frame: NDArray[Any], face: Face, s
     found: list[Any] = [event for _, event in result.events.iterrows()]
     for row, events in enumerate((script, found)):
         for event in events:
-            bars.barh(row, event.offset_s - event.onset_s, 0.6, event.onset_s, color=COLOURS[event.kind])
+            bars.barh(row, event.offset_s - event.onset_s, 0.36, event.onset_s, color=COLOURS[event.kind])
             words = event.kind if event.kind == "blink" else f"{event.kind} {event.aus}"
-            bars.text(event.offset_s + 0.03, row, words, va="center", fontsize=8)
+            bars.text((event.onset_s + event.offset_s) / 2, row - 0.22, words, ha="center", va="bottom", fontsize=8)
     for event in found:
         lines.axvspan(event.onset_s, event.offset_s, color=COLOURS[event.kind], alpha=0.15, linewidth=0)
     bars.sharex(lines)
-    bars.set(ylim=(1.5, -0.5), title="Simulated movements, and what was found")
+    bars.set(ylim=(1.35, -0.85), title="Simulated movements, and what was found")
     bars.set_yticks((0, 1), ("put in", "found"))
     bars.tick_params(labelbottom=False)
     lines.set(xlim=(0, result.run["duration_s"]), ylim=(len(ROWS) + 0.2, -1), xlabel="seconds")

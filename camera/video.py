@@ -76,8 +76,8 @@ class VideoFile:
         try:
             for packet in self._container.demux(self._stream):
                 whole = not packet.is_corrupt if packet.size else whole
-                if packet.is_corrupt and self._stream.codec_context.codec.intra_only:
-                    lost += 1  # it would decode, but to part of a picture
+                if packet.is_corrupt:
+                    lost += 1  # it might decode, but only to part of a picture
                     continue
                 try:
                     pictures = self._stream.decode(packet)
@@ -100,7 +100,9 @@ class VideoFile:
             backwards = step < -GAP_FRAMES * period  # as where two files were joined
             stamp += step
             step = step if step > 0 else period
-            lost = max(frame.lost_before, round(step / period) - 1 if step > GAP_FRAMES * period else 0)
+            # A decoding error can take the frames just before it too, so the timestamps have the last word.
+            hole = frame.lost_before > 0 or step > GAP_FRAMES * period
+            lost = max(frame.lost_before, round(step / period) - 1) if hole else 0
             time_s, number = time_s + step, number + 1 + lost
             gap = lost > 0 or backwards or frame.picture.is_corrupt
             self.losses.frames_lost += lost

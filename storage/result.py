@@ -77,6 +77,5 @@ def read_folder(folder: Path) -> Result:
 def _read_events(source: Path | TextIO) -> pd.DataFrame:
     blanks = {name: [""] for name, kind in EVENT_COLUMNS.items() if kind is float}
     return pd.read_csv(
-        source, usecols=list(EVENT_COLUMNS), dtype=EVENT_COLUMNS, keep_default_na=False, na_values=blanks,
-        float_precision="round_trip",
-    )  # fmt: skip
+        source, usecols=list(EVENT_COLUMNS), dtype=EVENT_COLUMNS, keep_default_na=False, na_values=blanks
+    )

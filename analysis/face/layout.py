@@ -23,10 +23,8 @@ def _grid(step: int) -> tuple[Points, Points]:
 
 
 def centre(shape: Points, spot: Spot) -> Points:
-    return np.asarray(
-        place(shape, spot.place, spot.side % 2)
-        + np.array()[-spot.out if spot.side == RIGHT else spot.out, spot.down, 0]
-    )
+    offset = -spot.out if spot.side == RIGHT else spot.out, spot.down, 0
+    return np.asarray(place(shape, spot.place, spot.side % 2) + offset)
 
 
 def _radius2(shape: Points, spot: Spot, step: int) -> Points:

@@ -25,7 +25,8 @@ HALVES = (out.UPPER_FACE, out.LOWER_FACE)
 
 class BriefWatcher:
     def __init__(self, context: Context, calibration: tuple[float, float]) -> None:
-        self._context, self._calibration = context, calibration
+        self._context = context
+        self._slopes, self._offsets = np.array([calibration, calibration, (1, 0)]).T  # blinks need none
         self._readings: deque[Reading] = deque(maxlen=SMOOTHING + SETTLING)
         self._scores = deque([np.full(3, -30.0)] * (2 * SETTLING + 1), maxlen=2 * SETTLING + 1)
         self._alerts: dict[int, tuple[float, Event]] = {}
@@ -38,7 +39,7 @@ class BriefWatcher:
             return
         logits = [reading.logits[out.ENDED : out.PEAKED] for reading in self._readings]
         self._scores.append(sum(logits[-SMOOTHING:], np.zeros(3)) / SMOOTHING)
-        confidences = chance(self._calibration[0] * self._scores[SETTLING] + self._calibration[1])
+        confidences = chance(self._slopes * self._scores[SETTLING] + self._offsets)
         for part in np.nonzero(confidences >= self._context.threshold)[0].tolist():
             if np.argmax([scores[part] for scores in self._scores]) == SETTLING:
                 yield from self._settle(part, float(confidences[part]), now)

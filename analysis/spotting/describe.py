@@ -13,25 +13,23 @@ from fleeting.analysis.face.geometry import Points
 from fleeting.analysis.face.template import SITES
 from fleeting.analysis.motion import MEMBERS
 from fleeting.analysis.spotting.history import History
-from fleeting.analysis.spotting.outputs import EYELIDS
+from fleeting.analysis.spotting.outputs import EYELIDS, SIDES, UNITS
 
 _UPPER_PLACES = {"inner_brow", "mid_brow", "outer_brow", "eye", "lower_lid", "eye_inner", "eye_outer", "glabella"}
 _EYEBALLS = np.array([site.name.startswith("eye_") for site in SITES])
 _UPPER = np.array([site.place in _UPPER_PLACES for site in SITES])
 _LIDS = np.array([site.region == "eye" for site in SITES])
-ONE_SIDED = 0.4  # a side whose chance is under this share of the other's took no part
 SECOND_UNIT = 0.6  # the chance at which a unit is named beside the likeliest
 
 
 def name_units(chances: Points, parts: Iterable[int]) -> list[Action]:
-    """From each unit's chance by side: the likeliest unit of each half of the face, and any that are likely too."""
+    """From the UNITS and SIDES outputs: the likeliest unit of each half of the face, and any that are likely too."""
     actions: list[Action] = []
-    for part in parts:
-        sides = {unit: chances.reshape(-1, 2)[ACTION_UNITS.index(unit)] for unit in (UPPER, LOWER, ())[part]}
-        best = max((pair.max() for pair in sides.values()), default=0)
-        for unit, pair in sides.items():
-            if pair.max() >= min(best, SECOND_UNIT):
-                actions.append((unit, BOTH if pair.min() >= ONE_SIDED * pair.max() else (int(pair.argmax()),)))
+    for half in (part for part in parts if part != EYELIDS):
+        units = {unit: chances[ACTION_UNITS.index(unit)] for unit in (UPPER, LOWER)[half]}
+        alone = chances[SIDES - UNITS + 2 * half :][:2]
+        sides = (int(alone.argmax()),) if alone.max() > 0.5 else BOTH
+        actions += [(unit, sides) for unit, chance in units.items() if chance >= min(max(units.values()), SECOND_UNIT)]
     return actions
 
 

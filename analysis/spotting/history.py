@@ -13,15 +13,30 @@ from fleeting.analysis.spotting.timing import Course, fit_course, in_order
 
 KEPT_S = 12.0
 MOST_SAMPLES = 240  # a longer stretch is averaged down to this many before the fit
+MARGIN_S = 0.15  # of rest on each side of a movement that the fit sees
 LEAST_NOISE = 1e-4  # eye distances
 CLEAR = 3.0  # standard errors by which a site must move to have half its say
 NAMED = 0.5  # a region is named when it moved this share as far as the one that moved most
 
 
 @dataclass(frozen=True)
-class Measured:
+class Located:
     course: Course  # in pixels at the site that moved most
     regions: tuple[str, ...]
+
+
+def _pattern(times: Points, places: Points, guess_s: Points) -> tuple[Points, Points]:
+    """(sites, 2): how far each site went out and back at the guessed moments, and the variance of all else it did."""
+    onset, start, end, offset = guess_s
+    shape = np.interp(times, guess_s, (0, 1, 1, 0))
+    basis = np.column_stack([shape, np.ones_like(times), times - times.mean()])
+    solution = np.linalg.solve(basis.T @ basis + 1e-6 * np.eye(3), basis.T @ places)
+    residue = places - basis @ solution
+    # A guess that is a little off leaves a residue in proportion to the slope, which is not noise.
+    halves = np.column_stack([times < start, times > end, times < (onset + start) / 2, times > (end + offset) / 2])
+    slopes = np.gradient(shape, times)[:, None] * halves
+    residue -= slopes @ np.linalg.solve(slopes.T @ slopes + 1e-6 * np.eye(4), slopes.T @ residue)
+    return solution[0].reshape(-1, 2), (residue**2).mean(0).reshape(-1, 2) + LEAST_NOISE**2
 
 
 class History:
@@ -57,10 +72,10 @@ class History:
         earlier = after > 0 and time_s - self._times[after - 1] <= self._times[after] - time_s
         return self._first_frame + after - int(earlier)
 
-    def measure(self, guess_s: Points, spread_s: Points, now_s: float, sites: NDArray[np.bool_]) -> Measured | None:
+    def measure(self, guess_s: Points, spread_s: Points, now_s: float, sites: NDArray[np.bool_]) -> Located | None:
         """Find the pattern in which `sites` moved about the guessed moments, and fit that pattern's time course."""
-        onset, start, end, offset = guess_s = in_order(guess_s)
-        margin = max(0.2, float(spread_s.max()) * 1.5)
+        onset, _, _, offset = guess_s = in_order(guess_s)
+        margin = max(MARGIN_S, float(spread_s.max()) * 1.5)
         rows = self._rows[
             self._index(max(onset - margin, now_s - KEPT_S + 1)) : self._index(min(offset + margin, now_s))
         ]
@@ -69,17 +84,7 @@ class History:
         step = -(-len(rows) // MOST_SAMPLES)
         rows = rows[: len(rows) // step * step].reshape(-1, step, rows.shape[1]).mean(1)
         times, places = rows[:, 0].copy(), rows[:, 2:] - rows[0, 2:]
-        shape = np.interp(times, (onset, start, end, offset), (0, 1, 1, 0))
-        basis = np.column_stack([shape, np.ones_like(times), times - times.mean()])
-        inverse = np.linalg.inv(basis.T @ basis + 1e-6 * np.eye(3))
-        solution = inverse @ (basis.T @ places)
-        pattern, residue = solution[0].reshape(-1, 2), places - basis @ solution
-        # A guess that is a little off leaves a residue in proportion to the movement, which is not noise.
-        misfit = np.gradient(shape, times)[:, None] * np.column_stack(
-            [times < start, times > end, times < (onset + start) / 2, times > (end + offset) / 2]
-        )
-        residue -= misfit @ np.linalg.solve(misfit.T @ misfit + 1e-6 * np.eye(4), misfit.T @ residue)
-        variance = (residue**2).mean(0).reshape(-1, 2) + LEAST_NOISE**2
+        pattern, variance = _pattern(times, places, guess_s)
         clarity = (pattern**2 / variance).sum(1) / CLEAR**2
         say = sites * clarity / (1 + clarity)
         sizes = np.linalg.norm(pattern, axis=1) * np.sqrt(say)
@@ -90,4 +95,4 @@ class History:
         course = fit_course(times, places @ weights.ravel() * (peak_px / total), guess_s, spread_s)
         by_region = (MEMBERS * sizes).max(1)
         named = [REGION_NAMES[index] for index in np.argsort(-by_region) if by_region[index] > NAMED * by_region.max()]
-        return Measured(course, tuple(named))
+        return Located(course, tuple(named))

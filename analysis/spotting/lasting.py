@@ -13,6 +13,8 @@ from fleeting.analysis.spotting.describe import sketch
 from fleeting.analysis.spotting.reading import Context, Reading
 
 BRIDGE_S = 0.2  # a score may dip for this long without ending its run
+PAUSE_S = 0.6  # and speech for this long
+SHORTEST_SPEECH_S = 0.5  # less is a single syllable at most, which any movement of the jaw can pass for
 SURE_TICKS = 6  # a run's confidence is the mean of its best ticks, so a blip has little
 GUESS_TICKS = 20  # the classifier places the onset and names the units in a run's first ticks
 LONGEST_S = 8.0  # an expression held for longer has become the face at rest
@@ -118,12 +120,13 @@ class SpellWatcher:
             here = sketch(context.history, -1, self._kind, min(max(onset_s, context.start_s), at_s), at_s, at_s)
             event = replace(self._event or here, offset_s=here.offset_s, offset_frame=here.offset_frame)
             self._event = replace(event, apex_s=here.apex_s, apex_frame=here.apex_frame) if peaked else event
-        elif self._run and now.time_s - self._run.last_s > BRIDGE_S:
+        elif self._run and now.time_s - self._run.last_s > (PAUSE_S if speech else BRIDGE_S):
             yield from self.finish(now)
 
     def finish(self, now: Reading) -> Iterator[Event]:
         run, event, self._run, self._event = self._run, self._event, None, None
-        if run and event and run.confidence >= 0.5:
+        shortest_s = SHORTEST_SPEECH_S if self._kind == "speech" else 0
+        if run and event and run.confidence >= 0.5 and event.offset_s - event.onset_s > shortest_s:
             cut = run.last_s >= self._context.end_s or event.onset_s <= self._context.start_s
             confidence, regions = (round(run.confidence, 3), "mouth") if self._kind == "speech" else (1.0, "")
             yield replace(event, id=next(self._context.numbers), confidence=confidence, regions=regions, cut=cut)

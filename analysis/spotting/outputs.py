@@ -7,14 +7,15 @@ from fleeting.analysis.face.template import REGIONS
 
 UPPER_FACE, LOWER_FACE, EYELIDS = range(3)  # parts that move on their own
 
-_SIZES = (3, 2, 2, 1, len(REGIONS), 2 * len(ACTION_UNITS), 3 * 4)
+_SIZES = (3, 2, 2, 1, len(REGIONS), len(ACTION_UNITS), 2 * 2, 3 * 4)
 (
     ENDED,  # by part: a brief movement ended ENDED_S ago
     PEAKED,  # by half of the face: a micro-expression reached its apex PEAKED_S ago
     HELD,  # by half: a long expression is under way
     SPEAKING,
     COVERED,  # by region
-    UNITS,  # by action unit, then side: it is part of the movement at hand
+    UNITS,  # by action unit: it is part of the movement at hand
+    SIDES,  # by half, then side: only that side moved
     AGES,  # by part: the log of AGE_FLOOR_S plus the time since the onset, the apex's start and end, and the offset
     OUTPUTS,
 ) = accumulate(_SIZES, initial=0)

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
+from fleeting.analysis.action_units import UPPER
 from fleeting.analysis.face.geometry import Points
 from fleeting.analysis.face.template import REGIONS, SITES, mirror_order
 from fleeting.analysis.motion import BRIGHTNESS, CONTRAST, STEP_U, UNEXPLAINED
 from fleeting.analysis.simulation.script import log_uniform
-from fleeting.analysis.spotting.ticks import HEAD_ZOOM, LEFTWARD, RIGHTWARD, TICK_HZ, split
+from fleeting.analysis.spotting.ticks import HEAD_ZOOM, LEFTWARD, RIGHTWARD, TICK_HZ, split, tick_times
 from fleeting.analysis.training.graft import Grafter
 from fleeting.analysis.training.lessons import Lesson
 from fleeting.kernels.spec import Floats
@@ -17,6 +18,8 @@ from fleeting.kernels.spec import Floats
 SITE_TWINS, REGION_TWINS = mirror_order(SITES), mirror_order(REGIONS)
 _GROUPS = sorted({(site.region or site.name, site.side) for site in SITES})
 GROUP_OF = np.array([_GROUPS.index((site.region or site.name, site.side)) for site in SITES])
+EYE_SITES = [index for index, site in enumerate(SITES) if site.region == "eye" or site.place == "lower_lid"]
+EYE_REGIONS = [index for index, region in enumerate(REGIONS) if region.place == "eye"]
 _TUGS = [
     ([index for index, site in enumerate(SITES) if site.name.startswith(start)], axis)
     for start, axis in (("chin", 1), ("upper_lip", 1), ("lower_lip", 1), ("corner_left", 0), ("eye_", 1))
@@ -47,6 +50,28 @@ def _stretched(lesson: Lesson, factor: float) -> Lesson:
     places = np.arange(int((len(lesson.ticks) - 1) * factor), dtype=np.float32) / factor
     script = [movement.retimed(factor, (1 - factor) / 2 / TICK_HZ) for movement in lesson.script]
     return Lesson(lesson.fps / factor, _resampled(lesson.ticks, places), script, _resampled(lesson.covered, places))
+
+
+def _lazier_blinks(rng: Generator, lesson: Lesson) -> Lesson:
+    """Real lids often rest shut, then open fast and settle slowly. Retimes the eyes alone, in place."""
+    times, script = tick_times(0, len(lesson.ticks)), list(lesson.script)
+    shown, filmed = [0.0], [0.0]
+    for index, blink in enumerate(script):
+        rest_s, tail_s = rng.uniform(0, 0.2), rng.uniform(0, 0.15)
+        offset_s, level_s = blink.offset_s + rest_s + tail_s, blink.offset_s + rest_s + tail_s + 0.3
+        about_the_eyes = (m for m in script if m.kind == "blink" or any(unit in UPPER for unit, _ in m.actions))
+        crowded = sum(m.onset_s < level_s and m.offset_s > blink.onset_s for m in about_the_eyes) > 1
+        if blink.kind == "blink" and blink.onset_s > shown[-1] and not crowded:
+            opening_s, fall_s = blink.apex_end_s + rest_s, blink.offset_s - blink.apex_end_s
+            shown += blink.apex_start_s, opening_s, opening_s + rng.uniform(0.35, 0.7) * fall_s, offset_s, level_s
+            filmed += blink.apex_start_s, blink.apex_end_s, blink.apex_end_s + 0.7 * fall_s, blink.offset_s, level_s
+            script[index] = replace(blink, apex_end_s=opening_s, offset_s=offset_s)
+    places = np.clip(np.interp(times, [*shown, 1e3], [*filmed, 1e3]) * TICK_HZ - 0.5, 0, len(times) - 1)
+    sites, regions, _ = split(lesson.ticks)
+    sites[:, EYE_SITES] = _resampled(sites[:, EYE_SITES], places)
+    regions[:, EYE_REGIONS] = _resampled(regions[:, EYE_REGIONS], places)
+    sites[:, EYE_SITES, :2] *= np.tile(np.exp(rng.normal(0, 0.3, (len(EYE_SITES) // 2, 2))), (2, 1))
+    return replace(lesson, script=script)
 
 
 def _noise(rng: Generator, ticks: int, fps: float, contrast: Floats) -> Floats:
@@ -88,6 +113,8 @@ def varied(rng: Generator, lesson: Lesson, graft: Grafter) -> Lesson:
     lesson = mirrored(lesson) if rng.random() < 0.5 else replace(lesson, ticks=lesson.ticks.copy())
     if rng.random() < 0.5:
         lesson = _stretched(lesson, log_uniform(rng, 0.85, 1.18))
+    if rng.random() < 0.35:
+        lesson = _lazier_blinks(rng, lesson)
     lesson = graft(rng, lesson)
     sites, regions, head = split(lesson.ticks)
     sites[..., :2] += _coupling(rng, sites, graft.places)

@@ -69,11 +69,14 @@ def batch(rng: Generator, lessons: list[Lesson], graft: Grafter) -> list[Tensor]
 
 def losses(logits: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:
     """The loss of each output."""
-    yes_or_no = functional.binary_cross_entropy_with_logits(
-        logits[..., : out.AGES], wanted[..., : out.AGES], reduction="none"
-    )
-    ages = functional.smooth_l1_loss(logits[..., out.AGES :], wanted[..., out.AGES :], reduction="none", beta=0.03)
-    return (torch.cat([yes_or_no, ages], -1) * weights).mean((0, 1))
+    cuts = [out.AGES, out.OUTPUTS]
+    (odds, ages, pulls), (facts, true_ages, true_pulls) = logits.tensor_split(cuts, -1), wanted.tensor_split(cuts, -1)
+    parts = [
+        functional.binary_cross_entropy_with_logits(odds, facts, reduction="none"),
+        functional.smooth_l1_loss(ages, true_ages, reduction="none", beta=0.03),
+        (pulls - true_pulls) ** 2,
+    ]
+    return (torch.cat(parts, -1) * weights).mean((0, 1))
 
 
 def fit(

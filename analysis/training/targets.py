@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fleeting.analysis.action_units import ACTION_UNITS, LOWER, MICRO_S, UPPER
+from fleeting.analysis.action_units import ACTION_UNITS, BOTH, LOWER, MICRO_S, UPPER
+from fleeting.analysis.face.geometry import LEFT, RIGHT
 from fleeting.analysis.simulation.script import Movement
 from fleeting.analysis.spotting import outputs as out
 from fleeting.analysis.spotting.features import RECENT
@@ -13,10 +14,11 @@ from fleeting.kernels.spec import Floats
 TOLERANCE_S = 0.07  # on either side of the ticks that should answer, any answer will do
 EVENT_WEIGHT = 3.0
 COVERED_WEIGHT = 0.1
-UNIT_WEIGHT = 0.25
+UNIT_WEIGHT = 0.5
 AGE_WEIGHT = 2.0
-PULL_WEIGHT = 0.5
-TAUGHT = out.OUTPUTS + 2 * len(ACTION_UNITS)  # training also asks how hard each unit pulls, which speeds it greatly
+PULL_WEIGHT = 2.0
+# Training also asks how hard each unit pulls, and to which side. That speeds it greatly.
+TAUGHT = out.OUTPUTS + 2 * len(ACTION_UNITS)
 LONG_SHARE = 0.2  # a long movement has many more ticks, so each counts for less
 
 
@@ -73,21 +75,22 @@ class _Sheet:
                 LONG_SHARE,
             )
         span = self.span(movement.apex_start_s + 0.04, movement.offset_s + out.ENDED_S[1] + TOLERANCE_S)
-        for unit in (UPPER, LOWER)[part]:
-            for side in range(2):
-                column = out.UNITS + 2 * ACTION_UNITS.index(unit) + side
-                self.wanted[span, column] = side in dict(movement.actions).get(unit, ())
-                self.weights[span, column] = seen * UNIT_WEIGHT * (1 if length_s <= out.BRIEF_S else LONG_SHARE)
+        actions = {unit: sides for unit, sides in movement.actions if unit in (UPPER, LOWER)[part]}
+        answers = {out.UNITS + ACTION_UNITS.index(unit): unit in actions for unit in (UPPER, LOWER)[part]}
+        answers |= {out.SIDES + 2 * part + side: (side,) in actions.values() for side in BOTH}
+        self.wanted[span, list(answers)] = list(answers.values())
+        self.weights[span, list(answers)] = seen * UNIT_WEIGHT * (1 if length_s <= out.BRIEF_S else LONG_SHARE)
+        self.weights[span, out.SIDES + 2 * part : out.SIDES + 2 * part + 2] *= 2
 
     def pulls(self, movement: Movement) -> None:
         """Like the inputs, the answer forgets a pull that is held."""
         levels = movement.levels(self.times - 0.02)
         recent = np.convolve(np.diff(levels, prepend=levels[0]), RECENT ** np.arange(100))[: len(levels)]
+        pull = np.tanh(recent * movement.amplitude / 0.01)
         for unit, sides in movement.actions:
-            for side in sides:
-                self.wanted[:, out.OUTPUTS + 2 * ACTION_UNITS.index(unit) + side] += np.tanh(
-                    recent * movement.amplitude / 0.01
-                )
+            column, leaning = out.OUTPUTS + 2 * ACTION_UNITS.index(unit), (LEFT in sides) - (RIGHT in sides)
+            self.wanted[:, column] += pull
+            self.wanted[:, column + 1] += pull * leaning
 
 
 def targets(lesson: Lesson) -> tuple[Floats, Floats]:
