@@ -47,7 +47,7 @@ def rebuild(
     ],
     out: Path = DEFAULT,
     clips: int = 3200,
-    steps: int = 9000,
+    steps: int = 10000,
     seed: int = 0,
 ) -> None:
     if len(_cast(portraits)[1]) <= CALIBRATION_PEOPLE:

@@ -93,7 +93,7 @@ def _noise(rng: Generator, ticks: int, fps: float, contrast: Floats) -> Floats:
     steps = draw()
     noise = rng.random() * jumps + 0.4 * rng.random() * steps + 0.3 * rng.random() * (steps[::-1] * refreshed).cumsum(0)
     smoothness = (np.median(contrast) / (contrast + 1e-6)) ** rng.uniform(0.1, 0.4)
-    size = log_uniform(rng, 1e-4, 1.6e-3) * smoothness[:, None] * np.exp(rng.normal(0, 0.35, (len(SITES), 2)))
+    size = log_uniform(rng, 1.5e-4, 2.6e-3) * smoothness[:, None] * np.exp(rng.normal(0, 0.35, (len(SITES), 2)))
     return _resampled(noise * size.astype(np.float32), np.arange(ticks, dtype=np.float32) * (rate / TICK_HZ))
 
 
