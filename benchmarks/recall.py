@@ -1,6 +1,7 @@
 """How recall varies with amplitude, face size, frame rate and skin: python -m benchmarks.recall PORTRAITS
 
-The motion is simulated, on the folder's first 16 people, whom the default model never saw.
+The motion is simulated, on the folder's first 16 people, whom the default model never saw. Few of them are dark, so
+skin is also compared over everyone.
 """
 
 import argparse
@@ -61,16 +62,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("portraits", type=Path)
     tools = Tools()
-    people = list(enumerate(read_portraits(parser.parse_args().portraits, tools.finder, slice(TEST_PEOPLE))))
-    table = pd.DataFrame(
-        row for rig in RIGS for person, portrait in people for row in trials(tools, person, portrait, rig)
-    )
-    print(table.pivot_table("found", "rig", "amplitude", sort=False).sort_index(axis=1).round(2), end="\n\n")
-    print(
-        table.pivot_table("found", pd.qcut(table.skin, 4, precision=0), "amplitude", observed=True, margins=True).round(
-            2
-        )
-    )
+    people = list(enumerate(read_portraits(parser.parse_args().portraits, tools.finder)))
+    unseen = pd.DataFrame(row for rig in RIGS for person in people[:TEST_PEOPLE] for row in trials(tools, *person, rig))
+    others = pd.DataFrame(row for person in people[TEST_PEOPLE:] for row in trials(tools, *person, USUAL))
+    print(unseen.pivot_table("found", "rig", "amplitude", sort=False).sort_index(axis=1).round(2))
+    everyone = pd.concat([unseen[unseen.rig == unseen.rig[0]], others], ignore_index=True)
+    for title, table in ("Unseen people, all rigs", unseen), ("Everyone, the usual rig", everyone):
+        skins = pd.cut(table.skin, (0, 90, 130, 160, 255))
+        recall = table.pivot_table("found", skins, "amplitude", observed=True).round(2)
+        print(f"\n{title}\n", recall.assign(people=table.groupby(skins, observed=True).skin.nunique()))
 
 
 if __name__ == "__main__":

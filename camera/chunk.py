@@ -69,9 +69,12 @@ def check_rate(name: str, fps: float) -> float:
     return float(fps)
 
 
-def frames_a_chunk(name: str, frame: NDArray[Any]) -> int:
-    """How many frames like this one make a chunk. Refuses a frame of a size that cannot be analysed."""
-    height, width = frame.shape[:2]
+def check_size(name: str, height: int, width: int) -> None:
     if min(height, width) < MIN_SIDE or max(height, width) > MAX_SIDE:
         raise SourceError(f"{name}: frames are {width}x{height}; each side must be {MIN_SIDE} to {MAX_SIDE} pixels.")
+
+
+def frames_a_chunk(name: str, frame: NDArray[Any]) -> int:
+    """How many frames like this one make a chunk. Refuses a frame of a size that cannot be analysed."""
+    check_size(name, frame.shape[0], frame.shape[1])
     return max(1, min(CHUNK_FRAMES, CHUNK_BYTES // frame.nbytes))

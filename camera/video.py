@@ -16,11 +16,12 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
-from fleeting.camera.chunk import Chunk, Losses, Orientation, SourceError, check_rate, frames_a_chunk
+from fleeting.camera.chunk import Chunk, Losses, Orientation, SourceError, check_rate, check_size, frames_a_chunk
 
 PROBE_FRAMES = 12  # read ahead to learn the rate
 REORDER_FRAMES = 4  # AVI hands out the timestamps of B-frames in decoding order
 GAP_FRAMES = 3.5  # a pause longer than this is a gap; variable-rate video makes shorter ones all the time
+CAPTURE_TAG = "com.android.capture.fps"  # on slow motion, whose timestamps are for playback
 TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}  # FFmpeg will draw a text file as video
 
 
@@ -54,20 +55,24 @@ class VideoFile:
         if not streams or not streams[0].codec_context or streams[0].codec_context.name in TEXT_CODECS:
             raise SourceError(f"{self.name} holds no video that FFmpeg can decode.")
         self._stream = stream = streams[0]
+        if stream.width:  # 0 where the header is damaged
+            check_size(self.name, stream.height, stream.width)
         stream.thread_type = "AUTO"
         frames = _in_order(self._decode())
         first = list(islice(frames, PROBE_FRAMES))
         if len(first) < 2:
             raise SourceError(f"{self.name} is not a video, or is damaged: fewer than two frames could be decoded.")
-        frames_a_chunk(self.name, _luma(first[0].picture)[0])
         self._frames = chain(first, frames)
         self._orientation = _orientation(first[0].picture)
         self._origin_s = first[0].time_s or 0.0
         self._file_fps = _rate(stream, [frame.time_s for frame in first if frame.time_s is not None])
         if fps is None and self._file_fps is None:
             raise SourceError(f"{self.name} has no timestamps. Give its capture rate as --fps.")
-        self.fps = check_rate(self.name, fps if fps is not None else self._file_fps or 0)
         self.fps_from = "timestamps" if fps is None else "given"
+        tag = self._container.metadata.get(CAPTURE_TAG, "")
+        if fps is None and _is_number(tag) and float(tag) > 1.5 * (self._file_fps or 0):
+            fps, self.fps_from = float(tag), CAPTURE_TAG
+        self.fps = check_rate(self.name, fps if fps is not None else self._file_fps or 0)
         self._length_s = max(0.0, _declared_end_s(self._container, stream) - self._origin_s)
         self.frames_expected = round(self._length_s * (self._file_fps or 0)) or None
 
@@ -109,7 +114,7 @@ class VideoFile:
             self.losses.gaps += gap
             self.losses.damaged_frames += frame.picture.is_corrupt
             self.losses.uneven_intervals += not gap and step > 1.5 * period
-            yield frame.picture, round(number / self.fps if self.fps_from == "given" else time_s, 9), number, gap
+            yield frame.picture, round(time_s if self.fps_from == "timestamps" else number / self.fps, 9), number, gap
         self.losses.truncated |= self._file_fps is not None and time_s + GAP_FRAMES * period < self._length_s
 
     def chunks(self) -> Iterator[Chunk]:
@@ -178,6 +183,10 @@ def _rate(stream: VideoStream, stamps: list[float]) -> float | None:
     return stated if abs(stated / measured - 1) < 0.05 else measured
 
 
+def _is_number(text: str) -> bool:
+    return text.replace(".", "", 1).isdecimal()
+
+
 def _declared_end_s(container: InputContainer, stream: VideoStream) -> float:
     """When the header says that the pictures end, or 0."""
     if container.format.name == "avi" and stream.frames and stream.average_rate:
@@ -185,7 +194,7 @@ def _declared_end_s(container: InputContainer, stream: VideoStream) -> float:
     if stream.duration and stream.time_base:
         return float(((stream.start_time or 0) + stream.duration) * stream.time_base)
     clock = stream.metadata.get("DURATION", "").split(":")  # Matroska's, as hours:minutes:seconds
-    if len(clock) == 3 and all(part.replace(".", "", 1).isdecimal() for part in clock):
+    if len(clock) == 3 and all(map(_is_number, clock)):
         return 3600 * float(clock[0]) + 60 * float(clock[1]) + float(clock[2])
     return (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0.0
 

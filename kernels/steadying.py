@@ -28,6 +28,7 @@ from fleeting.kernels.team import (
     ONE,
     ROWS,
     Number,
+    clamp,
     f32,
     first_lane,
     first_row,
@@ -42,14 +43,15 @@ from fleeting.kernels.warping import pyramid, sample
 FLAT = f32(2e-5)  # a cell's squared gradient under which it counts as featureless: about 1 grey level a pixel
 ENOUGH = f32(2e-4)  # and above which more contrast earns it no more say
 SHAPE_DAMPING = f32(1e-3)  # holds back all of the pose but its shift, which few cells can determine
-DARKEST = f32(0.05)  # the most that the level may fall from one step to the next
+# A lost face is followed blindly until the host looks. These keep the fit finite, and so every index in bounds.
+MOST_GAIN, FARTHEST = f32(10), f32(1e6)
 MOMENTUM = f32(0.8)  # the share of the last key's motion that is expected to go on
 AREA = 4  # the row of `places` that holds each cell's weight; before it are u, v, depth and 1
 
 
 def _measure_cells(sums: Array, patch: Array, key: Array, weights: Array, places: Array, tolerance: Number) -> None:
     """Each cell's moments about its own means, so that a change of brightness is not taken for motion."""
-    across: Number = i32(patch.shape[1]) // ALIGN_CELL
+    across = i32(patch.shape[1]) // ALIGN_CELL
     for cell in range(member(), i32(sums.shape[1]), ROWS * LANES):
         top, left = max(cell // across, 0) * ALIGN_CELL, max(cell % across, 0) * ALIGN_CELL
         xx, xy, yy, xt, yt = zero(), zero(), zero(), zero(), zero()
@@ -110,10 +112,11 @@ def _update(fit: Array, system: Array, sums: Array, places: Array, half_eye_px: 
     for p in range(4):
         du = system[p, 8] / system[p, p] / half_eye_px
         dv = system[4 + p, 8] / system[4 + p, 4 + p] / half_eye_px
-        fit[p] += xu * du + xv * dv
-        fit[4 + p] += yu * du + yv * dv
+        fit[p] = clamp(fit[p] + xu * du + xv * dv, -FARTHEST, FARTHEST)
+        fit[4 + p] = clamp(fit[4 + p] + yu * du + yv * dv, -FARTHEST, FARTHEST)
     area = _dot(places[AREA], places[3], places[3])
-    fit[GAIN] /= max(_dot(sums[LEVEL], places[3], places[3]) / (area * f32(MEAN_LEVEL)), DARKEST)
+    level = _dot(sums[LEVEL], places[3], places[3]) / area
+    fit[GAIN] = min(fit[GAIN] * f32(MEAN_LEVEL) / max(level, f32(1e-6)), MOST_GAIN)
     fit[MISMATCH] = _dot(sums[TT], places[3], places[3]) / area
 
 

@@ -4,9 +4,9 @@ Shared code is written for a team of threads: it strides over rows by `ROWS` fro
 from `first_lane()`, and calls `sync()` between stages. Here the team is one thread, which is what the CPU compiles.
 The CUDA compiler swaps these names for a thread block's.
 
-CuPy's subset of Python sets the style of such code: no slices, no tuples as arguments, no chained comparisons, and no
-reliance on `and` stopping early. Sizes are cast to `i32`. A variable starts from `zero()`, since one that is set to a
-literal is a constant.
+CuPy's subset of Python sets the style of such code: no slices, no tuples as arguments, no chained comparisons, no
+annotated variables, and no reliance on `and` stopping early. Sizes are cast to `i32`. A variable starts from `zero()`,
+since one that is set to a literal is a constant.
 """
 
 from collections.abc import Callable, Mapping

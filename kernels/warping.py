@@ -28,7 +28,7 @@ def _span(pose: Array, row: int, bounds: Array, size: int, halvings: int, room: 
         low += min(pose[4 * row + k] * bounds[k, 0], pose[4 * row + k] * bounds[k, 1])
         high += max(pose[4 * row + k] * bounds[k, 0], pose[4 * row + k] * bounds[k, 1])
     least = i32(16 << halvings)
-    start = i32((i32(clamp(low, f32(0), f32(size - least))) >> (halvings + 1)) << (halvings + 1))
+    start = i32((i32(clamp(low, f32(0), f32(max(size - least, 0)))) >> (halvings + 1)) << (halvings + 1))
     stop = i32(clamp(high, f32(start + least), f32(size)))
     return start, i32(min(stop - start, room))
 

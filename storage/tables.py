@@ -26,7 +26,7 @@ MEASURES = [
     *(f"{region}_{name}" for region, name in product(REGION_NAMES, BIN_NAMES)),
 ]
 FRAMES_SCHEMA = pa.schema([
-    ("frame", pa.int64()), ("time_s", pa.float64()), ("status", pa.dictionary(pa.int8(), pa.string())),
+    ("frame", pa.int64()), ("time_s", pa.float64()), ("status", pa.string()),
     *((name, pa.float32()) for name in MEASURES),
 ])  # fmt: skip
 
@@ -42,10 +42,10 @@ def write_events(file: TextIO, events: Iterable[Event], header: bool = True) -> 
 def frames_table(rows: NDArray[Any]) -> Any:
     """The pipeline's rows as an Arrow table."""
     measures = rows.view("<f4").reshape(len(rows), -1)[:, -len(MEASURES) :].T
-    labels = [status.label.encode() for status in Status]
+    names = [status.label.encode() for status in Status]
+    labels = [names[status] for status in rows["status"].tolist()]
     ends = np.cumsum([0, *map(len, labels)], dtype=np.int32)
-    names = pa.StringArray.from_buffers(len(labels), pa.py_buffer(ends), pa.py_buffer(b"".join(labels)))
-    statuses = pa.DictionaryArray.from_arrays(_column(rows["status"].astype(np.int8)), names)
+    statuses = pa.StringArray.from_buffers(len(labels), pa.py_buffer(ends), pa.py_buffer(b"".join(labels)))
     columns = [_column(rows["frame"]), _column(rows["time_s"]), statuses, *map(_column, np.ascontiguousarray(measures))]
     return pa.Table.from_arrays(columns, schema=FRAMES_SCHEMA)
 

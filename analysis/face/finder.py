@@ -50,17 +50,19 @@ class Finder:
     def search(self, frame: NDArray[Any]) -> Iterator[list[Face]]:
         """The faces in the whole frame, then those in ever smaller tiles. No face comes twice."""
         seen: list[Points] = []
+
+        def is_new(centre: Points, size: float) -> bool:
+            return all(np.linalg.norm(centre - other) >= size / 2 for other in seen)
+
         side = float(max(frame.shape))
         while True:
             faces = []
             for corner in product(*(_tile_starts(length, side) for length in frame.shape[::-1])):
                 for centre, size, eyes in self._detect(frame, np.array(corner), side):
-                    if any(np.linalg.norm(centre - other) < size / 2 for other in seen):
-                        continue
-                    points = self._landmarks(frame, centre, size, eyes)
+                    points = self._landmarks(frame, centre, size, eyes) if is_new(centre, size) else None
                     for _ in range(2):  # the mesh is at its best on a crop made from its own answer
                         points = None if points is None else self.refine(frame, points)
-                    if points is not None:
+                    if points is not None and is_new(points[:, :2].mean(0), float(np.ptp(points[:, 1]))):
                         seen.append(points[:, :2].mean(0))
                         faces.append(Face.from_landmarks(points))
             yield faces

@@ -11,7 +11,7 @@ from fleeting.analysis.motion import MEMBERS
 from fleeting.analysis.segment import Measurements
 from fleeting.analysis.spotting.timing import Course, fit_course, in_order
 
-KEPT_S = 12.0
+KEPT_S = 14.0  # the longest macro-expression, and the earliest guess at its onset
 MOST_SAMPLES = 240  # a longer stretch is averaged down to this many before the fit
 MARGIN_S = 0.15  # of rest on each side of a movement that the fit sees
 LEAST_NOISE = 1e-4  # eye distances

@@ -18,7 +18,10 @@ SHORTEST_SPEECH_S = 0.5  # less is a single syllable at most, which any movement
 SURE_TICKS = 6  # a run's confidence is the mean of its best ticks, so a blip has little
 GUESS_TICKS = 20  # the classifier places the onset and names the units in a run's first ticks
 LONGEST_S = 8.0  # an expression held for longer has become the face at rest
-TOGETHER_S = 0.5
+LEAST_PX = 0.6  # on the calibration people, most smaller macro-expressions were drift
+SPREAD_S = np.array([0.08, 0.1, 0.2, 0.1])  # of the guesses at the four moments
+ALREADY_TOLD = 0.4  # the overlap with a brief event that makes them the same
+TOGETHER_S = 0.5  # the halves make one event if they end within this, and began within half of it
 MOVING = 0.25  # eye distances a second: about 16 mm, or 14 degrees of turn
 HEAD_WINDOW_S = 0.2
 
@@ -87,14 +90,10 @@ class MacroWatcher:
         offset = max(max(each.last_s for each in runs.values()) - out.LETS_GO_S, start + 0.2)
         guess_s = np.array([onset, start, max(start, offset - 0.45), offset])
         units = np.mean([reading.units for reading in run.first], axis=0)
-        event = self._context.timed(
-            now, tuple(runs), guess_s, np.array([0.08, 0.1, 0.2, 0.1]), units, run.first[0].covered
-        )
-        if (
-            event
-            and event.kind == "macro"
-            and not any(h in self._brief and overlap(event, self._brief[h]) > 0.4 for h in runs)
-        ):
+        event = self._context.timed(now, tuple(runs), guess_s, SPREAD_S, units, run.first[0].covered)
+        if event is None or event.kind != "macro" or event.amplitude_px < LEAST_PX:
+            return
+        if not any(half in self._brief and overlap(event, self._brief[half]) > ALREADY_TOLD for half in runs):
             cut = event.cut or self._spent[lead] or run.last_s >= self._context.end_s
             yield replace(event, id=next(self._context.numbers), confidence=round(run.confidence, 3), cut=cut)
 

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fleeting.analysis.events import Event, Spotted
 from fleeting.analysis.face.geometry import Points
@@ -47,35 +48,34 @@ class WindowSpotter:
     def push(self, measured: Measurements) -> Spotted:
         self._context.history.add(measured)
         ticks, done = self._ticker(measured)
-        readings, events = self._read(ticks)
+        completing_frames = np.searchsorted(done, np.arange(len(ticks)), side="right")
+        readings, events = self._read(ticks, ~measured.in_view[completing_frames])
         scores = np.array([reading.chances[out.PEAKED : out.HELD].max() for reading in readings], np.float32)
         return Spotted(scores[done], np.array([reading.covered for reading in readings])[done], events)
 
     def finish(self) -> list[Event]:
         """The face is held still for as long as it takes to judge what it did last."""
         self._context.end_s = self._context.history.last_s
-        events = self._read(self._last_tick.repeat(round(self.delay_s * TICK_HZ), axis=0))[1] if self._ticks else []
-        return [
-            *events,
-            *self._brief.finish(),
-            *(event for watcher in self._lasting for event in watcher.finish(self._now)),
-        ]
+        still = self._last_tick.repeat(round(self.delay_s * TICK_HZ), axis=0)
+        _, events = self._read(still, np.tile(self._now.covered, (len(still), 1)))
+        events += self._brief.finish()
+        for watcher in self._lasting:
+            events += watcher.finish(self._now)
+        return events
 
-    def _read(self, ticks: Floats) -> tuple[list[Reading], list[Event]]:
+    def _read(self, ticks: Floats, out_of_view: NDArray[np.bool_]) -> tuple[list[Reading], list[Event]]:
         """The readings, after the one that stood before them, and the events that they settle."""
         readings, events = [self._now], list[Event]()
         if not len(ticks):
             return readings, events
         times = self._context.start_s + tick_times(self._ticks, len(ticks))
         self._ticks, self._last_tick = self._ticks + len(ticks), ticks[-1:]
-        outputs = self._network(self._features(ticks)).astype(float)
-        for time_s, logits, chances, head in zip(
-            times.tolist(), outputs, chance(outputs), ticks[:, HEAD_AT:], strict=True
-        ):
-            self._heads.append(head.astype(float))
+        logits = self._network(self._features(ticks)).astype(float)
+        for k, chances in enumerate(chance(logits)):
+            self._heads.append(ticks[k, HEAD_AT:].astype(float))
             speed = float(np.linalg.norm(self._heads[-1] - self._heads[0])) / HEAD_WINDOW_S
             covered = chances[out.COVERED : out.UNITS] > np.where(self._now.covered, UNCOVERED, COVERED)
-            self._now = Reading(time_s, logits, chances, covered, speed)
+            self._now = Reading(float(times[k]), logits[k], chances, covered | out_of_view[k], speed)
             readings.append(self._now)
             for watcher in self._brief, *self._lasting:
                 events += watcher.step(self._now)

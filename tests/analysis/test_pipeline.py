@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fleeting.analysis.face.geometry import head_pose
+from fleeting.analysis.face.template import REGION_NAMES
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.status import Status, pose_status
 from fleeting.camera.chunk import Chunk
@@ -16,7 +17,7 @@ from tests.acts import FPS, finals, run, updates
 def troubled(frames):
     """The face vanishes in the middle of the macro-expression, and comes back."""
     pixels = frames.copy()
-    pixels[420:450] = 90
+    pixels[420:450] = 0
     return pixels
 
 
@@ -102,6 +103,13 @@ def test_a_face_that_drifts_across_the_frame_is_held(tools, frames):
     rows, events = run(tools, moving)
     assert np.ptp(rows["head"][:, 0] - shifts) < 0.5
     assert [event.kind for event in events] == ["head"]
+
+
+def test_a_region_outside_the_picture_is_not_measured(tools, frames):
+    rows, events = run(tools, frames[:250, :205])
+    assert np.isnan(rows["bins"][:, REGION_NAMES.index("chin")]).all()
+    assert np.isfinite(rows["bins"][:, REGION_NAMES.index("brow_left")]).all()
+    assert finals(events)[0].aus == "4"
 
 
 def test_it_keeps_to_one_person(tools, samples):

@@ -116,6 +116,14 @@ def test_a_given_rate_overrides_the_file(tmp_path):
     assert (video.fps_from, video.losses) == ("given", Losses())
 
 
+def test_slow_motion_that_states_its_capture_rate_is_read_at_that_rate(tmp_path):
+    def tag(stream):
+        stream.container.metadata["com.android.capture.fps"] = "240.000000"
+
+    video, _, times, _ = read(write(tmp_path / "a.mov", "png", prepare=tag, options={"movflags": "use_metadata_tags"}))
+    assert (video.fps, video.fps_from, times[24]) == (240, "com.android.capture.fps", 0.1)
+
+
 def test_bad_files_name_their_cause(tmp_path):
     (tmp_path / "empty.mp4").touch()
     (tmp_path / "notes.mp4").write_text("not a video\n" * 500)

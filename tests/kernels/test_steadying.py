@@ -66,7 +66,7 @@ def test_a_moving_part_does_not_drag_the_whole():
 
 @pytest.mark.parametrize("cut_to", [texture((400, 320), 4, seed=5), np.zeros((400, 320))])
 def test_a_cut_shows_in_the_mismatch(cut_to):
-    frames = np.array([texture((400, 320), 4)] * 3 + [cut_to] * 20).astype(np.uint8)
+    frames = np.array([texture((400, 320), 4)] * 3 + [cut_to] * 300).astype(np.uint8)
     patches, fits = steady(Cpu(), frames, *BIG)
     assert fits[2, MISMATCH] < 0.01
     assert fits[3, MISMATCH] > 0.8
@@ -77,4 +77,5 @@ def test_a_pose_outside_the_frame_reads_only_the_frame():
     frames = shifted(texture((64, 64), 2), [(0, 0)] * 3)
     for shift in -5000, 5000:
         patches, _ = steady(Cpu(), frames, make_head(), POSE + np.float32([0, 0, 0, shift]))
-        np.testing.assert_allclose(patches, 0.5, atol=1e-3)
+        assert np.ptp(patches) < 1e-3  # the nearest corner, repeated
+        assert 0.3 < patches.mean() < 0.7
