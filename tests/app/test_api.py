@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import fleeting
+from fleeting.kernels.backend import choose
 from tests.acts import FPS, micro
 
 
@@ -21,6 +22,14 @@ def test_an_array_a_file_and_a_folder_give_the_same(result, video, tmp_path):
         assert other.run.keys() == result.run.keys()
     assert result.events.aus.tolist() == ["4", "L12", "45", "15"]
     assert {path.name for path in (tmp_path / video.stem).iterdir()} == {"events.csv", "frames.parquet", "run.json"}
+
+
+def test_both_backends_give_the_same_events(frames):
+    if choose("auto")[0].name != "cuda":
+        pytest.skip("no GPU")
+    cpu, cuda = (fleeting.analyze(frames, FPS, backend=name).events for name in ("cpu", "cuda"))
+    assert cuda.aus.tolist() == cpu.aus.tolist()
+    np.testing.assert_allclose(cuda[["onset_frame", "offset_frame"]], cpu[["onset_frame", "offset_frame"]], atol=1)
 
 
 def test_columns_hold_what_they_name(result):
