@@ -1,6 +1,6 @@
 """The one way from frames to events. It is causal, keeps bounded state, and gives the same for chunks of any size."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.events import Event, Spotted, Spotter
+from fleeting.analysis.events import Event, Spotted, Spotter, State
 from fleeting.analysis.face.finder import Finder
-from fleeting.analysis.face.geometry import EYE_PX, HEAD_COLUMNS, head_pose
+from fleeting.analysis.face.geometry import EYE_PX, HEAD_COLUMNS, Points, head_pose
 from fleeting.analysis.face.template import REGIONS
 from fleeting.analysis.segment import Measurements
 from fleeting.analysis.settings import Settings
@@ -33,6 +33,17 @@ ROW = np.dtype([
 class Update:
     rows: list[NDArray[Any]] = field(default_factory=list)  # of ROW, following on from the last update's
     events: list[Event] = field(default_factory=list)
+
+    @classmethod
+    def joined(cls, updates: list["Update"]) -> "Update":
+        rows = [rows for update in updates for rows in update.rows]
+        # As bytes, since NumPy would work out a common type for the fields of each array.
+        whole = [np.concatenate([part.view(np.uint8) for part in rows]).view(ROW)] if rows else []
+        return cls(whole, [event for update in updates for event in update.events])
+
+    @property
+    def final(self) -> list[Event]:
+        return [event for event in self.events if event.state is State.FINAL]
 
 
 class Pipeline:
@@ -63,6 +74,12 @@ class Pipeline:
                 update.events += self._spotter.finish()
                 self._spotter = None
         return update
+
+
+def skipped_rows(first_frame: int, times_s: Points) -> Iterator[NDArray[Any]]:
+    """The rows of frames that never reached a pipeline, a few megabytes at a time."""
+    for start in range(0, len(times_s), 4096):
+        yield _empty_rows(Unmeasured(first_frame + start, times_s[start:][:4096], Status.SKIPPED), Status.SKIPPED)
 
 
 def _empty_rows(item: Measurements | Unmeasured, status: Status) -> NDArray[Any]:

@@ -15,6 +15,7 @@ class Status(IntEnum):
     TOO_SMALL = 2
     TURNED_AWAY = 3
     OTHER_PERSON = 4
+    SKIPPED = 5
 
     @property
     def label(self) -> str:

@@ -40,6 +40,11 @@ class Tracker:
         self._frame = self._next_search = self._lost_at = 0
 
     def push(self, chunk: Chunk) -> Iterator[Tracked]:
+        if not chunk.pixels.size:
+            yield from self._end_segment()
+            yield Unmeasured(self._frame, chunk.times_s, Status.SKIPPED)
+            self._next_search = self._frame = self._frame + len(chunk.times_s)
+            return
         frames, at = chunk.upright(), 0
         while at < len(frames):
             if chunk.gaps[at] and self._segment:

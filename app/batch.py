@@ -3,34 +3,33 @@
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from fleeting.analysis.settings import Settings
 from fleeting.app import summary
-from fleeting.app.job import Job, Tools
+from fleeting.app.job import Job
 from fleeting.app.terminal import complain, progress, say
+from fleeting.app.tools import Tools
 from fleeting.camera.chunk import SourceError
-from fleeting.camera.video import VideoFile
+from fleeting.camera.inputs import Stored, open_input, stem
 from fleeting.storage.files import StorageError
 from fleeting.storage.results_folder import check_free
 
 
-def announced_tools(backend: str = "auto", model: Path | None = None, settings: Settings | None = None) -> Tools:
-    tools = Tools(backend, model, settings, say)
-    say(f"Backend: {tools.backend.name} ({tools.backend_reason})")
-    return tools
-
-
-def analyze_file(tools: Tools, video: VideoFile, folder: Path) -> bool:
+def report(run: dict[str, Any], folder: Path) -> bool:
     """False if no face could be measured."""
-    with progress(folder.name, video.frames_expected, " (a first run compiles its kernels)") as show:
-        run = Job(tools, video).write(folder, show)
     if cause := summary.no_face(run):
         complain(cause)
     else:
-        say(f"{video.name}: {summary.findings(run)} -> {folder}")
+        say(f"{run['input']}: {summary.findings(run)} -> {folder}")
     for note in summary.losses(run) + summary.hidden_regions(run):
         say(f"  {note}")
     return cause is None
+
+
+def analyze_file(tools: Tools, video: Stored, folder: Path) -> bool:
+    with progress(folder.name, video.frames_expected, " (a first run compiles its kernels)") as show:
+        run = Job(tools, video).write(folder, show)
+    return report(run, folder)
 
 
 def analyze_files(
@@ -40,14 +39,14 @@ def analyze_files(
     tools, succeeded = cache(make_tools), 0
     for path in paths:
         try:
-            check_free(out / path.stem, overwrite)
-            video = VideoFile(path, fps)
+            check_free(out / stem(path), overwrite)
+            video = open_input(path, fps)
         except (SourceError, StorageError, OSError) as error:
             complain(error)
             continue
-        with video:
-            try:
-                succeeded += analyze_file(tools(), video, out / path.stem)
-            except SourceError as error:
-                complain(error)
+        try:
+            with video:
+                succeeded += analyze_file(tools(), video, out / stem(path))
+        except SourceError as error:
+            complain(error)
     return succeeded == len(paths)

@@ -20,6 +20,12 @@ cli = typer.Typer(
 )
 
 Out = Annotated[Path, Option(metavar="DIR", help="Where results go.")]
+Sensitivity = Annotated[
+    float | None, Option(min=0.05, max=0.95, help="Higher finds fainter events, and more false ones. [default: 0.5]")
+]
+ModelFile = Annotated[Path | None, Option(metavar="FILE", help="A classifier other than the default.")]
+BackendChoice = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the kernels run.")]
+SessionsOut = Annotated[Path, Option(metavar="DIR", help="Where each session gets a new folder.")]
 
 
 @contextmanager
@@ -38,31 +44,99 @@ def failures_in_one_line() -> Iterator[None]:
 
 @cli.command()
 def analyze(
-    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Video files.")],
+    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Video files, or the folders of live sessions.")],
     out: Out = Path("results"),
     fps: Annotated[
         float | None, Option(min=10, max=2000, help="The capture rate, if the file's timestamps are wrong.")
     ] = None,
-    sensitivity: Annotated[
-        float, Option(min=0.05, max=0.95, help="Higher finds fainter events, and more false ones.")
-    ] = 0.5,
-    model: Annotated[Path | None, Option(metavar="FILE", help="A classifier other than the default.")] = None,
-    backend: Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the kernels run.")] = "auto",
+    sensitivity: Sensitivity = None,
+    model: ModelFile = None,
+    backend: BackendChoice = "auto",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
 ) -> None:
     """Find and time the facial movements in videos. Each gets a folder, DIR/<its stem>."""
-    stem, count = Counter(path.stem.casefold() for path in inputs).most_common(1)[0]
+    from fleeting.camera.inputs import stem
+
+    name, count = Counter(stem(path).casefold() for path in inputs).most_common(1)[0]
     if count > 1:
         raise typer.BadParameter(
-            f"{count} inputs are named {stem!r} and would share a folder. Give each its own --out."
+            f"{count} inputs are named {name!r} and would share a folder. Give each its own --out."
         )
     with failures_in_one_line():
         from fleeting.analysis.settings import Settings
-        from fleeting.app.batch import analyze_files, announced_tools
+        from fleeting.app.batch import analyze_files
+        from fleeting.app.terminal import say
+        from fleeting.app.tools import Tools
 
-        if not analyze_files(
-            lambda: announced_tools(backend, model, Settings(sensitivity)), inputs, out, fps, overwrite
-        ):
+        settings = Settings(sensitivity) if sensitivity else None
+        if not analyze_files(lambda: Tools(backend, model, settings, say), inputs, out, fps, overwrite):
+            raise typer.Exit(1)
+
+
+@cli.command()
+def live(
+    camera: Annotated[
+        str, Option(metavar="WHICH", help="basler[:SERIAL], genicam[:SERIAL], webcam[:N] or replay:FILE")
+    ],
+    fps: Annotated[float | None, Option(min=10, max=2000, help="[default: 200, or a webcam's or file's own]")] = None,
+    seconds: Annotated[float | None, Option(min=0.1, help="The planned length. [default: until it is stopped]")] = None,
+    out: SessionsOut = Path("sessions"),
+    record: Annotated[bool, Option(help="Keep every frame, losslessly.")] = True,
+    headless: Annotated[bool, Option("--headless", help="Run in the terminal.")] = False,
+    participant: Annotated[str, Option(help="A code, stored with the session and in its folder's name.")] = "",
+    condition: Annotated[str, Option(help="Likewise.")] = "",
+    exposure_ms: Annotated[float | None, Option(help="[default: the camera's, within a frame]")] = None,
+    gain_db: Annotated[float | None, Option(help="[default: the camera's]")] = None,
+    region: Annotated[str | None, Option(metavar="X,Y,W,H", help="The part of the sensor to use.")] = None,
+    pixel_format: Annotated[str | None, Option(metavar="NAME", help="Such as Mono12 or BayerRG8.")] = None,
+    rotate: Annotated[int, Option(metavar="0|90|180|270", help="Clockwise degrees that make the face upright.")] = 0,
+    trigger: Annotated[str | None, Option(metavar="LINE", help="Take a frame at each pulse on this input.")] = None,
+    feature: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Set any GenICam feature.")] = None,
+    lsl: Annotated[bool, Option("--lsl", help="Send events, and record markers, on Lab Streaming Layer.")] = False,
+    marker_port: Annotated[
+        int | None, Option(min=1, max=65535, help="Take markers from programs on this computer, by TCP.")
+    ] = None,
+    sensitivity: Sensitivity = None,
+    model: ModelFile = None,
+    backend: BackendChoice = "auto",
+) -> None:
+    """Record a camera and analyse it as it happens."""
+    from fleeting.analysis.settings import Settings
+    from fleeting.app.live.plan import Plan
+    from fleeting.camera.drivers.interface import Request, parse_region
+
+    try:
+        features = {name: text for name, _, text in (item.partition("=") for item in feature or ())}
+        request = Request(fps, exposure_ms, gain_db, parse_region(region), pixel_format, trigger, rotate, features)
+        settings = Settings(sensitivity) if sensitivity else None
+        plan = Plan(
+            camera, request, out, seconds, record, participant, condition, lsl, marker_port, settings, model, backend
+        )
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
+    with failures_in_one_line():
+        from fleeting.app.live.console import run_live
+
+        if not run_live(plan):
+            raise typer.Exit(1)
+
+
+@cli.command()
+def cameras() -> None:
+    """List the cameras that are connected. The search for GigE cameras is broadcast on the network."""
+    with failures_in_one_line():
+        from fleeting.app.doctor import list_cameras
+
+        list_cameras()
+
+
+@cli.command()
+def doctor(out: SessionsOut = Path("sessions")) -> None:
+    """Check the GPU, camera SDKs, face models, USB memory and disk, and say how to mend each."""
+    with failures_in_one_line():
+        from fleeting.app.doctor import run_doctor
+
+        if not run_doctor(out):
             raise typer.Exit(1)
 
 

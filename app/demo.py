@@ -15,9 +15,10 @@ from fleeting.analysis.simulation.portrait import Portrait
 from fleeting.analysis.simulation.rig import Rig
 from fleeting.analysis.simulation.scene import Scene
 from fleeting.analysis.simulation.script import Movement
-from fleeting.app.batch import analyze_file, announced_tools
+from fleeting.app.batch import analyze_file
 from fleeting.app.terminal import progress, say
 from fleeting.app.timeline import save_timeline
+from fleeting.app.tools import Tools
 from fleeting.camera.video import VideoFile
 from fleeting.camera.writer import Codec, write_video
 from fleeting.storage.result import Result, read_folder
@@ -42,7 +43,7 @@ def astronaut(finder: Finder) -> Portrait:
 
 def run_demo(out: Path) -> Path:
     """Returns the timeline picture. An earlier demo's folder is left alone."""
-    tools = announced_tools()
+    tools = Tools(say=say)
     folder = next(path for n in count(1) if not (path := out / ("demo" if n == 1 else f"demo-{n}")).exists())
     folder.mkdir(parents=True)
     scene = Scene(np.random.default_rng(0), astronaut(tools.finder), SCRIPT, RIG, SECONDS)

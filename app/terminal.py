@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
+from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 _out, _err = (
@@ -19,10 +20,25 @@ def say(text: str) -> None:
     _out.print(_one_line(text))
 
 
+def warn(text: str) -> None:
+    console = _out if _out.is_terminal and _err.is_terminal else _err  # the one that keeps clear of the status line
+    console.print(_one_line(text), style="yellow")
+
+
 def complain(error: Exception | str) -> None:
     if isinstance(error, OSError) and error.strerror:
         error = f"{error.filename or 'Writing failed'}: {error.strerror}. Check the path, rights and free space."
     _err.print(_one_line(f"error: {error}"), style="red")
+
+
+@contextmanager
+def status_line() -> Iterator[Callable[[str], None]]:
+    """The function that sets a line which stays below all else. It is drawn only on a terminal."""
+    if not _out.is_terminal:
+        yield lambda _: None
+        return
+    with Live(console=_out, transient=True, refresh_per_second=2) as line:
+        yield line.update
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import pandas as pd
 from benchmarks import flow_spotter
 from fleeting.analysis.events import State
 from fleeting.analysis.scoring import match
-from fleeting.app.job import Tools
+from fleeting.app.tools import Tools
 from fleeting.camera.video import VideoFile
 
 

@@ -18,7 +18,8 @@ from fleeting.analysis.simulation.rig import Rig
 from fleeting.analysis.simulation.scene import Scene
 from fleeting.analysis.simulation.script import LOWER_FACE, UPPER_FACE, expression, pick
 from fleeting.app.default_model import TEST_PEOPLE
-from fleeting.app.job import Job, Tools
+from fleeting.app.job import Job
+from fleeting.app.tools import Tools
 from fleeting.camera.array import ArraySource
 from fleeting.storage.portraits import read_portraits
 

@@ -23,7 +23,7 @@ from benchmarks import composed, flow_spotter
 from fleeting.analysis.simulation.rig import Rig
 from fleeting.analysis.simulation.scene import Scene
 from fleeting.app.demo import SCRIPT, astronaut
-from fleeting.app.job import Tools
+from fleeting.app.tools import Tools
 from fleeting.camera.writer import LOSSLESS, Codec, write_video
 from fleeting.kernels.backend import choose
 

@@ -1,1 +1,1 @@
-"""Frames: the chunk type and the sources that make chunks."""
+"""Frames: the chunk type, cameras, the ring buffer, recordings and file readers."""

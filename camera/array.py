@@ -26,7 +26,7 @@ class ArraySource:
             raise SourceError("The array holds fewer than two frames.")
         self.fps = check_rate(self.name, fps)
         self.frames_expected: int | None = len(frames)
-        self.losses = Losses()
+        self.losses, self.about = Losses(), dict[str, Any]()
         self._frames, self._size = frames, frames_a_chunk(self.name, frames[0])
 
     def chunks(self) -> Iterator[Chunk]:

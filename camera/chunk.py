@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 MIN_FPS, MAX_FPS = 10, 2000
 MIN_SIDE, MAX_SIDE = 32, 8192
+GAP_FRAMES = 3.5  # a pause longer than this is a gap; variable-rate video makes shorter ones all the time
 CHUNK_FRAMES = 64
 CHUNK_BYTES = 12 << 20
 
@@ -26,18 +28,42 @@ class Orientation:
     flip_y: bool = False
 
 
+ROTATIONS = {  # by the clockwise degrees that make the picture upright
+    0: Orientation(),
+    90: Orientation(transposed=True, flip_x=True),
+    180: Orientation(flip_x=True, flip_y=True),
+    270: Orientation(transposed=True, flip_y=True),
+}
+MOSAICS = {  # by the first two colours
+    "RG": cv2.COLOR_BayerRGGB2GRAY,
+    "GR": cv2.COLOR_BayerGRBG2GRAY,
+    "GB": cv2.COLOR_BayerGBRG2GRAY,
+    "BG": cv2.COLOR_BayerBGGR2GRAY,
+}
+
+
 @dataclass(frozen=True)
 class Chunk:
-    pixels: NDArray[Any]  # (frames, height, width), uint8 or uint16
+    pixels: NDArray[Any]  # (frames, height, width), uint8 or uint16; or `without_pixels`
     times_s: NDArray[np.float64]  # of capture, from the first frame
     ids: NDArray[np.int64]  # the source's own count, which skips the frames that it lost
     gaps: NDArray[np.bool_]  # true where a frame does not follow on from the one before
     bit_depth: int
     orientation: Orientation = Orientation()
+    mosaic: str = ""  # a key of MOSAICS, if the pixels are a colour sensor's own
 
     def upright(self) -> NDArray[Any]:
-        pixels = self.pixels.swapaxes(1, 2) if self.orientation.transposed else self.pixels
+        """As grey."""
+        pixels = self.pixels
+        if self.mosaic:
+            pixels = np.array([cv2.cvtColor(frame, MOSAICS[self.mosaic]) for frame in pixels])
+        pixels = pixels.swapaxes(1, 2) if self.orientation.transposed else pixels
         return np.ascontiguousarray(pixels[:, :: 1 - 2 * self.orientation.flip_y, :: 1 - 2 * self.orientation.flip_x])
+
+
+def without_pixels(frames: int) -> NDArray[Any]:
+    """The pixels of frames that are to be numbered but not analysed."""
+    return np.empty((frames, 0, 0), np.uint8)
 
 
 @dataclass
@@ -48,15 +74,20 @@ class Losses:
     gaps: int = 0
     uneven_intervals: int = 0  # longer than 1.5 frames, but too short to be sure that anything is missing
     damaged_frames: int = 0  # delivered, but patched up by the decoder
+    missing_pictures: int = 0  # in a recording's list of frames, but not in its video files
     truncated: bool = False
 
 
-class Source(Protocol):
+class Described(Protocol):
     name: str
     fps: float
     fps_from: str
-    frames_expected: int | None
     losses: Losses
+    about: dict[str, Any]  # what else run.json should say of it
+
+
+class Source(Described, Protocol):
+    frames_expected: int | None
 
     def chunks(self) -> Iterator[Chunk]: ...
 

@@ -16,11 +16,19 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
-from fleeting.camera.chunk import Chunk, Losses, Orientation, SourceError, check_rate, check_size, frames_a_chunk
+from fleeting.camera.chunk import (
+    GAP_FRAMES,
+    Chunk,
+    Losses,
+    Orientation,
+    SourceError,
+    check_rate,
+    check_size,
+    frames_a_chunk,
+)
 
 PROBE_FRAMES = 12  # read ahead to learn the rate
 REORDER_FRAMES = 4  # AVI hands out the timestamps of B-frames in decoding order
-GAP_FRAMES = 3.5  # a pause longer than this is a gap; variable-rate video makes shorter ones all the time
 CAPTURE_TAG = "com.android.capture.fps"  # on slow motion, whose timestamps are for playback
 TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}  # FFmpeg will draw a text file as video
 
@@ -36,7 +44,7 @@ class VideoFile:
     """With `fps`, frames are taken as evenly spaced at that rate, whatever the file says."""
 
     def __init__(self, path: Path, fps: float | None = None) -> None:
-        self.name, self.losses = str(path), Losses()
+        self.name, self.losses, self.about = str(path), Losses(), dict[str, Any]()
         self._container = _open(path)
         try:
             self._start(fps)
@@ -121,14 +129,14 @@ class VideoFile:
         pixels, depth = np.empty((0, 0, 0), np.uint8), 8
         marks: list[tuple[float, int, bool]] = []
         for picture, time_s, number, gap in self._timed():
-            luma, bits = _luma(picture)
-            changed = (luma.shape, bits) != (pixels.shape[1:], depth)
+            grey, bits = luma(picture)
+            changed = (grey.shape, bits) != (pixels.shape[1:], depth)
             if changed or len(marks) == len(pixels):
                 if marks:
                     yield self._chunk(pixels, marks, depth)
                 gap |= changed and bool(marks)
-                pixels, depth, marks = np.empty((frames_a_chunk(self.name, luma), *luma.shape), luma.dtype), bits, []
-            pixels[len(marks)] = luma
+                pixels, depth, marks = np.empty((frames_a_chunk(self.name, grey), *grey.shape), grey.dtype), bits, []
+            pixels[len(marks)] = grey
             marks.append((time_s, number, gap))
         yield self._chunk(pixels, marks, depth)
 
@@ -139,7 +147,7 @@ class VideoFile:
 
 def _open(path: Path) -> InputContainer:
     if path.is_dir():
-        raise SourceError(f"{path} is a folder. Name the video files in it.")
+        raise SourceError(f"{path} is a folder, but not a session's. Name the video files in it.")
     if not path.exists():
         raise SourceError(f"{path} does not exist. Check the path.")
     if path.stat().st_size == 0:
@@ -207,7 +215,7 @@ def _orientation(picture: av.VideoFrame) -> Orientation:
     return Orientation(True, c < 0, b < 0) if abs(b) > abs(a) else Orientation(False, a < 0, d < 0)
 
 
-def _luma(picture: av.VideoFrame) -> tuple[NDArray[Any], int]:
+def luma(picture: av.VideoFrame) -> tuple[NDArray[Any], int]:
     """The picture's brightness and its bit depth: a view of the first plane wherever that is brightness already."""
     layout = picture.format
     bits = layout.components[0].bits

@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fleeting.analysis.settings import Settings
     from fleeting.app.analyze import NoFaceError, analyze
+    from fleeting.app.live.crew import SessionError
+    from fleeting.app.live.session import Session
     from fleeting.kernels.hog3d import hog3d
     from fleeting.storage.result import Result, load
 
-__all__ = ["NoFaceError", "Result", "Settings", "analyze", "hog3d", "load"]
+__all__ = ["NoFaceError", "Result", "Session", "SessionError", "Settings", "analyze", "hog3d", "load"]
 
 _HOMES = {
     "NoFaceError": "app.analyze",
     "Result": "storage.result",
+    "Session": "app.live.session",
+    "SessionError": "app.live.crew",
     "Settings": "analysis.settings",
     "analyze": "app.analyze",
     "hog3d": "kernels.hog3d",

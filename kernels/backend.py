@@ -37,6 +37,9 @@ class Backend(Protocol):
 
     def to_host(self, array: Array) -> NDArray[Any]: ...
 
+    def host_array(self, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+        """Memory that frames go to the backend fastest from."""
+
     def describe(
         self, cube: Array, first: int, tiles: Array, weights: Array, taps: tuple[Array, Array, Array], limits: Array,
         histograms: Array, cells: Array,

@@ -62,6 +62,9 @@ class Cpu:
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
+    def host_array(self, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+        return np.empty(shape, dtype)
+
     def describe(
         self, cube: Array, first: int, tiles: Array, weights: Array, taps: tuple[Array, Array, Array], limits: Array,
         histograms: Array, cells: Array,

@@ -54,6 +54,11 @@ class Cuda:
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array.get())
 
+    def host_array(self, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+        import cupyx
+
+        return np.asarray(cupyx.empty_pinned(shape, dtype))
+
     def describe(
         self, cube: Array, first: int, tiles: Array, weights: Array, taps: tuple[Array, Array, Array], limits: Array,
         histograms: Array, cells: Array,

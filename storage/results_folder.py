@@ -1,16 +1,19 @@
 """Writes a results folder as results come. The three final files appear only once all is done."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow.parquet as pq
 
-from fleeting.analysis.events import Event, State
+from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import ROW, Update
+from fleeting.camera.recording import LOSSES, Recording, is_recording
 from fleeting.storage.files import StorageError, replacing
-from fleeting.storage.tables import FRAMES_SCHEMA, frames_table, write_events
+from fleeting.storage.markers import MARKERS
+from fleeting.storage.tables import frames_table, write_events
 
 FORMAT_VERSION = 1
 RUN, EVENTS, FRAMES = "run.json", "events.csv", "frames.parquet"
@@ -20,6 +23,8 @@ ROWS_A_GROUP = 8192
 
 def check_free(folder: Path, overwrite: bool) -> None:
     """An interrupted analysis leaves neither table, so it can be run again as it was."""
+    if is_recording(folder):
+        raise StorageError(f"{folder} is a live session, whose own results are never replaced. Choose another --out.")
     if not overwrite and ((folder / EVENTS).exists() or (folder / FRAMES).exists()):
         raise StorageError(f"{folder} already holds results. Choose another --out, or add --overwrite.")
 
@@ -36,6 +41,7 @@ class ResultsWriter:
         self._frames_file = (folder / PARTIAL_FRAMES).open("wb")
         self._events_file = (folder / PARTIAL_EVENTS).open("w", encoding="utf-8", newline="")
         write_events(self._events_file, [])
+        self._events_file.flush()
 
     def __enter__(self) -> Self:
         return self
@@ -49,16 +55,17 @@ class ResultsWriter:
     def append(self, update: Update) -> None:
         for rows in update.rows:
             self._frames_file.write(rows.data)
-        final = [event for event in update.events if event.state is State.FINAL]
-        self._events += final
-        write_events(self._events_file, final, header=False)
+        self._events += update.final
+        write_events(self._events_file, update.final, header=False)
         self._frames_file.flush()
         self._events_file.flush()
 
-    def complete(self, run: dict[str, Any]) -> None:
+    def complete(self, run: dict[str, Any], recording: Recording | None = None) -> None:
         self.__exit__()
         with replacing(self._folder / EVENTS) as events, replacing(self._folder / FRAMES) as frames:
-            schema = FRAMES_SCHEMA.with_metadata({"format_version": str(FORMAT_VERSION)})
+            schema = frames_table(np.empty(0, ROW), recording).schema.with_metadata(
+                {"format_version": str(FORMAT_VERSION)}
+            )
             with (
                 (self._folder / PARTIAL_FRAMES).open("rb") as partial,
                 frames.open("wb") as sink,
@@ -67,10 +74,14 @@ class ResultsWriter:
                 ) as table,
             ):
                 while len(rows := np.fromfile(partial, ROW, ROWS_A_GROUP)):
-                    table.write_table(frames_table(rows))
+                    table.write_table(frames_table(rows, recording))
             with events.open("w", encoding="utf-8", newline="") as file:
                 write_events(file, sorted(self._events, key=lambda event: event.onset_s))
             self._write_run(run, complete=False)
+        for name in () if is_recording(self._folder) else (MARKERS, LOSSES):
+            (self._folder / name).unlink(missing_ok=True)
+            if recording:
+                shutil.copyfile(recording.folder / name, self._folder / name)
         self._write_run(run, complete=True)
         for name in PARTIAL_EVENTS, PARTIAL_FRAMES:
             (self._folder / name).unlink()

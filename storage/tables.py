@@ -1,6 +1,7 @@
 """The columns of the events and frames tables."""
 
 import csv
+import io
 import math
 from collections.abc import Iterable
 from dataclasses import fields
@@ -11,10 +12,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fleeting.analysis.events import Event
+from fleeting.analysis.events import Event, State
 from fleeting.analysis.face.geometry import HEAD_COLUMNS
 from fleeting.analysis.face.template import REGION_NAMES
+from fleeting.analysis.pipeline import ROW
 from fleeting.analysis.status import Status
+from fleeting.camera.recording import Recording
 
 EVENT_COLUMNS: dict[str, Any] = {field.name: field.type for field in fields(Event) if field.name not in ("id", "state")}
 BIN_NAMES = [f"{plane}{k}" for plane, count in (("xy", 8), ("yt", 12), ("xt", 12)) for k in range(count)]
@@ -29,6 +32,7 @@ FRAMES_SCHEMA = pa.schema([
     ("frame", pa.int64()), ("time_s", pa.float64()), ("status", pa.string()),
     *((name, pa.float32()) for name in MEASURES),
 ])  # fmt: skip
+STAMP_COLUMNS = {"device_id": -1, "device_s": np.nan, "host_s": np.nan, "capture_host_s": np.nan, "lines": -1}
 
 
 def write_events(file: TextIO, events: Iterable[Event], header: bool = True) -> None:
@@ -39,15 +43,37 @@ def write_events(file: TextIO, events: Iterable[Event], header: bool = True) -> 
         table.writerow("" if isinstance(value, float) and math.isnan(value) else value for value in values)
 
 
-def frames_table(rows: NDArray[Any]) -> Any:
-    """The pipeline's rows as an Arrow table."""
-    measures = rows.view("<f4").reshape(len(rows), -1)[:, -len(MEASURES) :].T
+def read_events(text: str) -> list[Event]:
+    parse: dict[type, Any] = {
+        float: lambda cell: float(cell or "nan"),
+        int: int,
+        str: str,
+        bool: {"True": True, "False": False}.__getitem__,
+    }
+    table = csv.DictReader(io.StringIO(text))
+    if missing := [name for name in EVENT_COLUMNS if name not in (table.fieldnames or ())]:
+        raise ValueError(f"it has no column {missing[0]}")
+    return [
+        Event(number, State.FINAL, **{name: parse[kind](row[name]) for name, kind in EVENT_COLUMNS.items()})
+        for number, row in enumerate(table)
+    ]
+
+
+def frames_table(rows: NDArray[Any], recording: Recording | None = None) -> Any:
+    """The pipeline's rows as an Arrow table, and beside them what a recording knows of those frames."""
+    measures = rows.view("<f4").reshape(len(rows), ROW.itemsize // 4)[:, -len(MEASURES) :].T
     names = [status.label.encode() for status in Status]
     labels = [names[status] for status in rows["status"].tolist()]
     ends = np.cumsum([0, *map(len, labels)], dtype=np.int32)
     statuses = pa.StringArray.from_buffers(len(labels), pa.py_buffer(ends), pa.py_buffer(b"".join(labels)))
     columns = [_column(rows["frame"]), _column(rows["time_s"]), statuses, *map(_column, np.ascontiguousarray(measures))]
-    return pa.Table.from_arrays(columns, schema=FRAMES_SCHEMA)
+    table = pa.Table.from_arrays(columns, schema=FRAMES_SCHEMA)
+    if recording:
+        stamps = recording.stamps[rows["frame"][rows["frame"] < len(recording.stamps)]]
+        for name, unknown in STAMP_COLUMNS.items():  # frames that were lost to the disk have rows, but no stamps
+            values = np.pad(stamps[name], (0, len(rows) - len(stamps)), constant_values=unknown)
+            table = table.append_column(name, _column(values))
+    return table
 
 
 def _column(values: NDArray[Any]) -> Any:

@@ -7,10 +7,12 @@ from hypothesis import settings
 from fleeting.analysis.simulation.rig import Rig
 from fleeting.analysis.simulation.scene import Scene
 from fleeting.app.demo import astronaut
-from fleeting.app.job import Tools
+from fleeting.app.tools import Tools
+from fleeting.camera.drivers.choice import DRIVERS
 from fleeting.camera.writer import write_video
 from fleeting.storage import face_models
 from tests.acts import FPS, SCRIPT, SECONDS
+from tests.simulated_rig import SimulatedRig
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -51,6 +53,15 @@ def video(frames, tmp_path_factory):
     path = tmp_path_factory.mktemp("vidéos du labo") / "sitting [1].avi"
     write_video(path, frames, FPS)
     return path
+
+
+@pytest.fixture
+def rig(monkeypatch, frames):
+    """A camera at the address `sim`, with faults to order."""
+    simulated = SimulatedRig(frames)
+    monkeypatch.setitem(DRIVERS, "sim", simulated.open)
+    yield simulated
+    simulated.hung.set()
 
 
 @pytest.fixture(scope="session")

@@ -47,6 +47,9 @@ class HostCuda(Cuda):
     def to_host(self, array):
         return array
 
+    def host_array(self, shape, dtype):
+        return np.empty(shape, dtype)
+
     def launch(self, function, grid, rows, *arguments):
         with ThreadPoolExecutor(rows * WARP) as pool:
             for index in np.ndindex(grid):

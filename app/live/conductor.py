@@ -1,0 +1,248 @@
+"""Wires a session's threads together, watches over them, and ends them in order.
+
+    camera -> ring -+-> recorder -> video, times, losses
+                    +-> analysis -> events at once; rows by a queue -> results
+
+Only the recorder and the results' own thread write frames to the disk, so a slow disk holds up nothing else.
+"""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from fleeting.analysis.events import Event
+from fleeting.analysis.pipeline import Update
+from fleeting.analysis.status import Status
+from fleeting.app import summary
+from fleeting.app.live import disk
+from fleeting.app.live.analyst import Analyst, warm_up
+from fleeting.app.live.archive import Archive
+from fleeting.app.live.crew import Crew, SessionError
+from fleeting.app.live.lsl import Lsl
+from fleeting.app.live.marker_port import MarkerPort
+from fleeting.app.live.plan import Plan, reopener, try_camera
+from fleeting.app.tools import Tools
+from fleeting.camera.drivers.choice import open_camera
+from fleeting.camera.grabber import Grabber
+from fleeting.camera.ledger import DISK
+from fleeting.camera.ring import Ring, slots_for
+from fleeting.storage.markers import MOST_CHARACTERS, Marker, append_markers
+
+BEAT_S = 0.05
+SYNC_S = 2.0
+LOW_DISK_S = 300.0
+STUCK_S = 15.0  # that the end of a session waits for its analysis
+
+
+@dataclass(frozen=True)
+class Health:
+    time_s: float
+    frames: int
+    fps: float  # of late
+    lost: dict[str, int]  # by cause
+    skipped: int  # by the analysis; they are recorded
+    latency_ms: float
+    ring_fill: float
+    disk_minutes: float
+    face: str  # the newest frame's status
+    camera_away: bool
+
+
+class Conductor:
+    """`say` hears of progress, and `tell` of anything that the operator must know. Neither may block."""
+
+    def __init__(
+        self, plan: Plan, say: Callable[[str], None], tell: Callable[[str], None],
+        on_update: Callable[[Update], None] = lambda _: None,
+    ) -> None:  # fmt: skip
+        self.plan, self._tell, self._on_update, self.crew = plan, tell, on_update, Crew(tell)
+        self._events: SimpleQueue[Event] = SimpleQueue()
+        self.finished, self.run = threading.Event(), dict[str, Any]()
+        self._updates: deque[Update] = deque()
+        self._markers: deque[Marker] = deque()
+        self._face, self._room_s, self._marking = Status.NO_FACE, math.inf, threading.Lock()
+        with ExitStack() as links, ExitStack() as unstarted:
+            if plan.out:
+                disk.check_writable(plan.out)
+            self._port = None if plan.marker_port is None else MarkerPort(plan.marker_port, self._mark_from_port)
+            links.enter_context(self._port or ExitStack())
+            self._lsl = links.enter_context(closing(Lsl(self._note, tell))) if plan.lsl else None
+            camera = unstarted.enter_context(closing(open_camera(plan.camera)))
+            self.camera, (self.setup, picture_bytes) = camera.listed, try_camera(plan, camera)
+            setup, self.tools = self.setup, Tools(plan.backend, plan.model, plan.settings, say)
+            say("Preparing the kernels. A first run compiles them, which takes about half a minute.")
+            warm_up(self.tools, setup)
+            slots = slots_for(setup.fps, setup.shape[0] * setup.shape[1] * (1 + (setup.bit_depth > 8)))
+            self.ring = Ring(self.tools.backend.host_array((slots, *setup.shape), setup.dtype))
+            self._analyst = Analyst(self.tools, self.ring, setup, plan.request.rotate, self._deliver)
+            reopen = reopener(self.camera.address, plan.request, setup)
+            self._grabber = Grabber(
+                self.ring, setup, reopen, plan.seconds, tell, partial(self.crew.spawn, end=self.stop)
+            )
+            self.archive = plan.out and Archive(plan.out, plan, self.tools, self.camera, setup, picture_bytes, tell)
+            self._start()
+            self._grabber.start(camera)
+            self._told, self._room_s = self.health(), self._seconds_left()
+            self.crew.spawn("session", partial(self._supervise, links.pop_all()), self.stop, self.finished.set)
+            unstarted.pop_all()
+
+    @property
+    def capturing(self) -> bool:
+        return not self._grabber.ended.is_set()
+
+    def each_event(self) -> Iterator[Event | None]:
+        """In every state, until all is stored. None comes between them a few times a second."""
+        while not (self.finished.is_set() and self._events.empty()):
+            try:
+                yield self._events.get(timeout=2 * BEAT_S)
+            except Empty:
+                yield None
+
+    def stop(self) -> None:
+        """Returns at once. `finished` is set when all is stored."""
+        self._grabber.stop()
+
+    def mark(self, text: str, source: str, host_s: float | None = None) -> None:
+        host_s = host_s or time.perf_counter()
+        if len(text) > MOST_CHARACTERS:
+            raise ValueError(f"A marker holds at most {MOST_CHARACTERS} characters.")
+        with self._marking:
+            if not self.capturing:
+                raise SessionError("The session has ended, so the marker was not stored.")
+            self._note(text, source, host_s)
+
+    def health(self) -> Health:
+        ledger, (then, before), (now, frames) = self._grabber.ledger, self._counts[0], self._counts[-1]
+        lost = ledger.lost | {DISK: self.archive.recorder.unwritten if self.archive else 0}
+        return Health(
+            ledger.time_s, self.ring.published, (frames - before) / max(now - then, BEAT_S), lost,
+            self._analyst.skipped, self._analyst.latencies.latest_ms, self.ring.fill, self._room_s / 60,
+            self._face.label, self._grabber.away,
+        )  # fmt: skip
+
+    def capture_time_s(self, host_s: float) -> float:
+        return host_s - self._grabber.ledger.lag_s
+
+    def _mark_from_port(self, text: str) -> None:
+        self.mark(text, "port")
+
+    def _note(self, text: str, source: str, host_s: float) -> None:
+        self._markers.append(Marker(math.nan, text[:MOST_CHARACTERS], source, host_s))
+
+    def _start(self) -> None:
+        spawn, archive, ended = self.crew.spawn, self.archive, self._grabber.ended
+        self._counts = deque([(time.perf_counter(), 0)], maxlen=round(2 / BEAT_S))
+        self._recording = spawn(
+            "recording", partial(archive.recorder.run if archive else Ring.drain, self.ring), self.stop
+        )
+        self._analysis = spawn("analysis", self._analyst.run)
+        self._analysed, self._results_whole = threading.Event(), False
+        self._helpers = [spawn("writing of results", self._keep_results)]
+        if archive:
+            self._helpers.append(spawn("flushing to disk", partial(self._keep_synced, archive)))
+        if self._lsl:
+            self._helpers.append(spawn("LSL", partial(self._lsl.listen, ended, spawn)))
+        if self._port:
+            spawn("marker port", partial(self._port.serve_forever, BEAT_S))
+
+    def _deliver(self, update: Update) -> None:
+        if self._analysed.is_set():  # it was given up for stuck
+            return
+        for event in update.events:
+            self._events.put(event)
+            if self._lsl:
+                self._lsl.send_event(event, self._grabber.ledger.lag_s)
+        if self._helpers[0].is_alive():
+            self._updates.append(update)
+
+    def _keep_results(self) -> None:
+        while not self._results_whole:
+            last = self._analysed.wait(BEAT_S / 2)
+            update = Update.joined([self._updates.popleft() for _ in range(len(self._updates))])
+            if self.archive:
+                self.archive.append(update)
+            if update.rows:
+                self._face = Status(update.rows[-1]["status"][-1])
+            self._on_update(update)
+            self._results_whole = last
+
+    def _keep_synced(self, archive: Archive) -> None:
+        while not self._grabber.ended.wait(SYNC_S):
+            archive.sync()
+
+    def _supervise(self, links: ExitStack) -> None:
+        with links:
+            try:
+                self._watch()
+            finally:
+                self._finish()
+
+    def _watch(self) -> None:
+        ledger, warned_of_disk, beats = self._grabber.ledger, False, 0
+        while not self._grabber.ended.wait(BEAT_S):
+            self._counts.append((time.perf_counter(), self.ring.published))
+            if not self._analysis.is_alive():
+                self._face, self.ring.to_analysis = Status.SKIPPED, SimpleQueue()  # or its stamps would pile up
+            if self.ring.published:
+                self._store_markers()
+            self._room_s = self._seconds_left()
+            if self._room_s <= 0:
+                self.stop()
+                self.crew.fail("The disk is all but full, so the session was ended. What it recorded is whole.")
+            elif self._room_s < min(LOW_DISK_S, (self.plan.seconds or math.inf) - ledger.time_s) and not warned_of_disk:
+                self._tell(f"The disk has room for {self._room_s / 60:.1f} more minutes.")
+                warned_of_disk = True
+            if (beats := beats + 1) % round(1 / BEAT_S) == 0:
+                self._tell_losses()
+                if self._lsl and self.ring.published:
+                    self._lsl.send_clock(ledger.time_s, ledger.lag_s)
+
+    def _seconds_left(self) -> float:
+        return self.archive.seconds_left() if self.archive else math.inf
+
+    def _tell_losses(self) -> None:
+        told, now = self._told, self.health()
+        if lost := summary.causes({cause: frames - told.lost[cause] for cause, frames in now.lost.items()}):
+            self._tell(f"Frames lost by {now.time_s:.1f} s: {lost}.")
+        if skipped := now.skipped - told.skipped:
+            cure = " They are recorded, and `fleeting analyze` will fill them in." * bool(
+                self.archive and self.plan.record
+            )
+            self._tell(f"The analysis fell behind and skipped {skipped} frames.{cure}")
+        self._told = now
+
+    def _store_markers(self) -> None:
+        markers = [self._markers[index] for index in range(len(self._markers))]
+        if self.archive and markers:
+            append_markers(self.archive.folder, [m._replace(time_s=self.capture_time_s(m.host_s)) for m in markers])
+        for _ in markers:
+            self._markers.popleft()
+
+    def _finish(self) -> None:
+        self.stop()
+        if self._port:
+            self._port.shutdown()
+        self._recording.join()
+        with closing(self.archive) if self.archive else ExitStack():
+            if self.archive:
+                self.archive.settle(self.ring, self._grabber.ledger.lost)
+            self._analysis.join(STUCK_S)
+            if self._analysis.is_alive():
+                self.crew.fail("The analysis is stuck, and was given up. The recording is whole.")
+            self._analysed.set()
+            for helper in self._helpers:
+                helper.join()
+            with self._marking:
+                self._store_markers()
+            self._tell_losses()
+            if self.archive and self._results_whole:
+                self.archive.sync()
+                self.run = self.archive.complete(self._analyst.latencies.figures())
+        self._grabber.wait_for_camera()

@@ -1,0 +1,47 @@
+"""How long a session can go on before its disk is full."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from fleeting.analysis.pipeline import ROW
+from fleeting.storage.files import StorageError
+
+RESERVE_BYTES = 300_000_000  # are left for the system and for whatever else is writing
+LEAST_S = 10.0
+
+
+def seconds_left(folder: Path, fps: float, picture_bytes: float, frames: int = 0) -> float:
+    """Each frame's row needs room twice: as it is appended, and in the table that is made at the end."""
+    spare = shutil.disk_usage(folder).free - RESERVE_BYTES - frames * ROW.itemsize
+    return spare / (fps * (picture_bytes + 2 * ROW.itemsize))
+
+
+def check_writable(out: Path) -> None:
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=out, buffering=0) as trial:
+            trial.write(b"\0")
+    except OSError as error:
+        raise StorageError(f"Nothing can be written in {out} ({error.strerror}). Choose another --out.") from error
+
+
+def check_room(out: Path, room_s: float, seconds: float | None) -> None:
+    if room_s < (seconds or LEAST_S):
+        planned = f", and {seconds / 60:.1f} are planned" if seconds else ""
+        raise StorageError(
+            f"The disk of {out} has room for {max(room_s, 0) / 60:.1f} minutes{planned}. "
+            "Free some space, choose another --out, or record a smaller region."
+        )
+
+
+def sync(paths: list[Path]) -> None:
+    """From the system's memory to the disk itself, so that a power cut costs seconds."""
+    for path in paths:
+        try:
+            file = path.open("r+b")
+        except FileNotFoundError:  # not yet begun, or moved away by its owner
+            continue
+        with file:
+            os.fsync(file.fileno())

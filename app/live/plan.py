@@ -1,0 +1,88 @@
+"""What a session is to do, and the checks that it can, before a participant's time is spent."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+from fleeting.analysis.settings import Settings
+from fleeting.app.live import disk
+from fleeting.camera import recorder
+from fleeting.camera.drivers.choice import open_camera
+from fleeting.camera.drivers.interface import Camera, CameraError, Request, Setup
+from fleeting.camera.probe import try_out
+
+USUAL_COMPRESSION = 0.65  # of a face with sensor noise, for when no picture can be had beforehand
+
+
+@dataclass(frozen=True)
+class Plan:
+    camera: str
+    request: Request = field(default_factory=Request)
+    out: Path | None = Path("sessions")  # None stores nothing
+    seconds: float | None = None
+    record: bool = True
+    participant: str = ""
+    condition: str = ""
+    lsl: bool = False
+    marker_port: int | None = None
+    settings: Settings | None = None
+    model: Path | None = None
+    backend: str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.seconds is not None and not self.seconds > 0:
+            raise ValueError(f"A session must last over 0 seconds, not {self.seconds}.")
+
+
+def try_camera(plan: Plan, camera: Camera) -> tuple[Setup, float]:
+    """The camera's setup, and the bytes that one of its pictures will take. Refuses what would lose frames."""
+    setup, picture = try_out(camera, plan.request)
+    if plan.out is None:
+        return setup, 0
+    size = plan.record * USUAL_COMPRESSION * setup.shape[0] * setup.shape[1] * (1 + (setup.bit_depth > 8))
+    if plan.record and picture is not None:
+        size, seconds = recorder.cost(setup, picture)
+        if seconds * setup.fps > 1:
+            raise CameraError(
+                f"This computer records {1 / seconds:.0f} such frames a second, and the camera gives {setup.fps:.0f}. "
+                "Choose a smaller --region or a lower --fps."
+            )
+    disk.check_room(plan.out, disk.seconds_left(plan.out, setup.fps, size), plan.seconds)
+    return setup, size
+
+
+def reopener(address: str, request: Request, setup: Setup) -> Callable[[], Camera]:
+    """Opens the same camera again, set as it was: one that lost its power has forgotten."""
+    again = replace(
+        request, exposure_ms=setup.exposure_ms, gain_db=setup.gain_db, region=setup.region,
+        pixel_format=setup.pixel_format,
+    )  # fmt: skip
+
+    def reopen() -> Camera:
+        camera = open_camera(address)
+        try:
+            now = camera.configure(again)
+            if (now.shape, now.pixel_format) != (setup.shape, setup.pixel_format):
+                raise CameraError("The camera came back with other pixels.")
+        except BaseException:
+            camera.close()
+            raise
+        return camera
+
+    return reopen
+
+
+def new_folder(out: Path, participant: str, condition: str) -> Path:
+    words = (re.sub(r"[^\w-]+", "-", text).strip("-")[:30] for text in (participant, condition))
+    name = "_".join(filter(None, [datetime.now().strftime("%Y-%m-%d_%H%M%S"), *words]))
+    for attempt in count(1):
+        folder = out / (name if attempt == 1 else f"{name}_{attempt}")
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return folder

@@ -1,0 +1,106 @@
+"""`fleeting.Session`."""
+
+import atexit
+import logging
+from collections.abc import Iterator, Mapping
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Self
+
+from fleeting.analysis.events import Event, State
+from fleeting.analysis.settings import Settings
+from fleeting.app.live.conductor import Conductor, Health
+from fleeting.app.live.plan import Plan
+from fleeting.camera.drivers.interface import Region, Request, Setup
+from fleeting.kernels.backend import BackendName
+
+log = logging.getLogger("fleeting")
+
+
+class Session:
+    """Records and analyses a camera from the moment that it is made. Iterate it for events as they happen.
+
+    `source` is what `--camera` takes, or the `Path` of a video to replay. The other arguments are the options of
+    `fleeting live`; `out=None` stores nothing, and `alerts=True` also yields provisional and withdrawn events. Losses
+    and faults are logged as they happen, to the logger "fleeting". A fault is also raised at the close.
+    """
+
+    def __init__(
+        self,
+        source: str | PathLike[str],
+        *,
+        fps: float | None = None,
+        seconds: float | None = None,
+        out: str | PathLike[str] | None = "sessions",
+        record: bool = True,
+        participant: str = "",
+        condition: str = "",
+        exposure_ms: float | None = None,
+        gain_db: float | None = None,
+        region: Region | None = None,
+        pixel_format: str | None = None,
+        trigger: str | None = None,
+        rotate: int = 0,
+        features: Mapping[str, str] | None = None,
+        lsl: bool = False,
+        marker_port: int | None = None,
+        alerts: bool = False,
+        settings: Settings | None = None,
+        model: str | PathLike[str] | None = None,
+        backend: BackendName = "auto",
+    ) -> None:
+        plan = Plan(
+            source if isinstance(source, str) else f"replay:{fspath(source)}",
+            Request(fps, exposure_ms, gain_db, region, pixel_format, trigger, rotate, dict(features or {})),
+            None if out is None else Path(out), seconds, record, str(participant), str(condition), lsl, marker_port,
+            settings, None if model is None else Path(model), backend,
+        )  # fmt: skip
+        self._conductor, self._alerts, self._entered = Conductor(plan, log.info, log.warning), alerts, False
+        atexit.register(self.close)
+        for note in self.setup.notes:
+            log.warning(note)
+
+    @property
+    def folder(self) -> Path | None:
+        return self._conductor.archive.folder if self._conductor.archive else None
+
+    @property
+    def setup(self) -> Setup:
+        """The camera's settings, as they were read back."""
+        return self._conductor.setup
+
+    def health(self) -> Health:
+        return self._conductor.health()
+
+    def mark(self, text: str) -> None:
+        """Stores a marker at this moment. Any thread may call it."""
+        self._conductor.mark(str(text), "api")
+
+    def stop(self) -> None:
+        """Ends the capture, and with it the iteration. Any thread may call it."""
+        self._conductor.stop()
+
+    def close(self) -> None:
+        """Stops, and waits until all is stored. Raises `SessionError` for the first thing that went wrong."""
+        atexit.unregister(self.close)
+        self.stop()
+        self._conductor.finished.wait()
+        problems, self._conductor.crew.problems = self._conductor.crew.problems, []
+        if problems:
+            raise problems[0]
+
+    def __iter__(self) -> Iterator[Event]:
+        try:
+            for event in self._conductor.each_event():
+                if event and (self._alerts or event.state is State.FINAL):
+                    yield event
+        finally:
+            if not self._entered:
+                self.close()
+
+    def __enter__(self) -> Self:
+        self._entered = True
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,70 @@
+"""What an analysis is run with, and the account of that in run.json."""
+
+import platform
+from collections.abc import Callable
+from copy import copy
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+import av
+import cv2
+import numba
+import numpy as np
+
+from fleeting.analysis.face.finder import Finder
+from fleeting.analysis.pipeline import Pipeline
+from fleeting.analysis.settings import Settings
+from fleeting.analysis.tally import Tally
+from fleeting.camera.chunk import Described
+from fleeting.camera.recording import Recording
+from fleeting.kernels.backend import choose
+from fleeting.storage import face_models
+from fleeting.storage.model_file import DEFAULT, load_model
+
+
+class Tools:
+    """Loaded once for any number of videos."""
+
+    def __init__(
+        self, backend: str = "auto", model: Path | None = None, settings: Settings | None = None,
+        say: Callable[[str], None] = lambda _: None,
+    ) -> None:  # fmt: skip
+        self.settings, self._settings_given = settings or Settings(), settings is not None
+        self.backend, self.backend_reason = choose(backend)
+        self.model, self.model_sha256 = load_model(model or DEFAULT)
+        self.finder = Finder(*face_models.load(say))
+        say(f"Backend: {self.backend.name} ({self.backend_reason})")
+
+    def with_settings(self, settings: Settings) -> Self:
+        tools = copy(self)
+        tools.settings = settings
+        return tools
+
+    def like(self, recording: Recording) -> Self:
+        """With the settings that a session ran on, unless others were given."""
+        return self if self._settings_given else self.with_settings(Settings(**recording.about["settings"]))
+
+    def pipeline(self, fps: float) -> Pipeline:
+        return Pipeline(self.backend, self.finder, self.model, self.settings, fps)
+
+    def account(self, source: Described, tally: Tally, wall_s: float) -> dict[str, Any]:
+        return {
+            "input": source.name,
+            "fps": source.fps,
+            "fps_from": source.fps_from,
+            **source.about,
+            **asdict(source.losses),
+            **tally.figures(),
+            "backend": self.backend.name,
+            "backend_reason": self.backend_reason,
+            "settings": asdict(self.settings),
+            "model_sha256": self.model_sha256,
+            "versions": {
+                "fleeting": version("fleeting"),
+                "python": platform.python_version(),
+                **{module.__name__: module.__version__ for module in (np, numba, cv2, av)},
+            },
+            "timings": {"wall_s": round(wall_s, 3), "frames_a_second": round(tally.frames / max(wall_s, 1e-3), 1)},
+        }

@@ -1,0 +1,1 @@
+"""Cameras, each behind the one interface in `interface`."""

@@ -1,0 +1,78 @@
+"""Basler cameras, through pypylon."""
+
+import os
+from collections.abc import Generator
+from contextlib import suppress
+from typing import Any
+
+from fleeting.camera.drivers.features import Features, Nodes
+from fleeting.camera.drivers.interface import WAIT_S, CameraError, Grab, Listed, Request, Setup, first_line, sdk
+
+NO_ID = 2**64 - 1
+
+
+def _transport() -> Any:
+    """With PYLON_CAMEMU set, only pylon's emulator, so that no search goes out on the network."""
+    factory = sdk("pypylon.pylon", "basler").TlFactory.GetInstance()
+    return factory.CreateTl("BaslerCamEmu") if os.environ.get("PYLON_CAMEMU") else factory
+
+
+def _listed(device: Any) -> Listed:
+    return Listed(f"basler:{device.GetSerialNumber()}", f"Basler {device.GetModelName()}")
+
+
+def connected() -> list[Listed]:
+    return [_listed(device) for device in _transport().EnumerateDevices()]
+
+
+class Basler:
+    def __init__(self, serial: str = "") -> None:
+        transport = _transport()
+        self._pylon, self._error = sdk("pypylon.pylon", "basler"), sdk("pypylon.genicam", "basler").GenericException
+        try:
+            device = next((d for d in transport.EnumerateDevices() if serial in ("", d.GetSerialNumber())), None)
+            if device is None:
+                raise CameraError(f"No Basler camera {serial or 'at all'} is connected. See: fleeting cameras")
+            self.listed = _listed(device)
+            self._camera = self._pylon.InstantCamera(transport.CreateDevice(device))
+            self._camera.Open()
+        except self._error as error:
+            cure = "Close any program that has it open, such as pylon Viewer, or plug it in again."
+            raise CameraError(f"The Basler camera is busy or will not open ({first_line(error)}). {cure}") from error
+        self._nodes = Nodes(
+            self._camera.GetNodeMap().GetNode, lambda node: node.IsReadable(), lambda node: node.IsWritable(),
+            lambda member: member.title().replace("_", ""), (self._error,),
+        )  # fmt: skip
+        self._features = Features(self._nodes)
+
+    def configure(self, request: Request) -> Setup:
+        return self._features.configure(request)
+
+    def frames(self) -> Generator[Grab | None, None, None]:
+        camera, pylon = self._camera, self._pylon
+        with self._nodes.failing_as("The camera stopped ({}). `fleeting doctor` checks the USB memory."):
+            camera.MaxNumBuffer.Value = self._features.buffers
+            camera.StartGrabbing(pylon.GrabStrategy_OneByOne)
+            try:
+                while not camera.IsCameraDeviceRemoved():
+                    result = camera.RetrieveResult(round(1000 * WAIT_S), pylon.TimeoutHandling_Return)
+                    try:
+                        yield self._grab(result) if result.IsValid() else None
+                    finally:
+                        result.Release()
+                raise CameraError("The camera was unplugged.")
+            finally:
+                camera.StopGrabbing()
+
+    def _grab(self, result: Any) -> Grab:
+        if not result.GrabSucceeded():
+            return Grab(None)
+        features = self._features
+        device_s = result.TimeStamp * features.tick_s or None
+        lines = result.ChunkDataNodeMap.GetNode(features.line_chunk).Value if features.line_chunk else None
+        block = result.BlockID
+        return Grab(result.Array, None if block == NO_ID else block, device_s, lines, features.age_s(device_s))
+
+    def close(self) -> None:
+        with suppress(self._error):  # one that was unplugged cannot be closed politely
+            self._camera.DestroyDevice()

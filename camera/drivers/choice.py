@@ -1,0 +1,28 @@
+"""From what a user types to a camera."""
+
+from collections.abc import Callable
+
+from fleeting.camera.drivers import basler, gentl, webcam
+from fleeting.camera.drivers.interface import Camera, CameraError, Listed
+from fleeting.camera.drivers.replay import Replay
+
+DRIVERS: dict[str, Callable[[str], Camera]] = {
+    "basler": basler.Basler,
+    "genicam": gentl.GenTL,
+    "webcam": webcam.Webcam,
+    "replay": Replay,
+}
+SEARCHES: dict[str, Callable[[], list[Listed]]] = {
+    "basler": basler.connected,
+    "genicam": gentl.connected,
+    "webcam": webcam.connected,
+}
+
+
+def open_camera(address: str) -> Camera:
+    kind, _, which = address.partition(":")
+    if kind.casefold() not in DRIVERS:
+        raise CameraError(
+            f"{address!r} is no camera. Use basler[:SERIAL], genicam[:SERIAL], webcam[:N] or replay:FILE."
+        )
+    return DRIVERS[kind.casefold()](which)

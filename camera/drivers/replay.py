@@ -1,0 +1,45 @@
+"""A video or a recording, paced as a camera would deliver it."""
+
+import time
+from collections.abc import Generator
+from contextlib import closing
+from pathlib import Path
+
+from fleeting.camera.drivers.interface import WAIT_S, CameraError, Grab, Listed, Request, Setup, crop, ignored
+from fleeting.camera.inputs import open_input
+from fleeting.camera.read_ahead import read_ahead
+
+
+class Replay:
+    """A frame rate that is asked for is taken as the file's true capture rate."""
+
+    def __init__(self, path: str) -> None:
+        if not path:
+            raise CameraError("Name the video to replay, as replay:FILE.")
+        self._path, self.listed = Path(path), Listed(f"replay:{path}", "Replay")
+
+    def configure(self, request: Request) -> Setup:
+        if request.trigger:
+            raise CameraError("A replay cannot be triggered. Leave out --trigger.")
+        with open_input(self._path, request.fps) as source:
+            first = next(chunk for chunk in source.chunks() if chunk.pixels.size)
+        _, height, width = first.upright().shape
+        region, self._crop = crop(request.region, height, width)
+        self._fps, depth = request.fps, first.bit_depth + first.bit_depth % 2
+        notes = ignored(request, "exposure_ms", "gain_db", "pixel_format", "features")
+        return Setup(source.fps, region, f"Mono{max(depth, 8)}", notes=notes)
+
+    def frames(self) -> Generator[Grab | None, None, None]:
+        with open_input(self._path, self._fps) as source, closing(read_ahead(source.chunks())) as chunks:
+            start = None
+            for chunk in (chunk for chunk in chunks if chunk.pixels.size):
+                for pixels, time_s, number in zip(chunk.upright(), chunk.times_s, chunk.ids, strict=True):
+                    start = start or time.perf_counter() - time_s
+                    while (early_s := start + time_s - time.perf_counter()) > WAIT_S:
+                        time.sleep(WAIT_S)
+                        yield None
+                    time.sleep(max(early_s, 0))
+                    yield Grab(pixels[self._crop], int(number), float(time_s))
+
+    def close(self) -> None:
+        """The file is open only while it streams."""

@@ -1,0 +1,62 @@
+"""Reads a results folder as plain arrays. A session's folder opens even if the session never ended."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from fleeting.analysis.events import Event
+from fleeting.analysis.pipeline import ROW, Update, skipped_rows
+from fleeting.analysis.tally import Tally
+from fleeting.camera.recording import Recording, is_recording, whole_lines, whole_rows
+from fleeting.storage.files import StorageError, check_version
+from fleeting.storage.results_folder import (
+    EVENTS,
+    FORMAT_VERSION,
+    PARTIAL_EVENTS,
+    PARTIAL_FRAMES,
+    ROWS_A_GROUP,
+    RUN,
+)
+from fleeting.storage.tables import read_events
+
+
+class StoredRun:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder = folder.absolute()
+        try:
+            self.run: dict[str, Any] = dict(json.loads((folder / RUN).read_bytes()))
+        except (FileNotFoundError, NotADirectoryError):
+            raise StorageError(f"{folder} is not a results folder: it has no {RUN}.") from None
+        except (OSError, TypeError, ValueError) as error:
+            raise StorageError(f"{folder / RUN} cannot be read: {error}") from error
+        check_version(folder / RUN, self.run.get("format_version"), FORMAT_VERSION)
+        self.complete = bool(self.run.get("complete"))
+        if not self.complete and not is_recording(folder):
+            raise StorageError(f"The analysis in {folder} did not finish. Run it again.")
+        path = folder / (EVENTS if self.complete else PARTIAL_EVENTS)
+        try:
+            text = path.read_text("utf-8-sig") if self.complete else whole_lines(path)
+            self.events: list[Event] = sorted(read_events(text), key=lambda event: event.onset_s)
+        except (OSError, ValueError, TypeError, LookupError) as error:
+            raise StorageError(f"{path} is not as fleeting wrote it ({error!r}). Analyse again.") from error
+        if not self.complete:
+            self._take_stock()
+
+    def partial_rows(self) -> Iterator[NDArray[Any]]:
+        """Those of a session that did not end. Frames that were recorded but not yet analysed count as skipped."""
+        rows = whole_rows(self.folder / PARTIAL_FRAMES, ROW)[: len(self.recording.stamps)]
+        for start in range(0, len(rows), ROWS_A_GROUP):
+            yield rows[start : start + ROWS_A_GROUP]
+        yield from skipped_rows(len(rows), self.recording.stamps["time_s"][len(rows) :])
+
+    def _take_stock(self) -> None:
+        self.recording = recording = Recording(self.folder)
+        tally = Tally(recording.fps)
+        tally.count(Update(events=self.events))
+        for rows in self.partial_rows():
+            tally.count(Update([rows]))
+        self.run |= recording.about | asdict(recording.losses) | tally.figures()

@@ -1,0 +1,243 @@
+"""One contract for every driver, then what is particular to each. No search here reaches a network."""
+
+import sys
+import time
+from contextlib import closing
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import pytest
+
+from fleeting.camera.chunk import ROTATIONS, Chunk, SourceError
+from fleeting.camera.drivers import gentl, webcam
+from fleeting.camera.drivers.choice import SEARCHES, open_camera
+from fleeting.camera.drivers.features import Features, Nodes
+from fleeting.camera.drivers.interface import CameraError, Request
+from fleeting.camera.probe import try_out
+
+REGION = (0, 0, 160, 120)
+
+
+class StandInWebcam:
+    """What OpenCV gives for a V4L2 device."""
+
+    def __init__(self, index):
+        self.index, self.properties = index, {cv2.CAP_PROP_FPS: 30.0, cv2.CAP_PROP_EXPOSURE: 100}
+
+    def isOpened(self):
+        return self.index == 0
+
+    def set(self, name, value):
+        self.properties[name] = min(value, 100) if name == cv2.CAP_PROP_FPS else value
+        return True
+
+    def get(self, name):
+        return self.properties.get(name, 0.0)
+
+    def read(self):
+        time.sleep(1 / self.get(cv2.CAP_PROP_FPS))
+        self.properties[cv2.CAP_PROP_POS_MSEC] = self.get(cv2.CAP_PROP_POS_MSEC) + 1000 / self.get(cv2.CAP_PROP_FPS)
+        return self.index == 0, np.full((240, 320, 3), 90, np.uint8)
+
+    def release(self):
+        self.index = None
+
+
+@pytest.fixture(autouse=True)
+def simulators(monkeypatch):
+    monkeypatch.setenv("PYLON_CAMEMU", "2")
+    monkeypatch.setenv(gentl.PRODUCER_PATH, str(Path(find_spec("genicam").origin).parent))
+    monkeypatch.setattr(cv2, "VideoCapture", StandInWebcam)
+
+
+@pytest.fixture(params=["basler", "genicam", "webcam", "replay"])
+def camera(request, video):
+    with closing(open_camera(f"replay:{video}" if request.param == "replay" else request.param)) as opened:
+        yield opened
+
+
+def grabs(camera, count):
+    with closing(camera.frames()) as frames:
+        return [g._replace(pixels=np.array(g.pixels)) for g in islice(filter(None, frames), count)]
+
+
+def test_frames_come_in_order_as_they_were_set_up(camera):
+    setup = camera.configure(Request(fps=50, region=REGION))
+    assert (setup.fps, setup.shape, setup.dtype) == (pytest.approx(50, rel=0.01), (120, 160), "uint8")
+    for _ in range(2):  # it streams again after a stop
+        started = time.perf_counter()
+        taken = grabs(camera, 8)
+        assert time.perf_counter() - started > 5 / 50
+        assert {(grab.pixels.shape, grab.pixels.dtype.name) for grab in taken} == {(setup.shape, setup.dtype)}
+        assert taken[0].id is None or set(np.diff([grab.id for grab in taken])) == {1}
+        assert taken[0].device_s is None or np.diff([g.device_s for g in taken]) == pytest.approx(0.02, rel=0.1)
+
+
+def test_a_setting_is_taken_or_else_named(camera):
+    setup = camera.configure(Request(fps=50, exposure_ms=3, gain_db=6, region=REGION))
+    for name, wanted in ("exposure_ms", 3), ("gain_db", 6):
+        assert (getattr(setup, name) == pytest.approx(wanted, rel=0.02)) != any(name in note for note in setup.notes)
+
+
+def test_a_trigger_that_it_lacks_is_refused(camera):
+    with pytest.raises(CameraError, match="triggered"):
+        camera.configure(Request(fps=50, trigger="Line9"))
+
+
+def test_it_opens_again_by_its_own_address(camera):
+    camera.close()
+    with closing(open_camera(camera.listed.address)) as again:
+        again.configure(Request(fps=100, region=REGION))
+        assert (again.listed, len(grabs(again, 2))) == (camera.listed, 2)
+
+
+@pytest.mark.parametrize(
+    "address", ["basler:404", "genicam:404", "webcam:7", "webcam:x", "replay:", "replay:no", "eye"]
+)
+def test_a_camera_that_is_not_there_is_named_with_a_cure(address):
+    with pytest.raises(SourceError, match=r"See: |Plug |such as|Name the|Check the|Use "):
+        open_camera(address).configure(Request())
+
+
+@pytest.mark.parametrize(("kind", "count"), [("basler", 2), ("genicam", 3), ("webcam", 1)])
+def test_what_is_listed_opens(kind, count):
+    found = SEARCHES[kind]()
+    with closing(open_camera(found[-1].address)) as last:
+        assert (len(found), last.listed) == (count, found[-1])
+
+
+@pytest.mark.parametrize(("address", "module"), [("basler", "pypylon.pylon"), ("genicam", "harvesters.core")])
+def test_a_missing_sdk_names_its_extra(monkeypatch, address, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(CameraError, match=rf'pip install ".\[{address}\]"'):
+        open_camera(address)
+
+
+def test_a_missing_producer_names_spinnaker(monkeypatch):
+    monkeypatch.delenv(gentl.PRODUCER_PATH)
+    with pytest.raises(CameraError, match="Spinnaker"):
+        open_camera("genicam")
+
+
+def test_a_busy_camera_says_what_to_close(monkeypatch):
+    first = open_camera("genicam:0")
+    monkeypatch.setattr(gentl, "_harvester", lambda: first._harvester)  # the simulator lives in one process
+    with pytest.raises(CameraError, match=r"busy.*Close any program"):
+        open_camera("genicam:0")
+
+
+def test_a_rate_out_of_reach_is_said():
+    with closing(open_camera("webcam")) as camera:
+        assert "gives 100 fps, not the 200" in try_out(camera, Request(fps=200))[0].notes[0]
+        assert camera._capture.get(cv2.CAP_PROP_AUTO_EXPOSURE) == webcam.MANUAL
+    with closing(open_camera("basler")) as camera:
+        setup, _ = try_out(camera, Request(fps=200, exposure_ms=20, region=REGION))
+        assert setup.fps < 52
+        assert "Shorten the exposure" in setup.notes[0]
+
+
+@pytest.fixture
+def basler():
+    with closing(open_camera("basler")) as camera:
+        yield camera
+
+
+def test_basler_gives_a_face_bit_for_bit(basler, frames, tmp_path):
+    for n, frame in enumerate(frames[:10]):
+        cv2.imwrite(str(tmp_path / f"{n:03}.bmp"), frame)
+    features = {"TestImageSelector": "Off", "ImageFileMode": "On", "ImageFilename": str(tmp_path)}
+    basler.configure(Request(region=(0, 0, *frames.shape[:0:-1]), features=features))
+    assert np.array_equal([grab.pixels for grab in grabs(basler, 10)], frames[:10])
+
+
+def test_basler_locks_what_is_automatic(basler):
+    nodes = basler._nodes
+    assert nodes.choose("GainAuto", "Continuous") and nodes.choose("ExposureAuto", "Continuous")
+    assert nodes.call("ReverseX", "set_value", True)
+    setup = basler.configure(Request(region=(16, 8, 320, 240)))
+    assert [nodes.get(name) for name in ("GainAuto", "ExposureAuto", "ReverseX")] == ["Off", "Off", False]
+    assert (setup.fps, setup.exposure_ms, setup.region) == (200, 4.5, (16, 8, 320, 240))
+
+
+@pytest.mark.parametrize(("name", "depth", "mosaic"), [("mono12", 12, ""), ("Mono16", 16, ""), ("BayerGB8", 8, "GB")])
+def test_basler_gives_deep_and_bayer_pixels(basler, name, depth, mosaic):
+    setup = basler.configure(Request(region=REGION, pixel_format=name))
+    (grab,) = grabs(basler, 1)
+    assert (setup.bit_depth, setup.mosaic, grab.pixels.shape, grab.pixels.dtype) == (
+        depth,
+        mosaic,
+        (120, 160),
+        setup.dtype,
+    )
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"pixel_format": "RGB8Packed"}, {"features": {"Nope": "1"}}, {"features": {"Width": "x"}}]
+)
+def test_basler_refuses_what_it_cannot_do(basler, wrong):
+    with pytest.raises(CameraError, match=r"Mono12|Nope|Width = x"):
+        basler.configure(Request(**wrong))
+
+
+def test_basler_waits_for_its_trigger(basler):
+    assert basler.configure(Request(fps=100, region=REGION, trigger="software")).trigger
+    with closing(basler.frames()) as frames:
+        assert [next(frames) for _ in range(3)] == [None] * 3
+        basler._nodes.call("TriggerSoftware", "execute")
+        assert sum(grab is not None for grab in islice(frames, 8)) == 1
+
+
+def test_basler_reports_failed_grabs(basler):
+    basler.configure(Request(region=REGION, features={"ForceFailedBufferCount": "5"}))
+    with closing(basler.frames()) as frames:
+        next(filter(None, frames))
+        basler._nodes.call("ForceFailedBuffer", "execute")
+        taken = [(grab.id, grab.pixels is None) for grab in islice(filter(None, frames), 100)]
+    good = [number for number, failed in taken if not failed]
+    assert len(good) == 95
+    assert good[-1] - good[0] < 100
+
+
+def test_basler_notices_its_removal(basler):
+    basler.configure(Request(region=REGION))
+    with closing(basler.frames()) as frames, pytest.raises(CameraError, match="unplugged"):
+        next(frames)
+        basler._camera.FirePnPCallback.Execute()
+        list(islice(frames, 400))
+
+
+def test_an_older_camera_is_set_by_its_own_names_and_stamps_lines_and_ages():
+    values = {
+        "PixelFormat": "BayerRG8", "Width": 640, "Height": 480, "AcquisitionFrameRateEnabled": False,
+        "AcquisitionFrameRateAuto": "Continuous", "AcquisitionFrameRateAbs": 30.0, "ExposureTimeAbs": 3e4,
+        "ChunkModeActive": False, "ChunkSelector": "Gain", "ChunkEnable": False, "GevTimestampTickFrequency": 125e6,
+        "GevTimestampControlLatch": None, "GevTimestampValue": 125_000_000,
+    }  # fmt: skip
+    symbolics = ("BayerRG12Packed", "BayerRG8", "Off", "LineStatusAll")
+    nodes = {name: SimpleNamespace(value=v, symbolics=symbolics, min=1.0, max=1e5) for name, v in values.items()}
+    for node in nodes.values():
+        node.set_value, node.execute = (lambda value, node=node: setattr(node, "value", value)), int
+    features = Features(Nodes(nodes.get, bool, bool, str, ()))
+    setup = features.configure(Request(fps=120))
+    assert (setup.fps, setup.exposure_ms, setup.pixel_format, setup.notes) == (120, 7.5, "BayerRG8", ())
+    assert [nodes[name].value for name in ("AcquisitionFrameRateEnabled", "AcquisitionFrameRateAuto")] == [True, "Off"]
+    assert (features.line_chunk, nodes["ChunkEnable"].value) == ("ChunkLineStatusAll", True)
+    assert [features.age_s(0.99), features.age_s(0.99)] == [pytest.approx(0.01), 0]
+
+
+@pytest.mark.parametrize("degrees", ROTATIONS)
+def test_rotation_is_clockwise(degrees):
+    pixels = np.arange(6, dtype=np.uint8).reshape(1, 2, 3)
+    turned = Chunk(pixels, *[np.zeros(1)] * 3, 8, ROTATIONS[degrees]).upright()
+    assert np.array_equal(turned[0], np.rot90(pixels[0], -degrees // 90))
+
+
+@pytest.mark.parametrize(("mosaic", "red_at"), [("RG", (0, 0)), ("GR", (0, 1)), ("GB", (1, 0)), ("BG", (1, 1))])
+def test_a_mosaic_becomes_its_brightness(mosaic, red_at):
+    pixels = np.zeros((1, 8, 8), np.uint16)
+    pixels[0, red_at[0] :: 2, red_at[1] :: 2] = 1000
+    assert Chunk(pixels, *[np.zeros(1)] * 3, 12, mosaic=mosaic).upright() == pytest.approx(299, abs=1)
