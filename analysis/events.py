@@ -43,6 +43,13 @@ class Event:
     confidence: float = math.nan
     cut: bool = False  # it had begun before, or had not ended when, the face could be measured
 
+    @property
+    def moments_s(self) -> tuple[float, ...]:
+        """The onset, the start and end of the apex, and the offset."""
+        start_s, end_s = self.onset_s + self.onset_phase_ms / 1000, self.offset_s - self.offset_phase_ms / 1000
+        apex = (self.apex_s, self.apex_s) if math.isnan(start_s) else (start_s, end_s)
+        return tuple(sorted((self.onset_s, *apex, self.offset_s)))
+
 
 @dataclass(frozen=True)
 class Spotted:

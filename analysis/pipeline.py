@@ -1,5 +1,6 @@
 """The one way from frames to events. It is causal, keeps bounded state, and gives the same for chunks of any size."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
@@ -18,14 +19,15 @@ from fleeting.analysis.spotting.network import Model
 from fleeting.analysis.spotting.window import WindowSpotter
 from fleeting.analysis.status import Status
 from fleeting.analysis.tracker import Tracked, Tracker, Unmeasured
-from fleeting.camera.chunk import Chunk
+from fleeting.camera.chunk import Choice, Chunk
 from fleeting.kernels.backend import Backend
 from fleeting.kernels.spec import BINS
 
 # A frame's results. What was not measured is NaN.
 ROW = np.dtype([
     ("frame", "<i8"), ("time_s", "<f8"), ("status", "<i4"), ("micro_score", "<f4"), ("head", "<f4", len(HEAD_COLUMNS)),
-    ("displacement_px", "<f4", (len(REGIONS), 2)), ("bins", "<f4", (len(REGIONS), BINS)),
+    ("centre_px", "<f4", (len(REGIONS), 2)), ("displacement_px", "<f4", (len(REGIONS), 2)),
+    ("bins", "<f4", (len(REGIONS), BINS)),
 ])  # fmt: skip
 
 
@@ -51,9 +53,19 @@ class Pipeline:
         self._tracker = Tracker(backend, finder, settings, fps)
         self._model, self._settings, self._fps, self._numbers = model, settings, fps, count()
         self._spotter: Spotter | None = None
+        self._frames, self.choices = 0, deque[Choice]()  # those that are still to come, in order
 
     def push(self, chunk: Chunk) -> Update:
-        return self._spot(self._tracker.push(chunk))
+        return self._spot(self._track(chunk))
+
+    def _track(self, chunk: Chunk) -> Iterator[Tracked]:
+        while self.choices and (before := self.choices[0].frame - self._frames) < len(chunk.ids):
+            if before > 0:
+                yield from self._tracker.push(chunk.part(slice(before)))
+                chunk, self._frames = chunk.part(slice(before, None)), self._frames + before
+            yield from self._tracker.choose(*self.choices.popleft()[1:])
+        yield from self._tracker.push(chunk)
+        self._frames += len(chunk.ids)
 
     def finish(self) -> Update:
         return self._spot(self._tracker.finish())
@@ -91,7 +103,7 @@ def _empty_rows(item: Measurements | Unmeasured, status: Status) -> NDArray[Any]
 def _measured_rows(measured: Measurements, spotted: Spotted) -> NDArray[Any]:
     rows, head = _empty_rows(measured, Status.OK), head_pose(measured.poses)
     seen = (measured.in_view & ~spotted.covered)[..., None]
-    rows["micro_score"], rows["head"] = spotted.scores, head
+    rows["micro_score"], rows["head"], rows["centre_px"] = spotted.scores, head, measured.centres
     rows["displacement_px"] = np.where(seen, measured.displacements * head[:, EYE_PX, None, None], np.nan)
     rows["bins"] = np.where(seen, measured.bins, np.nan)
     return rows

@@ -1,7 +1,8 @@
 """Matches found events to true ones, as the field does: one to one, at an overlap of at least a half."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 HIT = 0.5
 
@@ -14,6 +15,13 @@ class Interval(Protocol):
     def offset_s(self) -> float: ...
 
 
+class Span(NamedTuple):
+    """In any unit of time."""
+
+    onset_s: float
+    offset_s: float
+
+
 def overlap(a: Interval, b: Interval) -> float:
     """Intersection over union."""
     shared = min(a.offset_s, b.offset_s) - max(a.onset_s, b.onset_s)
@@ -22,9 +30,16 @@ def overlap(a: Interval, b: Interval) -> float:
 
 def match(truth: Sequence[Interval], found: Sequence[Interval]) -> dict[int, int]:
     """For each true event that was found, the index of what found it. The best overlaps are paired first."""
+    order = sorted(range(len(found)), key=lambda j: found[j].onset_s)
+    onsets, overlaps = [found[j].onset_s for j in order], []
+    for i, true in enumerate(truth):
+        reach = (true.offset_s - true.onset_s) / HIT  # what starts further off cannot overlap enough
+        near = order[bisect_left(onsets, true.onset_s - reach) : bisect_right(onsets, true.offset_s)]
+        overlaps += [(overlap(true, found[j]), i, j) for j in near]
     pairs: dict[int, int] = {}
-    overlaps = [(overlap(true, event), i, j) for i, true in enumerate(truth) for j, event in enumerate(found)]
+    taken = set()
     for _, i, j in sorted((entry for entry in overlaps if entry[0] >= HIT), reverse=True):
-        if i not in pairs and j not in pairs.values():
+        if i not in pairs and j not in taken:
             pairs[i] = j
+            taken.add(j)
     return pairs

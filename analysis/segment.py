@@ -12,6 +12,7 @@ from fleeting.analysis.face.finder import Finder
 from fleeting.analysis.face.geometry import BONY, EYE_PX, Face, Points, head_pose
 from fleeting.analysis.face.layout import PATCH, PATCH_EYE_PX, Layout, head_model
 from fleeting.analysis.face.lock import Lock, look
+from fleeting.analysis.face.regions import USUAL_FITS
 from fleeting.analysis.motion import Motion
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.status import Status, pose_status
@@ -42,6 +43,7 @@ class Measurements:
     sites: Floats  # (frames, sites, motion.SITE_SIZE)
     displacements: Floats  # (frames, regions, 2), in eye distances from neutral
     in_view: NDArray[np.bool_]  # (frames, regions)
+    centres: Floats  # (frames, regions, 2), in the frame
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class Segment:
             (sigma_t, sigma, sigma), max(2 * in_gradient, 3e-4), self._settings.no_change_deg, self._fps / REFERENCE_FPS
         )
         self._laid_out_for = self._settled, noise
-        self._layout = layout = Layout.of(self._settled)
+        self._layout = layout = Layout.of(self._settled, self._settings.regions or USUAL_FITS)
         self._describe = Describer(
             self._backend, PATCH, np.dtype(np.float32), self._descriptor, layout.masks, cells=True
         )
@@ -177,7 +179,7 @@ class Segment:
         in_view = ((centres >= 0) & (centres < self._frame_size)).all(-1)
         measured = Measurements(
             self._first_frame + self._described, self._times[:count], poses, self._backend.to_host(bins),
-            sites, displacements, in_view,
+            sites, displacements, in_view, centres.astype(np.float32),
         )  # fmt: skip
         self._described, self._times, self._poses = until, self._times[count:], self._poses[count:]
         self._patches = self._patches[max(0, first + count - self._descriptor.delay) :]

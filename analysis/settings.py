@@ -1,6 +1,8 @@
 """What a user may set."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+
+from fleeting.analysis.face.regions import Fits, checked
 
 _RANGES = {
     "sensitivity": (0.05, 0.95),
@@ -20,9 +22,12 @@ class Settings:
     no_change_deg: float = 5.0  # as it would be at 200 fps and 64 px between the eyes
     min_eye_px: float = 40.0  # a face with its eyes closer than this is too small
     max_turn_deg: float = 30.0  # of yaw or pitch
+    regions: Fits | None = None  # in place of the usual ones
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value, (low, high) = getattr(self, field.name), _RANGES[field.name]
+        if self.regions is not None:
+            object.__setattr__(self, "regions", checked(self.regions))
+        for name, (low, high) in _RANGES.items():
+            value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
-                raise ValueError(f"{field.name} must be a number from {low} to {high}, not {value!r}.")
+                raise ValueError(f"{name} must be a number from {low} to {high}, not {value!r}.")

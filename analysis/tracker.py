@@ -76,6 +76,12 @@ class Tracker:
                     yield from self._end_segment()
             at += taken
 
+    def choose(self, x: float, y: float) -> Iterator[Tracked]:
+        """From the next frame, follow whoever is at this point."""
+        yield from self._end_segment()
+        self._lock.choose(x, y)
+        self._next_search = self._frame
+
     def follow(self, chunks: Iterable[Chunk]) -> Iterator[Tracked]:
         """A whole recording."""
         for chunk in chunks:

@@ -52,7 +52,7 @@ def analyze(
         job = Job(Tools(backend, None if model is None else Path(model), settings), source)
         if out is None:
             updates = list(job.updates())
-            result = in_memory(job.account(), updates, job.recording)
+            result = in_memory(job.account(), updates, source)
         else:
             folder = Path(out) / ("array" if isinstance(source, ArraySource) else stem(Path(source.name)))
             check_free(folder, overwrite)

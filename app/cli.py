@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -24,6 +24,7 @@ Sensitivity = Annotated[
     float | None, Option(min=0.05, max=0.95, help="Higher finds fainter events, and more false ones. [default: 0.5]")
 ]
 ModelFile = Annotated[Path | None, Option(metavar="FILE", help="A classifier other than the default.")]
+RegionsFile = Annotated[Path | None, Option(metavar="FILE", help="Regions that were adjusted in the dashboard.")]
 BackendChoice = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the kernels run.")]
 SessionsOut = Annotated[Path, Option(metavar="DIR", help="Where each session gets a new folder.")]
 
@@ -42,6 +43,13 @@ def failures_in_one_line() -> Iterator[None]:
         raise typer.Exit(1) from error
 
 
+def given_settings(sensitivity: float | None, regions: Path | None) -> dict[str, Any]:
+    from fleeting.storage.regions_file import load_regions
+
+    given = {"sensitivity": sensitivity, "regions": regions and load_regions(regions)}
+    return {name: value for name, value in given.items() if value}
+
+
 @cli.command()
 def analyze(
     inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Video files, or the folders of live sessions.")],
@@ -50,6 +58,7 @@ def analyze(
         float | None, Option(min=10, max=2000, help="The capture rate, if the file's timestamps are wrong.")
     ] = None,
     sensitivity: Sensitivity = None,
+    regions: RegionsFile = None,
     model: ModelFile = None,
     backend: BackendChoice = "auto",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
@@ -63,12 +72,11 @@ def analyze(
             f"{count} inputs are named {name!r} and would share a folder. Give each its own --out."
         )
     with failures_in_one_line():
-        from fleeting.analysis.settings import Settings
         from fleeting.app.batch import analyze_files
         from fleeting.app.terminal import say
         from fleeting.app.tools import Tools
 
-        settings = Settings(sensitivity) if sensitivity else None
+        settings = given_settings(sensitivity, regions)
         if not analyze_files(lambda: Tools(backend, model, settings, say), inputs, out, fps, overwrite):
             raise typer.Exit(1)
 
@@ -82,7 +90,8 @@ def live(
     seconds: Annotated[float | None, Option(min=0.1, help="The planned length. [default: until it is stopped]")] = None,
     out: SessionsOut = Path("sessions"),
     record: Annotated[bool, Option(help="Keep every frame, losslessly.")] = True,
-    headless: Annotated[bool, Option("--headless", help="Run in the terminal.")] = False,
+    headless: Annotated[bool, Option("--headless", help="Run in the terminal, with no window.")] = False,
+    setup: Annotated[bool, Option("--setup", help="Watch the camera first; record from the window.")] = False,
     participant: Annotated[str, Option(help="A code, stored with the session and in its folder's name.")] = "",
     condition: Annotated[str, Option(help="Likewise.")] = "",
     exposure_ms: Annotated[float | None, Option(help="[default: the camera's, within a frame]")] = None,
@@ -97,6 +106,7 @@ def live(
         int | None, Option(min=1, max=65535, help="Take markers from programs on this computer, by TCP.")
     ] = None,
     sensitivity: Sensitivity = None,
+    regions: RegionsFile = None,
     model: ModelFile = None,
     backend: BackendChoice = "auto",
 ) -> None:
@@ -105,20 +115,43 @@ def live(
     from fleeting.app.live.plan import Plan
     from fleeting.camera.drivers.interface import Request, parse_region
 
+    with failures_in_one_line():
+        settings = Settings(**given_settings(sensitivity, regions))
+    if setup and headless:
+        raise typer.BadParameter("--setup needs the window. Leave out --headless.")
     try:
         features = {name: text for name, _, text in (item.partition("=") for item in feature or ())}
         request = Request(fps, exposure_ms, gain_db, parse_region(region), pixel_format, trigger, rotate, features)
-        settings = Settings(sensitivity) if sensitivity else None
         plan = Plan(
             camera, request, out, seconds, record, participant, condition, lsl, marker_port, settings, model, backend
         )
     except ValueError as error:
         raise typer.BadParameter(str(error)) from error
     with failures_in_one_line():
+        from fleeting.app.dashboard.launch import show
         from fleeting.app.live.console import run_live
 
-        if not run_live(plan):
+        if not headless:
+            show(
+                lambda window: window.open_camera(plan).watch() if setup else window.open_camera(plan).start_recording()
+            )
+        elif not run_live(plan):
             raise typer.Exit(1)
+
+
+@cli.command()
+def view(
+    paths: Annotated[
+        list[Path] | None, Argument(metavar="[PATH]...", help="Sessions, results, videos, or folders of them.")
+    ] = None,
+    coder: Annotated[str | None, Option(metavar="NAME", help="Edits are saved under this name.")] = None,
+    blind: Annotated[bool, Option("--blind", help="Hide the detections, and other coders.")] = False,
+) -> None:
+    """Open the dashboard, to review and code results or to start a session."""
+    with failures_in_one_line():
+        from fleeting.app.dashboard.launch import show
+
+        show(lambda window: window.begin(paths or [], coder, blind))
 
 
 @cli.command()
@@ -142,16 +175,20 @@ def doctor(out: SessionsOut = Path("sessions")) -> None:
 
 @cli.command()
 def demo(
-    headless: Annotated[bool, Option("--headless", help="Save the timeline picture without opening it.")] = False,
+    headless: Annotated[bool, Option("--headless", help="Do not open the results in the dashboard.")] = False,
     out: Out = Path("results"),
 ) -> None:
     """Animate a portrait at 200 fps, analyse it, and show what was put in beside what was found."""
     with failures_in_one_line():
+        from fleeting.app.dashboard.launch import has_display, show
         from fleeting.app.demo import run_demo
+        from fleeting.app.terminal import say
 
-        picture = run_demo(out)
-        if not headless:
-            typer.launch(str(picture.resolve()))
+        folder = run_demo(out)
+        if not headless and has_display():
+            show(lambda window: window.open_results(folder))
+        elif not headless:
+            say("There is no display, so the dashboard was not opened. --headless does the same without this line.")
 
 
 @cli.command()

@@ -1,5 +1,6 @@
 """`fleeting demo`: known movements on a public-domain portrait, through the ordinary pipeline."""
 
+from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from fleeting.storage.result import Result, read_folder
 
 RIG = Rig(fps=200, eye_px=100, size=(384, 384), noise=1.5)
 SECONDS = 9.0
+FRAMES = round(SECONDS * RIG.fps)
 SCRIPT = [
     Movement("micro", ((4, BOTH),), 0.015, 1.0, 1.11, 1.15, 1.32),
     Movement("micro", ((12, (LEFT,)),), 0.02, 2.2, 2.29, 2.31, 2.45),
@@ -33,7 +35,7 @@ SCRIPT = [
     Movement("macro", ((15, BOTH),), 0.05, 5.1, 5.5, 6.0, 6.5),
     Movement("micro", ((17, BOTH),), 0.01, 7.5, 7.6, 7.62, 7.78),
 ]
-CODEC = Codec("libx264", "yuv420p", {"crf": "12", "preset": "ultrafast"})
+CODEC = Codec("libx264", "yuv420p", {"crf": "12", "preset": "ultrafast", "g": "25"})
 
 
 def astronaut(finder: Finder) -> Portrait:
@@ -41,25 +43,35 @@ def astronaut(finder: Finder) -> Portrait:
     return Portrait.of("astronaut", finder, cv2.cvtColor(skimage.data.astronaut(), cv2.COLOR_RGB2GRAY))
 
 
-def run_demo(out: Path) -> Path:
-    """Returns the timeline picture. An earlier demo's folder is left alone."""
-    tools = Tools(say=say)
+def new_folder(out: Path) -> Path:
+    """An earlier demo's folder is left alone."""
     folder = next(path for n in count(1) if not (path := out / ("demo" if n == 1 else f"demo-{n}")).exists())
     folder.mkdir(parents=True)
+    return folder
+
+
+def film(tools: Tools, folder: Path, on_progress: Callable[[int], None]) -> Path:
     scene = Scene(np.random.default_rng(0), astronaut(tools.finder), SCRIPT, RIG, SECONDS)
+    write_video(folder / "demo.mp4", scene.frames(), RIG.fps, CODEC, on_progress)
+    return folder / "demo.mp4"
+
+
+def run_demo(out: Path) -> Path:
+    """Returns the results folder."""
+    tools, folder = Tools(say=say), new_folder(out)
     say(f"Animating a portrait: {SECONDS:g} s of simulated motion at {RIG.fps:g} fps, then analysing it.")
-    with progress("animating", len(scene.times)) as show:
-        write_video(folder / "demo.mp4", scene.frames(), RIG.fps, CODEC, show)
-    with VideoFile(folder / "demo.mp4") as video:
+    with progress("animating", FRAMES) as show:
+        path = film(tools, folder, show)
+    with VideoFile(path) as video:
         analyze_file(tools, video, folder)
     result = read_folder(folder)
     for line in compare(result):
         say(line)
-    with VideoFile(folder / "demo.mp4") as video:
+    with VideoFile(path) as video:
         frame = next(video.chunks()).upright()[0]
     save_timeline(folder / "timeline.png", result, frame, next(tools.finder.search(frame))[0], SCRIPT)
     say(f"Timeline: {folder / 'timeline.png'}")
-    return folder / "timeline.png"
+    return folder
 
 
 def compare(result: Result) -> list[str]:

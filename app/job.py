@@ -9,20 +9,23 @@ from typing import Any
 from fleeting.analysis.pipeline import Update
 from fleeting.analysis.tally import Tally
 from fleeting.app.tools import Tools
-from fleeting.camera.chunk import Source
+from fleeting.camera.chunk import Choice, Source
 from fleeting.camera.read_ahead import read_ahead
 from fleeting.camera.recording import Recording
 from fleeting.storage.results_folder import ResultsWriter
 
 
 class Job:
-    def __init__(self, tools: Tools, source: Source) -> None:
-        self.recording = source if isinstance(source, Recording) else None
-        self._tools, self._source = tools.like(self.recording) if self.recording else tools, source
+    def __init__(self, tools: Tools, source: Source, choices: list[Choice] | None = None) -> None:
+        """A recording is analysed as its session was, apart from what is given."""
+        if isinstance(source, Recording):
+            tools, choices = tools.like(source), choices or source.choices
+        self._tools, self._source, self._choices = tools, source, choices or []
         self._tally, self._started = Tally(source.fps), time.perf_counter()
 
     def updates(self) -> Generator[Update, None, None]:
         pipeline = self._tools.pipeline(self._source.fps)
+        pipeline.choices.extend(self._choices)
         with closing(read_ahead(self._source.chunks())) as chunks:
             for chunk in chunks:
                 yield self._tally.count(pipeline.push(chunk))
@@ -34,8 +37,8 @@ class Job:
                 writer.append(update)
                 on_progress(self._tally.frames)
             run = self.account()
-            writer.complete(run, self.recording)
+            writer.complete(run, self._source)
         return run
 
     def account(self) -> dict[str, Any]:
-        return self._tools.account(self._source, self._tally, time.perf_counter() - self._started)
+        return self._tools.account(self._source, self._tally, self._choices, time.perf_counter() - self._started)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fleeting.analysis.events import Event
 from fleeting.camera.drivers.interface import Setup
 
 _WHY_NOT = {
@@ -22,14 +23,20 @@ def no_face(run: dict[str, Any]) -> str | None:
     return f"No face could be measured in {run['input']}, so nothing is known of its expressions: {cause}."
 
 
+def measured(run: dict[str, Any]) -> str:
+    missed = [f"{count} {status}" for status, count in run["frames_by_status"].items() if count and status != "ok"]
+    why = f" ({', '.join(missed)})" * bool(missed)
+    return f"{run['frames_by_status']['ok']} of {run['frames']} frames measured{why} at {run['fps']:.5g} fps"
+
+
 def findings(run: dict[str, Any]) -> str:
     kinds = {"micro": 0, **run["events_by_kind"]}
-    events = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
-    missed = [f"{count} {status}" for status, count in run["frames_by_status"].items() if count and status != "ok"]
-    measured = f"{run['frames_by_status']['ok']} of {run['frames']} frames measured" + f" ({', '.join(missed)})" * bool(
-        missed
-    )
-    return f"{events}; {measured} at {run['fps']:.5g} fps"
+    return f"{', '.join(f'{count} {kind}' for kind, count in kinds.items())}; {measured(run)}"
+
+
+def event_words(event: Event) -> str:
+    units = f"AU {event.aus}" if event.aus and event.kind != "blink" else ""
+    return f"{event.kind:6} {units:12} {1000 * (event.offset_s - event.onset_s):5.0f} ms"
 
 
 def camera_setup(setup: Setup) -> str:

@@ -12,13 +12,11 @@ from fleeting.analysis.face.geometry import Face
 from fleeting.analysis.face.layout import ORIGIN, PATCH_EYE_PX, Layout, depth_map
 from fleeting.analysis.face.template import REGION_NAMES
 from fleeting.analysis.simulation.script import Movement
+from fleeting.app.look import KIND_COLOURS, TOP_DOWN
 from fleeting.storage.result import Result
 
-# From the palette of Okabe and Ito, which colour-blind readers can tell apart.
-COLOURS = {"micro": "#D55E00", "macro": "#0072B2", "blink": "#999999", "speech": "#009E73", "head": "#CC79A7"}
 ROW_PX = 2.0  # of displacement between two regions' lines
-_TOP_DOWN = ("forehead", "brow", "between", "eye", "nose", "mouth_corner", "mouth", "chin")
-ROWS = sorted(REGION_NAMES, key=lambda name: next(k for k, start in enumerate(_TOP_DOWN) if name.startswith(start)))
+ROWS = [REGION_NAMES[index] for index in TOP_DOWN]
 
 
 def draw_regions(axes: Axes, frame: NDArray[Any], face: Face) -> None:
@@ -54,11 +52,11 @@ def save_timeline(path: Path, result: Result, frame: NDArray[Any], face: Face, s
     found: list[Any] = [event for _, event in result.events.iterrows()]
     for row, events in enumerate((script, found)):
         for event in events:
-            bars.barh(row, event.offset_s - event.onset_s, 0.36, event.onset_s, color=COLOURS[event.kind])
+            bars.barh(row, event.offset_s - event.onset_s, 0.36, event.onset_s, color=KIND_COLOURS[event.kind])
             words = event.kind if event.kind == "blink" else f"{event.kind} {event.aus}"
             bars.text((event.onset_s + event.offset_s) / 2, row - 0.22, words, ha="center", va="bottom", fontsize=8)
     for event in found:
-        lines.axvspan(event.onset_s, event.offset_s, color=COLOURS[event.kind], alpha=0.15, linewidth=0)
+        lines.axvspan(event.onset_s, event.offset_s, color=KIND_COLOURS[event.kind], alpha=0.15, linewidth=0)
     bars.sharex(lines)
     bars.set(ylim=(1.35, -0.85), title="Simulated movements, and what was found")
     bars.set_yticks((0, 1), ("put in", "found"))

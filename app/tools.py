@@ -1,7 +1,7 @@
 """What an analysis is run with, and the account of that in run.json."""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import asdict
 from importlib.metadata import version
@@ -17,7 +17,7 @@ from fleeting.analysis.face.finder import Finder
 from fleeting.analysis.pipeline import Pipeline
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.tally import Tally
-from fleeting.camera.chunk import Described
+from fleeting.camera.chunk import Choice, Described
 from fleeting.camera.recording import Recording
 from fleeting.kernels.backend import choose
 from fleeting.storage import face_models
@@ -28,10 +28,11 @@ class Tools:
     """Loaded once for any number of videos."""
 
     def __init__(
-        self, backend: str = "auto", model: Path | None = None, settings: Settings | None = None,
-        say: Callable[[str], None] = lambda _: None,
+        self, backend: str = "auto", model: Path | None = None,
+        settings: Settings | Mapping[str, Any] | None = None, say: Callable[[str], None] = lambda _: None,
     ) -> None:  # fmt: skip
-        self.settings, self._settings_given = settings or Settings(), settings is not None
+        self._given = asdict(settings) if isinstance(settings, Settings) else dict(settings or {})
+        self.settings, self._model_file = Settings(**self._given), model and str(model.resolve())
         self.backend, self.backend_reason = choose(backend)
         self.model, self.model_sha256 = load_model(model or DEFAULT)
         self.finder = Finder(*face_models.load(say))
@@ -43,13 +44,13 @@ class Tools:
         return tools
 
     def like(self, recording: Recording) -> Self:
-        """With the settings that a session ran on, unless others were given."""
-        return self if self._settings_given else self.with_settings(Settings(**recording.about["settings"]))
+        """With the settings that a session ran on, apart from those that were given."""
+        return self.with_settings(Settings(**recording.about["settings"] | self._given))
 
     def pipeline(self, fps: float) -> Pipeline:
         return Pipeline(self.backend, self.finder, self.model, self.settings, fps)
 
-    def account(self, source: Described, tally: Tally, wall_s: float) -> dict[str, Any]:
+    def account(self, source: Described, tally: Tally, choices: list[Choice], wall_s: float) -> dict[str, Any]:
         return {
             "input": source.name,
             "fps": source.fps,
@@ -60,6 +61,8 @@ class Tools:
             "backend": self.backend.name,
             "backend_reason": self.backend_reason,
             "settings": asdict(self.settings),
+            "choices": [choice._asdict() for choice in choices],
+            "model_file": self._model_file,
             "model_sha256": self.model_sha256,
             "versions": {
                 "fleeting": version("fleeting"),

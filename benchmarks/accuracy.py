@@ -5,7 +5,6 @@ that it is scored on, so its figure is its best case.
 """
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +23,9 @@ def announcements(tools, path, frames_a_push):
         pipeline, now_s = tools.pipeline(video.fps), 0
         for chunk in video.chunks():
             for start in range(0, len(chunk.ids), frames_a_push):
-                part = {
-                    name: getattr(chunk, name)[start:][:frames_a_push] for name in ("pixels", "times_s", "ids", "gaps")
-                }
-                now_s = part["times_s"][-1]
-                yield from ((event, now_s) for event in pipeline.push(replace(chunk, **part)).events)
+                part = chunk.part(slice(start, start + frames_a_push))
+                now_s = part.times_s[-1]
+                yield from ((event, now_s) for event in pipeline.push(part).events)
         yield from ((event, now_s) for event in pipeline.finish().events)
 
 

@@ -29,6 +29,9 @@ class ArraySource:
         self.losses, self.about = Losses(), dict[str, Any]()
         self._frames, self._size = frames, frames_a_chunk(self.name, frames[0])
 
+    def columns(self) -> dict[str, NDArray[Any]]:
+        return {}
+
     def chunks(self) -> Iterator[Chunk]:
         for start in range(0, len(self._frames), self._size):
             pixels = self._frames[start : start + self._size]

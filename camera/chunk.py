@@ -1,8 +1,8 @@
 """Runs of frames, and what it takes to be a source of them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
 import cv2
 import numpy as np
@@ -26,6 +26,10 @@ class Orientation:
     transposed: bool = False
     flip_x: bool = False
     flip_y: bool = False
+
+    def upright(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        pixels = pixels.swapaxes(1, 2) if self.transposed else pixels
+        return np.ascontiguousarray(pixels[:, :: 1 - 2 * self.flip_y, :: 1 - 2 * self.flip_x])
 
 
 ROTATIONS = {  # by the clockwise degrees that make the picture upright
@@ -52,13 +56,25 @@ class Chunk:
     orientation: Orientation = Orientation()
     mosaic: str = ""  # a key of MOSAICS, if the pixels are a colour sensor's own
 
+    def part(self, frames: slice) -> "Chunk":
+        return replace(
+            self, pixels=self.pixels[frames], times_s=self.times_s[frames], ids=self.ids[frames], gaps=self.gaps[frames]
+        )
+
     def upright(self) -> NDArray[Any]:
         """As grey."""
         pixels = self.pixels
         if self.mosaic:
             pixels = np.array([cv2.cvtColor(frame, MOSAICS[self.mosaic]) for frame in pixels])
-        pixels = pixels.swapaxes(1, 2) if self.orientation.transposed else pixels
-        return np.ascontiguousarray(pixels[:, :: 1 - 2 * self.orientation.flip_y, :: 1 - 2 * self.orientation.flip_x])
+        return self.orientation.upright(pixels)
+
+
+class Choice(NamedTuple):
+    """From this frame on, the face at this point of the upright picture is the one to follow."""
+
+    frame: int
+    x: float
+    y: float
 
 
 def without_pixels(frames: int) -> NDArray[Any]:
@@ -88,6 +104,9 @@ class Described(Protocol):
 
 class Source(Described, Protocol):
     frames_expected: int | None
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        """What it knows of each frame that it has given, for the table of frames."""
 
     def chunks(self) -> Iterator[Chunk]: ...
 

@@ -15,9 +15,11 @@ import numpy as np
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
+from fleeting.camera.chunk import Choice
 from fleeting.camera.drivers.interface import Setup
 from fleeting.camera.ledger import DISK, Stamp
 from fleeting.camera.recording import (
+    CHOICES,
     FORMAT_VERSION,
     HEADER,
     LOSS_COLUMNS,
@@ -90,6 +92,7 @@ class Recorder:
         header = {"format_version": FORMAT_VERSION, **about, "setup": asdict(setup)}
         (folder / HEADER).write_text(json.dumps(header, indent=2) + "\n")
         (folder / LOSSES).write_text(",".join(LOSS_COLUMNS) + "\n", newline="")
+        (folder / CHOICES).write_text(",".join(Choice._fields) + "\n", newline="")
         (folder / TIMES).touch()
         if self._with_video:
             (folder / VIDEO).mkdir()
@@ -116,6 +119,10 @@ class Recorder:
         stored = totals(read_losses(self._folder))
         rest = {cause: frames - stored[cause] for cause, frames in lost.items()} | {DISK: self.unwritten}
         self._write_losses(rest, self._time_s + 1 / self._setup.fps)
+
+    def write_choice(self, choice: Choice) -> None:
+        with (self._folder / CHOICES).open("a", newline="") as file:
+            file.write(",".join(map(str, choice)) + "\n")
 
     def _write_losses(self, lost: dict[str, int], time_s: float) -> None:
         if lines := [f"{self.frames},{time_s:.6f},{cause},{frames}\n" for cause, frames in lost.items() if frames]:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from fleeting.camera.chunk import (
     ROTATIONS,
+    Choice,
     Chunk,
     Losses,
     SourceError,
@@ -27,7 +28,7 @@ from fleeting.camera.ledger import CAUSES
 from fleeting.camera.video import luma
 
 FORMAT_VERSION = 1
-HEADER, TIMES, LOSSES, VIDEO = "recording.json", "times.bin", "losses.csv", "video"
+HEADER, TIMES, LOSSES, CHOICES, VIDEO = "recording.json", "times.bin", "losses.csv", "choices.csv", "video"
 VIDEO_TICK = Fraction(1, 1_000_000)
 STAMP = np.dtype([
     ("time_s", "<f8"), ("device_id", "<i8"), ("device_s", "<f8"), ("host_s", "<f8"), ("capture_host_s", "<f8"),
@@ -93,6 +94,8 @@ class Recording:
             check_size(self.name, *self.setup.shape)
             self._blank = np.zeros(self.setup.shape, self.setup.dtype)
             self.stamps, lost = np.array(whole_rows(folder / TIMES, STAMP)), totals(read_losses(folder))
+            rows = (line.split(",") for line in whole_lines(folder / CHOICES).splitlines()[1:])
+            self.choices = [Choice(int(frame), float(x), float(y)) for frame, x, y in rows]
         except SourceError:
             raise
         except (OSError, ValueError, TypeError, LookupError) as error:
@@ -102,7 +105,7 @@ class Recording:
             self.stamps = self.stamps[: np.argmin(steps > 0) + 1]
         gaps = self.stamps["gap"][1:] != 0
         uneven = (np.diff(self.stamps["time_s"]) > 1.5 / self.fps) & ~gaps
-        self.about["frames_lost_by_cause"] = lost
+        self.about |= {"input_path": str(folder.resolve()), "frames_lost_by_cause": lost}
         self.losses = Losses(sum(lost.values()), int(gaps.sum()), int(uneven.sum()), truncated=torn)
         self.frames_expected: int | None = len(self.stamps)
         numbered = {int(path.stem): path for path in folder.glob(f"{VIDEO}/*.nut") if path.stem.isdecimal()}
@@ -116,6 +119,9 @@ class Recording:
 
     def __exit__(self, *_: object) -> None:
         """A file is open only while it is read."""
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        return {name: self.stamps[name] for name in ("device_id", "device_s", "host_s", "capture_host_s", "lines")}
 
     def pictures(self, start: int = 0) -> Iterator[tuple[int, NDArray[Any] | None]]:
         """Every frame from `start` on: its number, and its pixels as the camera gave them."""

@@ -1,10 +1,13 @@
 """Video files, with their true timestamps."""
 
 import heapq
+import math
+from array import array
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -44,8 +47,9 @@ class VideoFile:
     """With `fps`, frames are taken as evenly spaced at that rate, whatever the file says."""
 
     def __init__(self, path: Path, fps: float | None = None) -> None:
-        self.name, self.losses, self.about = str(path), Losses(), dict[str, Any]()
+        self.name, self.losses, self._stamps = str(path), Losses(), array("d")
         self._container = _open(path)
+        self.about: dict[str, Any] = {"input_path": str(path.resolve()), "input_bytes": path.stat().st_size}
         try:
             self._start(fps)
         except BaseException:
@@ -118,12 +122,41 @@ class VideoFile:
             lost = max(frame.lost_before, round(step / period) - 1) if hole else 0
             time_s, number = time_s + step, number + 1 + lost
             gap = lost > 0 or backwards or frame.picture.is_corrupt
+            self._stamps.append(math.nan if frame.time_s is None else frame.time_s)
             self.losses.frames_lost += lost
             self.losses.gaps += gap
             self.losses.damaged_frames += frame.picture.is_corrupt
             self.losses.uneven_intervals += not gap and step > 1.5 * period
             yield frame.picture, round(time_s if self.fps_from == "timestamps" else number / self.fps, 9), number, gap
         self.losses.truncated |= self._file_fps is not None and time_s + GAP_FRAMES * period < self._length_s
+
+    @property
+    def stamps_every_frame(self) -> bool:
+        """MPEG-PS stamps only some, and FFmpeg's guesses at the rest depend on where it began to read."""
+        return self._container.format.name != "mpeg"
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        return {"video_s": np.array(self._stamps)}
+
+    def pictures(self, from_s: float | None) -> Iterator[tuple[float, NDArray[Any], int]]:
+        """Upright, each with its timestamp and bit depth: all of them, or from a key frame at or before `from_s`."""
+        for frame in self._frames if from_s is None else self._seek(from_s):
+            pixels, depth = luma(frame.picture)
+            yield frame.time_s or 0.0, self._orientation.upright(pixels[None])[0], depth
+
+    def _seek(self, time_s: float) -> Iterator[_Frame]:
+        """Some containers land after the moment that is asked for, or between key frames, so this backs off."""
+        early_s = 0.0
+        while time_s - early_s > self._origin_s:
+            with suppress(av.FFmpegError):
+                self._container.seek(round((time_s - early_s) / (self._stream.time_base or 1)), stream=self._stream)
+                frames = _in_order(dropwhile(lambda frame: not frame.picture.key_frame, self._decode()))
+                if (first := next(frames, None)) and first.time_s is not None and first.time_s <= time_s:
+                    yield from chain([first], frames)
+                    return
+            early_s = 2 * early_s or 0.1
+        with VideoFile(Path(self.name), self.fps) as from_start:
+            yield from from_start._frames
 
     def chunks(self) -> Iterator[Chunk]:
         pixels, depth = np.empty((0, 0, 0), np.uint8), 8

@@ -3,7 +3,6 @@
 import csv
 import io
 import math
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,12 +24,11 @@ def start_markers(folder: Path) -> None:
     (folder / MARKERS).write_text(",".join(Marker._fields) + "\n", newline="")
 
 
-def append_markers(folder: Path, markers: Iterable[Marker]) -> None:
+def append_marker(folder: Path, marker: Marker) -> None:
+    time_s = "" if math.isnan(marker.time_s) else f"{marker.time_s:.6f}"
     with (folder / MARKERS).open("a", encoding="utf-8", errors="replace", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(
-            ("" if math.isnan(time_s) else f"{time_s:.6f}", as_cell(text), as_cell(source), f"{host_s:.6f}")
-            for time_s, text, source, host_s in markers
-        )
+        cells = time_s, as_cell(marker.text), as_cell(marker.source), f"{marker.host_s:.6f}"
+        csv.writer(file, lineterminator="\n").writerow(cells)
 
 
 def read_markers(folder: Path) -> list[Marker]:

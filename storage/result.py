@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import astuple
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -13,13 +12,18 @@ import pandas as pd
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from fleeting.analysis.agreement import agreement, paired
+from fleeting.analysis.coding import Clock, Entry
 from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import ROW, Update
+from fleeting.camera.chunk import Source
 from fleeting.camera.recording import LOSSES, Loss, Recording, read_losses
 from fleeting.storage.markers import MARKERS, Marker, read_markers
 from fleeting.storage.results_folder import FORMAT_VERSION, FRAMES
+from fleeting.storage.reviewed_table import REVIEWED_COLUMNS, reviewed_cells, reviewed_rows
+from fleeting.storage.reviews import choose_review, coders
 from fleeting.storage.stored_run import StoredRun
-from fleeting.storage.tables import EVENT_COLUMNS, frames_table
+from fleeting.storage.tables import EVENT_COLUMNS, event_cells, frames_table
 
 
 class Result:
@@ -30,10 +34,36 @@ class Result:
 
     def __init__(
         self, run: dict[str, Any], events: list[Event], read_frames: Callable[[list[str] | None], Any],
-        folder: Path | None,
+        logs: Path | None, reviewed: Path | None = None, coder: str | None = None,
     ) -> None:  # fmt: skip
-        self.run, self._read_frames, self._folder = run, read_frames, folder
-        self.events = _table((astuple(event)[-len(EVENT_COLUMNS) :] for event in events), EVENT_COLUMNS)
+        self.run, self._events, self._read_frames, self._folder = run, events, read_frames, logs
+        self._reviewed, self._coder = reviewed, coder
+        self.coders = coders(reviewed) if reviewed else []
+
+    @cached_property
+    def detected(self) -> pd.DataFrame:
+        """The detector's own events, whatever any coder did."""
+        return _table(map(event_cells, self._events), EVENT_COLUMNS)
+
+    @cached_property
+    def events(self) -> pd.DataFrame:
+        """As they were reviewed, without those that were rejected."""
+        review = self._reviewed and choose_review(self._reviewed, self._coder)
+        if not review:
+            return _table((reviewed_cells(event) for event in self._events), REVIEWED_COLUMNS)
+        entries = review.over([Entry.of(event, self._clock) for event in self._events])
+        return _table(reviewed_rows(entries, self._clock, review.coder), REVIEWED_COLUMNS)
+
+    def agreement(self, first: str, second: str) -> dict[str, float]:
+        """Between two coders, over the events that each accepted, edited or added."""
+        if not self._reviewed:
+            raise ValueError("These results were not stored, so they have no reviews.")
+        a, b = (review.entries for name in (first, second) if (review := choose_review(self._reviewed, name)))
+        return agreement(paired(a, b), self._clock)
+
+    @cached_property
+    def _clock(self) -> Clock:
+        return Clock(self._read_frames(["time_s"])["time_s"].to_numpy())
 
     @cached_property
     def frames(self) -> pd.DataFrame:
@@ -45,8 +75,8 @@ class Result:
     def markers(self) -> pd.DataFrame:
         stored = read_markers(self._folder) if self._folder and (self._folder / MARKERS).exists() else []
         markers = _table(stored, get_type_hints(Marker))
-        times_s = self._read_frames(["time_s"])["time_s"].to_numpy() if stored else np.empty(0)
-        markers.insert(1, "frame", np.searchsorted((times_s[1:] + times_s[:-1]) / 2, markers.time_s))
+        frames = self._clock.frames(markers.time_s.fillna(0)) if stored else ()
+        markers.insert(1, "frame", np.rint(frames).astype(int))
         return markers
 
     @cached_property
@@ -55,30 +85,33 @@ class Result:
         return _table(stored, get_type_hints(Loss))
 
     def __repr__(self) -> str:
-        return f"<Result: {len(self.events)} events, {self.run['measured_share']:.0%} of the frames measured>"
+        return f"<Result: {len(self._events)} events detected, {self.run['measured_share']:.0%} of the frames measured>"
 
 
 def _table(rows: Iterable[tuple[Any, ...]], columns: dict[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(list(rows), columns=list(columns)).astype(columns)
 
 
-def _from_rows(rows: Callable[[], Iterable[NDArray[Any]]], recording: Recording | None) -> Callable[[Any], Any]:
-    return lambda _: frames_table(np.concatenate([np.empty(0, ROW), *rows()]), recording)
+def _from_rows(rows: Callable[[], Iterable[NDArray[Any]]], source: Source) -> Callable[[Any], Any]:
+    return lambda _: frames_table(np.concatenate([np.empty(0, ROW), *rows()]), source.columns())
 
 
-def in_memory(run: dict[str, Any], updates: list[Update], recording: Recording | None) -> Result:
+def in_memory(run: dict[str, Any], updates: list[Update], source: Source) -> Result:
     """What `load` would give, had these updates been written to a folder."""
     return Result(
         {"format_version": FORMAT_VERSION, "complete": True, **run},
         sorted((event for update in updates for event in update.final), key=lambda event: event.onset_s),
-        _from_rows(lambda: (rows for update in updates for rows in update.rows), recording),
-        recording.folder.absolute() if recording else None,
+        _from_rows(lambda: (rows for update in updates for rows in update.rows), source),
+        source.folder.absolute() if isinstance(source, Recording) else None,
     )
 
 
-def load(results_folder: str | PathLike[str]) -> Result:
-    """The results that `analyze` or a live session wrote to a folder."""
-    result = read_folder(Path(results_folder))
+def load(results_folder: str | PathLike[str], coder: str | None = None) -> Result:
+    """The results that `analyze` or a live session wrote to a folder, as `coder` reviewed them.
+
+    With no `coder`, the settled review is used, or the only one.
+    """
+    result = read_folder(Path(results_folder), coder)
     if not result.run["complete"]:
         warnings.warn(f"The session in {results_folder} did not end. This is all that it stored.", stacklevel=2)
     if not result.run["measured_share"]:
@@ -86,10 +119,11 @@ def load(results_folder: str | PathLike[str]) -> Result:
     return result
 
 
-def read_folder(folder: Path) -> Result:
+def read_folder(folder: Path, coder: str | None = None) -> Result:
     stored = StoredRun(folder)
-    if not stored.complete:
-        return Result(stored.run, stored.events, _from_rows(stored.partial_rows, stored.recording), stored.folder)
-    return Result(
-        stored.run, stored.events, lambda columns: pq.read_table(stored.folder / FRAMES, columns=columns), stored.folder
-    )
+
+    def from_table(columns: list[str] | None) -> Any:
+        return pq.read_table(stored.folder / FRAMES, columns=columns)
+
+    read_frames = from_table if stored.complete else _from_rows(stored.partial_rows, stored.recording)
+    return Result(stored.run, stored.events, read_frames, stored.folder, stored.folder, coder)

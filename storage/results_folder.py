@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import ROW, Update
+from fleeting.camera.chunk import Source
 from fleeting.camera.recording import LOSSES, Recording, is_recording
 from fleeting.storage.files import StorageError, replacing
 from fleeting.storage.markers import MARKERS
@@ -60,12 +61,11 @@ class ResultsWriter:
         self._frames_file.flush()
         self._events_file.flush()
 
-    def complete(self, run: dict[str, Any], recording: Recording | None = None) -> None:
+    def complete(self, run: dict[str, Any], source: Source) -> None:
         self.__exit__()
+        known = source.columns()
         with replacing(self._folder / EVENTS) as events, replacing(self._folder / FRAMES) as frames:
-            schema = frames_table(np.empty(0, ROW), recording).schema.with_metadata(
-                {"format_version": str(FORMAT_VERSION)}
-            )
+            schema = frames_table(np.empty(0, ROW), known).schema.with_metadata({"format_version": str(FORMAT_VERSION)})
             with (
                 (self._folder / PARTIAL_FRAMES).open("rb") as partial,
                 frames.open("wb") as sink,
@@ -74,14 +74,14 @@ class ResultsWriter:
                 ) as table,
             ):
                 while len(rows := np.fromfile(partial, ROW, ROWS_A_GROUP)):
-                    table.write_table(frames_table(rows, recording))
+                    table.write_table(frames_table(rows, known))
             with events.open("w", encoding="utf-8", newline="") as file:
                 write_events(file, sorted(self._events, key=lambda event: event.onset_s))
             self._write_run(run, complete=False)
         for name in () if is_recording(self._folder) else (MARKERS, LOSSES):
             (self._folder / name).unlink(missing_ok=True)
-            if recording:
-                shutil.copyfile(recording.folder / name, self._folder / name)
+            if isinstance(source, Recording):
+                shutil.copyfile(source.folder / name, self._folder / name)
         self._write_run(run, complete=True)
         for name in PARTIAL_EVENTS, PARTIAL_FRAMES:
             (self._folder / name).unlink()

@@ -6,16 +6,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import ROW, Update, skipped_rows
 from fleeting.analysis.tally import Tally
 from fleeting.camera.recording import Recording, is_recording, whole_lines, whole_rows
+from fleeting.storage.columns import ParquetColumns, RowColumns
 from fleeting.storage.files import StorageError, check_version
 from fleeting.storage.results_folder import (
     EVENTS,
     FORMAT_VERSION,
+    FRAMES,
     PARTIAL_EVENTS,
     PARTIAL_FRAMES,
     ROWS_A_GROUP,
@@ -45,6 +48,14 @@ class StoredRun:
             raise StorageError(f"{path} is not as fleeting wrote it ({error!r}). Analyse again.") from error
         if not self.complete:
             self._take_stock()
+
+    def columns(self) -> RowColumns | ParquetColumns:
+        if not self.complete:
+            return RowColumns(Update.joined([Update([np.empty(0, ROW), *self.partial_rows()])]).rows[0])
+        try:
+            return ParquetColumns(self.folder / FRAMES)
+        except (OSError, ValueError, LookupError) as error:
+            raise StorageError(f"{self.folder / FRAMES} cannot be read ({error}). Analyse again.") from error
 
     def partial_rows(self) -> Iterator[NDArray[Any]]:
         """Those of a session that did not end. Frames that were recorded but not yet analysed count as skipped."""

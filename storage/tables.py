@@ -17,62 +17,78 @@ from fleeting.analysis.face.geometry import HEAD_COLUMNS
 from fleeting.analysis.face.template import REGION_NAMES
 from fleeting.analysis.pipeline import ROW
 from fleeting.analysis.status import Status
-from fleeting.camera.recording import Recording
+from fleeting.storage.files import as_cell, from_cell
 
 EVENT_COLUMNS: dict[str, Any] = {field.name: field.type for field in fields(Event) if field.name not in ("id", "state")}
 BIN_NAMES = [f"{plane}{k}" for plane, count in (("xy", 8), ("yt", 12), ("xt", 12)) for k in range(count)]
+CENTRES, DISPLACEMENTS = (
+    [f"{region}_{axis}_px" for region, axis in product(REGION_NAMES, axes)] for axes in (("x", "y"), ("dx", "dy"))
+)
 # In the order of the pipeline's rows, which end in these as one run of float32.
 MEASURES = [
     "micro_score",
     *HEAD_COLUMNS,
-    *(f"{region}_{axis}_px" for region, axis in product(REGION_NAMES, ("dx", "dy"))),
+    *CENTRES,
+    *DISPLACEMENTS,
     *(f"{region}_{name}" for region, name in product(REGION_NAMES, BIN_NAMES)),
 ]
 FRAMES_SCHEMA = pa.schema([
     ("frame", pa.int64()), ("time_s", pa.float64()), ("status", pa.string()),
     *((name, pa.float32()) for name in MEASURES),
 ])  # fmt: skip
-STAMP_COLUMNS = {"device_id": -1, "device_s": np.nan, "host_s": np.nan, "capture_host_s": np.nan, "lines": -1}
+
+
+def event_cells(event: Event) -> tuple[Any, ...]:
+    return tuple(getattr(event, name) for name in EVENT_COLUMNS)
+
+
+def write_rows(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
+    """NaN is an empty cell, and text stays text in a spreadsheet."""
+    csv.writer(file, lineterminator="\n").writerows(
+        [as_cell(v) if isinstance(v, str) else "" if isinstance(v, float) and math.isnan(v) else v for v in row]
+        for row in rows
+    )
 
 
 def write_events(file: TextIO, events: Iterable[Event], header: bool = True) -> None:
-    table = csv.writer(file, lineterminator="\n")
-    table.writerows([EVENT_COLUMNS] * header)
-    for event in events:
-        values = (getattr(event, name) for name in EVENT_COLUMNS)
-        table.writerow("" if isinstance(value, float) and math.isnan(value) else value for value in values)
+    write_rows(file, [*[EVENT_COLUMNS] * header, *map(event_cells, events)])
 
 
 def read_events(text: str) -> list[Event]:
     parse: dict[type, Any] = {
         float: lambda cell: float(cell or "nan"),
         int: int,
-        str: str,
+        str: from_cell,
         bool: {"True": True, "False": False}.__getitem__,
     }
     table = csv.DictReader(io.StringIO(text))
     if missing := [name for name in EVENT_COLUMNS if name not in (table.fieldnames or ())]:
         raise ValueError(f"it has no column {missing[0]}")
     return [
-        Event(number, State.FINAL, **{name: parse[kind](row[name]) for name, kind in EVENT_COLUMNS.items()})
-        for number, row in enumerate(table)
+        Event(0, State.FINAL, **{name: parse[kind](row[name]) for name, kind in EVENT_COLUMNS.items()}) for row in table
     ]
 
 
-def frames_table(rows: NDArray[Any], recording: Recording | None = None) -> Any:
-    """The pipeline's rows as an Arrow table, and beside them what a recording knows of those frames."""
-    measures = rows.view("<f4").reshape(len(rows), ROW.itemsize // 4)[:, -len(MEASURES) :].T
+def measures_of(rows: NDArray[Any]) -> NDArray[np.float32]:
+    """A (frames, MEASURES) view."""
+    return rows.view("<f4").reshape(len(rows), ROW.itemsize // 4)[:, -len(MEASURES) :]
+
+
+def frames_table(rows: NDArray[Any], known: dict[str, NDArray[Any]]) -> Any:
+    """The pipeline's rows as an Arrow table, and beside them what their source knows of those frames."""
+    measures = measures_of(rows).T
     names = [status.label.encode() for status in Status]
     labels = [names[status] for status in rows["status"].tolist()]
     ends = np.cumsum([0, *map(len, labels)], dtype=np.int32)
     statuses = pa.StringArray.from_buffers(len(labels), pa.py_buffer(ends), pa.py_buffer(b"".join(labels)))
     columns = [_column(rows["frame"]), _column(rows["time_s"]), statuses, *map(_column, np.ascontiguousarray(measures))]
     table = pa.Table.from_arrays(columns, schema=FRAMES_SCHEMA)
-    if recording:
-        stamps = recording.stamps[rows["frame"][rows["frame"] < len(recording.stamps)]]
-        for name, unknown in STAMP_COLUMNS.items():  # frames that were lost to the disk have rows, but no stamps
-            values = np.pad(stamps[name], (0, len(rows) - len(stamps)), constant_values=unknown)
-            table = table.append_column(name, _column(values))
+    for name, column in known.items():  # frames that were lost to the disk have rows, but no stamps
+        values = column[rows["frame"][rows["frame"] < len(column)]]
+        unknown = np.nan if values.dtype.kind == "f" else -1
+        table = table.append_column(
+            name, _column(np.pad(values, (0, len(rows) - len(values)), constant_values=unknown))
+        )
     return table
 
 

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from fleeting.storage import face_models
 from tests.acts import FPS, SCRIPT, SECONDS
 from tests.simulated_rig import SimulatedRig
 
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

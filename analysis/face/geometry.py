@@ -78,6 +78,9 @@ class Face:
         """The landmarks' (x, y) in the frame."""
         return self.shape @ self.pose[:, :3].T + self.pose[:, 3]
 
+    def covers(self, x: float, y: float) -> bool:
+        return bool(np.linalg.norm(self.points.mean(0) - (x, y)) < 1.5 * self.eye_px)
+
     @property
     def eye_px(self) -> float:
         return float(head_pose(self.pose)[EYE_PX])

@@ -1,13 +1,14 @@
 """Lays the template on one person's face, in the pixels of the steadied patch."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from fleeting.analysis.face.geometry import LEFT, RIGHT, Face, Points, place, spread
-from fleeting.analysis.face.template import REGIONS, SITES, Spot
+from fleeting.analysis.face.regions import USUAL_FITS, Fit, Fits
+from fleeting.analysis.face.template import REGIONS, SITES, Spot, region_of
 from fleeting.kernels.spec import CELL, Floats, Head, Mask
 
 PATCH = (176, 128)  # height, width
@@ -25,6 +26,10 @@ def _grid(step: int) -> tuple[Points, Points]:
 def centre(shape: Points, spot: Spot) -> Points:
     offset = -spot.out if spot.side == RIGHT else spot.out, spot.down, 0
     return np.asarray(place(shape, spot.place, spot.side % 2) + offset)
+
+
+def _shifted(spot: Spot, fit: Fit) -> Spot:
+    return replace(spot, out=spot.out + (-fit.right if spot.side == RIGHT else fit.right), down=spot.down + fit.down)
 
 
 def _radius2(shape: Points, spot: Spot, step: int) -> Points:
@@ -80,9 +85,15 @@ class Layout:
     regions: Points  # (regions, 3)
 
     @classmethod
-    def of(cls, shape: Points) -> "Layout":
+    def of(cls, shape: Points, fits: Fits = USUAL_FITS) -> "Layout":
+        """A site moves with its region, and keeps its size."""
+        placed = [
+            replace(_shifted(region, fit), half_width=fit.half_width, half_height=fit.half_height)
+            for region, fit in zip(REGIONS, fits, strict=True)
+        ]
+        moved = [site if (index := region_of(site)) is None else _shifted(site, fits[index]) for site in SITES]
         face, masks, windows = _outline(shape, 1, 0.02) + 1e-4, [], []
-        for region in REGIONS:
+        for region in placed:
             radius2 = _radius2(shape, region, 1)
             weights = np.clip(3 * (max(1, radius2.min() + 0.2) - radius2), 0, 1) * face
             left, top, width, height = cv2.boundingRect((weights > 0).astype(np.uint8))
@@ -90,10 +101,10 @@ class Layout:
             masks.append(Mask(top, left, (box / box.sum()).astype(np.float32)))
         cells = _outline(shape, CELL, 0) + 1e-4
         skin = cells * (_off_eyes(shape, CELL, 0) + 1e-4)
-        for site in SITES:
+        for site in moved:
             radius2 = _radius2(shape, site, CELL)
             near = np.exp((radius2.min() - radius2) / 2)
-            window = near * (near > 0.1) * (cells if site.place == "eye" and site.down > -0.1 else skin)
+            window = near * (near > 0.1) * (cells if site.name in ("eye_right", "eye_left") else skin)
             windows.append(window / (window.sum() * CELL**2))
-        sites, regions = (np.array([centre(shape, spot) for spot in spots]) for spots in (SITES, REGIONS))
+        sites, regions = (np.array([centre(shape, spot) for spot in spots]) for spots in (moved, placed))
         return cls(masks, np.array(windows, np.float32), sites, regions)

@@ -41,6 +41,13 @@ class Lock:
         self._finder, self._settings = finder, settings
         self._ours: deque[Floats] = deque(maxlen=LOOKS_KEPT)
         self._others: deque[Floats] = deque(maxlen=LOOKS_KEPT)
+        self._chosen: tuple[float, float] | None = None
+
+    def choose(self, x: float, y: float) -> None:
+        """Start afresh, with the next face that is seen at this point."""
+        self._ours.clear()
+        self._others.clear()
+        self._chosen = x, y
 
     def remember(self, seen: Floats) -> None:
         if _likeness(seen, self._ours) < NEW_LOOK:
@@ -70,4 +77,6 @@ class Lock:
         if status is Status.OK and self._ours:
             ours = _likeness(seen, self._ours) >= max(SAME_PERSON, _likeness(seen, self._others))
             return Status.OK if ours else Status.OTHER_PERSON
+        if self._chosen and not self._ours and not face.covers(*self._chosen):
+            return Status.OTHER_PERSON
         return status

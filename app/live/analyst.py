@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -11,7 +12,7 @@ from fleeting.analysis.pipeline import Update
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotting.timing import fit_course
 from fleeting.app.tools import Tools
-from fleeting.camera.chunk import without_pixels
+from fleeting.camera.chunk import Choice, without_pixels
 from fleeting.camera.drivers.interface import Setup
 from fleeting.camera.ledger import Stamp
 from fleeting.camera.recording import STAMP, chunk_of
@@ -51,7 +52,12 @@ def warm_up(tools: Tools, setup: Setup) -> None:
 
 
 class Analyst:
-    def __init__(self, tools: Tools, ring: Ring, setup: Setup, rotate: int, deliver: Callable[[Update], None]) -> None:
+    def __init__(
+        self, tools: Tools, ring: Ring, setup: Setup, rotate: int, deliver: Callable[[Update], None],
+        on_choice: Callable[[Choice], None],
+    ) -> None:  # fmt: skip
+        self.faces: deque[tuple[float, float]] = deque()  # to follow, from the next frame
+        self._on_choice = on_choice
         self._pipeline, self._ring, self._deliver = tools.pipeline(setup.fps), ring, deliver
         self._setup, self._rotate = setup, rotate
         self._staging = tools.backend.host_array((MOST_FRAMES, *setup.shape), setup.dtype)
@@ -69,6 +75,9 @@ class Analyst:
         self._deliver(self._pipeline.finish())
 
     def _take(self, waiting: list[Stamp]) -> int:
+        while self.faces:
+            self._pipeline.choices.append(choice := Choice(self.frames, *self.faces.popleft()))
+            self._on_choice(choice)
         pixels = self._staging[: len(waiting)]
         if len(waiting) > MOST_BEHIND * len(self._ring.slots) or not self._ring.copy(self.frames, pixels):
             pixels = without_pixels(len(waiting))

@@ -14,7 +14,7 @@ from fleeting.app.live.plan import Plan, new_folder
 from fleeting.app.tools import Tools
 from fleeting.camera.drivers.interface import Listed, Setup
 from fleeting.camera.recorder import Recorder
-from fleeting.camera.recording import HEADER, LOSSES, TIMES, VIDEO, Recording
+from fleeting.camera.recording import CHOICES, HEADER, LOSSES, TIMES, VIDEO, Recording
 from fleeting.camera.ring import Ring
 from fleeting.storage.markers import MARKERS, start_markers
 from fleeting.storage.results_folder import PARTIAL_EVENTS, PARTIAL_FRAMES, RUN, ResultsWriter
@@ -59,7 +59,7 @@ class Archive:
 
     def sync(self) -> None:
         parts = sorted(set(self.folder.glob(f"{VIDEO}/*")) - self._synced)
-        tables = HEADER, RUN, TIMES, LOSSES, MARKERS, PARTIAL_EVENTS, PARTIAL_FRAMES
+        tables = HEADER, RUN, TIMES, LOSSES, CHOICES, MARKERS, PARTIAL_EVENTS, PARTIAL_FRAMES
         disk.sync([*parts, *(self.folder / name for name in tables)])
         self._synced.update(parts[:-1])
 
@@ -81,5 +81,5 @@ class Archive:
         self._writer.__exit__()
 
     def _account(self, recording: Recording) -> dict[str, Any]:
-        account = self._tools.account(recording, self._tally, time.perf_counter() - self._started)
+        account = self._tools.account(recording, self._tally, recording.choices, time.perf_counter() - self._started)
         return account | {"input": recording.about["camera"]["address"]}

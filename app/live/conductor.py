@@ -17,6 +17,9 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import Update
 from fleeting.analysis.status import Status
@@ -29,11 +32,13 @@ from fleeting.app.live.lsl import Lsl
 from fleeting.app.live.marker_port import MarkerPort
 from fleeting.app.live.plan import Plan, reopener, try_camera
 from fleeting.app.tools import Tools
+from fleeting.camera.chunk import Choice
 from fleeting.camera.drivers.choice import open_camera
 from fleeting.camera.grabber import Grabber
 from fleeting.camera.ledger import DISK
+from fleeting.camera.recording import STAMP, chunk_of
 from fleeting.camera.ring import Ring, slots_for
-from fleeting.storage.markers import MOST_CHARACTERS, Marker, append_markers
+from fleeting.storage.markers import MOST_CHARACTERS, Marker, append_marker
 
 BEAT_S = 0.05
 SYNC_S = 2.0
@@ -60,8 +65,9 @@ class Conductor:
 
     def __init__(
         self, plan: Plan, say: Callable[[str], None], tell: Callable[[str], None],
-        on_update: Callable[[Update], None] = lambda _: None,
+        on_update: Callable[[Update], None] = lambda _: None, on_marker: Callable[[Marker], None] = lambda _: None,
     ) -> None:  # fmt: skip
+        self._on_marker = on_marker
         self.plan, self._tell, self._on_update, self.crew = plan, tell, on_update, Crew(tell)
         self._events: SimpleQueue[Event] = SimpleQueue()
         self.finished, self.run = threading.Event(), dict[str, Any]()
@@ -81,7 +87,8 @@ class Conductor:
             warm_up(self.tools, setup)
             slots = slots_for(setup.fps, setup.shape[0] * setup.shape[1] * (1 + (setup.bit_depth > 8)))
             self.ring = Ring(self.tools.backend.host_array((slots, *setup.shape), setup.dtype))
-            self._analyst = Analyst(self.tools, self.ring, setup, plan.request.rotate, self._deliver)
+            self._analyst = Analyst(self.tools, self.ring, setup, plan.request.rotate, self._deliver, self._keep_choice)
+            self._analyst.faces.extend(filter(None, [plan.face]))
             reopen = reopener(self.camera.address, plan.request, setup)
             self._grabber = Grabber(
                 self.ring, setup, reopen, plan.seconds, tell, partial(self.crew.spawn, end=self.stop)
@@ -127,8 +134,20 @@ class Conductor:
             self._face.label, self._grabber.away,
         )  # fmt: skip
 
-    def capture_time_s(self, host_s: float) -> float:
-        return host_s - self._grabber.ledger.lag_s
+    def follow(self, x: float, y: float) -> None:
+        self._analyst.faces.append((x, y))
+
+    def picture(self, frame: int) -> NDArray[Any] | None:
+        """Upright and grey, if the ring still has it."""
+        pixels = np.empty_like(self.ring.slots[:1])
+        if not self.ring.copy(frame, pixels):
+            return None
+        upright: NDArray[Any] = chunk_of(self.setup, self.plan.request.rotate, pixels, np.zeros(1, STAMP)).upright()[0]
+        return upright
+
+    def _keep_choice(self, choice: Choice) -> None:
+        if self.archive:
+            self.archive.recorder.write_choice(choice)
 
     def _mark_from_port(self, text: str) -> None:
         self.mark(text, "port")
@@ -219,11 +238,12 @@ class Conductor:
         self._told = now
 
     def _store_markers(self) -> None:
-        markers = [self._markers[index] for index in range(len(self._markers))]
-        if self.archive and markers:
-            append_markers(self.archive.folder, [m._replace(time_s=self.capture_time_s(m.host_s)) for m in markers])
-        for _ in markers:
+        for _ in range(len(self._markers)):
+            marker = self._markers[0]._replace(time_s=self._markers[0].host_s - self._grabber.ledger.lag_s)
+            if self.archive:
+                append_marker(self.archive.folder, marker)
             self._markers.popleft()
+            self._on_marker(marker)
 
     def _finish(self) -> None:
         self.stop()

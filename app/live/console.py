@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 
-from fleeting.analysis.events import Event, State
+from fleeting.analysis.events import State
 from fleeting.app import summary
 from fleeting.app.batch import report
 from fleeting.app.live.conductor import Conductor, Health
@@ -35,7 +35,7 @@ def run_live(plan: Plan) -> bool:
                 while not notices.empty():
                     warn(notices.get())
                 if event and event.state is State.FINAL:
-                    say(_in_words(event))
+                    say(f"{event.onset_s:9.3f} s  {summary.event_words(event)}  confidence {event.confidence:.2f}")
                 show(_health_in_words(conductor.health()) if conductor.capturing else "Storing the results...")
     finally:
         conductor.stop()
@@ -89,12 +89,6 @@ def _ended_by_signals(stop: Callable[[], None]) -> Iterator[None]:
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
-
-
-def _in_words(event: Event) -> str:
-    units = f"AU {event.aus}" if event.aus and event.kind != "blink" else ""
-    length = f"{1000 * (event.offset_s - event.onset_s):.0f} ms"
-    return f"{event.onset_s:9.3f} s  {event.kind:6} {units:12} {length:>8}  confidence {event.confidence:.2f}"
 
 
 def _health_in_words(health: Health) -> str:

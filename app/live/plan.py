@@ -28,9 +28,10 @@ class Plan:
     condition: str = ""
     lsl: bool = False
     marker_port: int | None = None
-    settings: Settings | None = None
+    settings: Settings = field(default_factory=Settings)
     model: Path | None = None
     backend: str = "auto"
+    face: tuple[float, float] | None = None  # the point at which the face to follow is at first
 
     def __post_init__(self) -> None:
         if self.seconds is not None and not self.seconds > 0:

@@ -53,7 +53,7 @@ class Session:
             source if isinstance(source, str) else f"replay:{fspath(source)}",
             Request(fps, exposure_ms, gain_db, region, pixel_format, trigger, rotate, dict(features or {})),
             None if out is None else Path(out), seconds, record, str(participant), str(condition), lsl, marker_port,
-            settings, None if model is None else Path(model), backend,
+            settings or Settings(), None if model is None else Path(model), backend,
         )  # fmt: skip
         self._conductor, self._alerts, self._entered = Conductor(plan, log.info, log.warning), alerts, False
         atexit.register(self.close)

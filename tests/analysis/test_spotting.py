@@ -92,7 +92,7 @@ def test_ticks_keep_a_steady_speed_at_any_rate(fps, unevenness):
         np.tile(np.eye(2, 4, dtype=np.float32), (len(steps), 1, 1)),
         np.zeros((len(steps), len(REGIONS), 32), np.float32),
     )
-    measured = Measurements(0, 7 + steps.cumsum(), poses, bins, sites, None, None)
+    measured = Measurements(0, 7 + steps.cumsum(), poses, bins, sites, None, None, None)
     ticks, done = Ticker(measured)(measured)
     assert done[-1] == len(ticks) > 0
     np.testing.assert_allclose(ticks[:, 0], 3 * tick_times(0, len(ticks)), atol=1e-5)

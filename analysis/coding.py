@@ -1,0 +1,158 @@
+"""A coder's view of the events: what they accepted, rejected, changed and added."""
+
+import re
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from itertools import pairwise
+
+import numpy as np
+
+from fleeting.analysis.action_units import MICRO_S
+from fleeting.analysis.events import Event, State
+from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.scoring import Span, match
+
+KINDS = "micro", "macro", "blink", "speech", "head"
+BOUNDARIES = "onset", "apex_start", "apex_end", "offset"
+NO_SPANS = (0.0,) * len(BOUNDARIES)
+NEW_EVENT_S = 0.0, 0.1, 0.15, 0.3
+
+
+class Verdict(StrEnum):
+    UNREVIEWED = "unreviewed"
+    ACCEPTED = "accepted"
+    EDITED = "edited"
+    ADDED = "added"
+    REJECTED = "rejected"
+
+
+class Clock:
+    """Between seconds and frames, which may be fractions."""
+
+    def __init__(self, times_s: Points) -> None:
+        self.times_s = np.array(times_s if len(times_s) else [0.0])  # np.interp would copy a read-only one at each call
+        self._frames = np.arange(len(self.times_s), dtype=float)
+
+    def frames(self, times_s: Iterable[float]) -> tuple[float, ...]:
+        return tuple(np.interp(list(times_s), self.times_s, self._frames).round(3).tolist())
+
+    def seconds(self, frames: Iterable[float]) -> tuple[float, ...]:
+        return tuple(np.interp(list(frames), self._frames, self.times_s).tolist())
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Times are in frames, which stay true if the video is analysed again at another rate."""
+
+    key: str
+    verdict: Verdict
+    kind: str
+    aus: str
+    label: str
+    moments: tuple[float, ...]  # of `BOUNDARIES`
+    spans: tuple[float, ...] = NO_SPANS  # the width of the doubt about each, which is the paper's transition tag
+    detected: Event | None = None  # as the coder saw it
+
+    @classmethod
+    def of(cls, event: Event, clock: Clock) -> "Entry":
+        key = f"{event.kind} {event.onset_frame}-{event.offset_frame} {event.aus}".strip()
+        moments = clock.frames(event.moments_s)
+        return cls(key, Verdict.UNREVIEWED, event.kind, event.aus, event.label, moments, detected=event)
+
+    @classmethod
+    def added(cls, frame: int, clock: Clock) -> "Entry":
+        moments = tuple(map(float, map(round, clock.frames(clock.times_s[frame] + np.array(NEW_EVENT_S)))))
+        return cls(uuid.uuid4().hex, Verdict.ADDED, "micro", "", "", moments)
+
+    @property
+    def span(self) -> Span:
+        return Span(self.moments[0], self.moments[-1])
+
+    @property
+    def vouched_for(self) -> bool:
+        return self.verdict not in (Verdict.UNREVIEWED, Verdict.REJECTED)
+
+    def accepted(self, clock: Clock) -> "Entry":
+        """Kept as it stands, with the verdict that says how that differs from what was detected."""
+        if self.detected is None:
+            return replace(self, verdict=Verdict.ADDED)
+        same = replace(Entry.of(self.detected, clock), key=self.key, verdict=self.verdict) == self
+        return replace(self, verdict=Verdict.ACCEPTED if same else Verdict.EDITED)
+
+    def relabelled(self, kind: str, aus: str, label: str, clock: Clock) -> "Entry":
+        if kind == "micro" and self.length_s(clock) > MICRO_S:
+            raise ValueError(f"A micro-expression lasts at most {MICRO_S} s. Move this event's boundaries first.")
+        return replace(self, kind=kind, aus=parse_aus(aus), label=label.strip()).accepted(clock)
+
+    def moved(self, boundary: int, frame: float, clock: Clock, span: float = 0.0) -> "Entry":
+        """The other boundaries give way. An expression becomes micro or macro by its new length."""
+        moments = (
+            min(m, frame) if k < boundary else max(m, frame) if k > boundary else frame
+            for k, m in enumerate(self.moments)
+        )
+        spans = (span if k == boundary else old for k, old in enumerate(self.spans))
+        entry = replace(self, moments=tuple(map(float, moments)), spans=tuple(map(float, spans)))
+        if self.kind in KINDS[:2]:
+            entry = replace(entry, kind=KINDS[entry.length_s(clock) > MICRO_S])
+        return entry.accepted(clock)
+
+    def length_s(self, clock: Clock) -> float:
+        onset_s, offset_s = clock.seconds(self.span)
+        return round(offset_s - onset_s, 4)
+
+    def spans_ms(self, clock: Clock) -> list[float]:
+        ends = (
+            clock.seconds((at - span / 2, at + span / 2)) for at, span in zip(self.moments, self.spans, strict=True)
+        )
+        return [round(1000 * (end - start), 1) for start, end in ends]
+
+    def event(self, clock: Clock) -> Event:
+        if self.detected and Entry.of(self.detected, clock).moments == self.moments:
+            return replace(self.detected, kind=self.kind, aus=self.aus, label=self.label)
+        onset, start, end, offset = self.moments
+        three, phases = (onset, (start + end) / 2, offset), pairwise(clock.seconds(self.moments))
+        onset_s, apex_s, offset_s = (round(time_s, 4) for time_s in clock.seconds(three))
+        onset_frame, apex_frame, offset_frame = map(round, three)
+        rise_ms, hold_ms, fall_ms = (round(1000 * (after - before), 1) for before, after in phases)
+        event = Event(
+            0, State.FINAL, self.kind, onset_s, apex_s, offset_s, onset_frame, apex_frame, offset_frame,
+            rise_ms, hold_ms, fall_ms, self.aus, self.label,
+        )  # fmt: skip
+        if was := self.detected:  # its speed and acceleration came from the times that have been replaced
+            return replace(
+                event, regions=was.regions, amplitude_px=was.amplitude_px, confidence=was.confidence, cut=was.cut
+            )
+        return event
+
+
+def parse_aus(text: str) -> str:
+    """Such as `au4 + l12b` to `4+L12B`. Any FACS number is taken, with its side and intensity."""
+    units = []
+    for word in filter(None, re.split(r"[+,;\s]+", text.upper().replace("AU", ""))):
+        if not (parts := re.fullmatch(r"([LRTBU]?)([0-9]{1,2})([A-E]?)", word)):
+            raise ValueError(f"{text!r} is not a list of action units. Write them like 4, L12 or 1+2B.")
+        units.append((int(parts[2]), parts[1], parts[3]))
+    return "+".join(f"{side}{number}{intensity}" for number, side, intensity in sorted(set(units)))
+
+
+def merged(detections: list[Entry], coded: list[Entry]) -> list[Entry]:
+    """What was coded, and the detections that it does not already speak for, in order of onset.
+
+    A detection that another analysis has moved is known by its kind and overlap, and the coder's word stands.
+    """
+    keys, detected_keys = {entry.key for entry in coded}, {entry.key for entry in detections}
+    rest = [entry for entry in detections if entry.key not in keys]
+    strays = [entry for entry in coded if entry.key not in detected_keys]
+
+    def known_by(entry: Entry) -> tuple[str, Span]:
+        was = entry.detected
+        return (was.kind, Span(was.onset_frame, was.offset_frame)) if was else (f"{entry.kind} {entry.aus}", entry.span)
+
+    for name in {known_by(entry)[0] for entry in strays}:
+        ours = [span for entry in strays for by, span in [known_by(entry)] if by == name]
+        theirs = [entry for entry in rest if name in (entry.kind, f"{entry.kind} {entry.aus}")]
+        spoken_for = {theirs[j].key for j in match(ours, [entry.span for entry in theirs]).values()}
+        rest = [entry for entry in rest if entry.key not in spoken_for]
+    return sorted([*coded, *rest], key=lambda entry: entry.moments)

@@ -1,0 +1,271 @@
+"""Reviewing and coding a results folder, frame by frame."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PySide6.QtWidgets import QFileDialog, QWidget
+
+from fleeting.analysis.coding import Entry, Verdict
+from fleeting.analysis.face.regions import USUAL_FITS, checked
+from fleeting.analysis.face.template import REGION_NAMES
+from fleeting.app import summary
+from fleeting.app.dashboard.coding_panel import CodingPanel
+from fleeting.app.dashboard.compare_dialog import CompareDialog
+from fleeting.app.dashboard.event_table import EventTable, Line
+from fleeting.app.dashboard.face_panel import FacePanel
+from fleeting.app.dashboard.key_frames import KeyFrames
+from fleeting.app.dashboard.marks import Drawn, short_name
+from fleeting.app.dashboard.parts import Banner, column, label, region_words, row, three_columns
+from fleeting.app.dashboard.timeline_panel import TimelinePanel
+from fleeting.app.dashboard.transport import Transport
+from fleeting.app.review.coding_desk import CodingDesk
+from fleeting.app.review.latest import Latest
+from fleeting.app.review.opened import Opened
+from fleeting.app.review.traces import Overlay, RegionTraces
+from fleeting.camera.chunk import Choice
+from fleeting.camera.film import Film
+from fleeting.storage.reviewed_table import export_events
+from fleeting.storage.reviews import SETTLED, coders
+
+LOOP_MARGIN_S = 0.1
+
+
+class Shown(NamedTuple):
+    frame: int
+    picture: NDArray[np.uint8] | None
+    overlay: Overlay
+    trouble: str
+
+
+class ReviewPage(QWidget):
+    """`analyse_again` takes what is to change: `settings` or `choices`."""
+
+    def __init__(
+        self, banner: Banner, opened: Opened, analyse_again: Callable[..., None], be_coder: Callable[[str], None]
+    ) -> None:
+        super().__init__()
+        self._banner, self.opened, self._be_coder = banner, opened, be_coder
+        self._seeker: Latest[Shown] = Latest("frames")
+        self._loader: Latest[RegionTraces] = Latest("bins")
+        self._film: Film | None = None
+        self._cells: dict[str, tuple[Entry, Line, Drawn]] = {}
+        self.shown: Shown | None = None
+        self.face = FacePanel(
+            banner, lambda fits: analyse_again(settings={"regions": fits}),
+            lambda x, y: analyse_again(choices=[Choice(0, x, y)]), close_up=True,
+        )  # fmt: skip
+        self.face.view.fits = checked(opened.run["settings"].get("regions") or USUAL_FITS)
+        zooms = [
+            banner.button(self, text, tip, partial(self._zoom, factor), keys)
+            for text, tip, factor, keys in (
+                ("-", "Zoom out, or turn the wheel. Drag with the right button to pan.", 2, "-"),
+                ("+", "Zoom in, or turn the wheel", 0.5, "="),
+                ("All", "Show the whole recording", 1e9, "0"),
+            )
+        ]
+        self.timelines = TimelinePanel(banner, self.face.view, self._load_region, *zooms)
+        self.transport, self.key_frames = Transport(banner, self._on_frame, self.jump), KeyFrames()
+        self.table = EventTable(self.choose)
+        self.coding = CodingPanel(banner, self, self.table.table.setFocus)
+        self.compare = banner.button(self, "Compare coders…", "Score two reviews, and settle them", self._compare)
+        self.export = banner.button(self, "Export…", "Save these events as a table", self._export, "Ctrl+E")
+        self.locate = banner.button(self, "Locate video…", "Say where the video is now", self._locate)
+        self.locate.setVisible(opened.video is None)
+        left = column(self.face, self.locate, self.key_frames)
+        left.setStretch(0, 1)
+        left.setStretch(2, 1)
+        middle = column(self.timelines, self.transport, grows=self.timelines)
+        right = column(self.table, self.coding, row(self.compare, self.export), grows=self.table)
+        notes = [summary.no_face(opened.run), *summary.losses(opened.run)]
+        notes += ["The session did not end; this is all that it stored."] * (not opened.stored.complete)
+        self.about = label(
+            " ".join(filter(None, [summary.measured(opened.run) + ".", *notes])),
+            "warning" if any(notes) else "faint",
+            True,
+        )
+        columns = three_columns("review", left, middle, right)
+        self.setLayout(column(columns, self.about, grows=columns))
+
+        view = self.timelines.view
+        view.traces, view.marks.markers = opened.traces, opened.markers
+        view.sought.connect(lambda time_s: self.transport.seek(opened.traces.frame_at(time_s)))
+        view.event_clicked.connect(self.choose)
+        view.boundary_dragged.connect(banner.guarded(self._drag_boundary))
+        view.look_at(0, math.inf)
+        self._load_region()
+        self.set_coder("", blind=True)
+        self.transport.open(opened.traces)
+
+    def set_coder(self, coder: str, blind: bool) -> None:
+        self.desk = CodingDesk(self.opened, coder, blind, lambda: self.transport.frame)
+        self.who = coder.strip(), blind
+        self.timelines.view.with_score = not self.desk.blind
+        self.timelines.arrange()
+        self.compare.defaultAction().setEnabled(not self.desk.blind)
+        self._show_entries()
+
+    def tick(self) -> None:
+        self.transport.tick()
+        self.face.tick()
+        self.key_frames.tick()
+        if shown := self._seeker.answer():
+            self.shown = shown
+            self.face.view.show_frame(shown.picture, shown.overlay, shown.trouble or f"Frame {shown.frame}")
+        if (region := self._loader.answer()) and region.region == self.timelines.region:
+            self.timelines.view.region, self.timelines.view.stale = region, True
+        self.timelines.view.refresh()
+
+    def leave(self) -> None:
+        self._seeker.close(lambda: self._film.close() if self._film else None)
+        self._loader.close()
+
+    def choose(self, key: str) -> None:
+        self.desk.key = key
+        self._show_chosen()
+        if entry := self.desk.chosen:
+            view, (onset_s, offset_s) = self.timelines.view, self.opened.clock.seconds(entry.span)
+            length_s = min(max(view.length_s, 2 * (offset_s - onset_s)), max(3, 4 * (offset_s - onset_s)))
+            view.look_at((onset_s + offset_s - length_s) / 2, length_s)
+            self.transport.seek(round((entry.moments[1] + entry.moments[2]) / 2))
+            if entry.detected and (name := entry.detected.regions.partition("+")[0]) in REGION_NAMES:
+                self.timelines.choose_region(REGION_NAMES.index(name))
+
+    def jump(self, way: int) -> None:
+        """To the next event that the table lists: after the chosen one, or else after this frame."""
+        keys, now_s = [line.key for line in self.table.lines], self.opened.traces.times_s[self.transport.frame]
+        if self.desk.key in keys:
+            later = keys[::way][keys[::way].index(self.desk.key) + 1 :]
+        else:
+            later = [line.key for line in sorted(self.table.lines)[::way] if way * (line.onset_s - now_s) >= 0]
+        if later:
+            self.choose(later[0])
+
+    def accept(self) -> None:
+        self._judge(self.desk.accept)
+
+    def reject(self) -> None:
+        self._judge(self.desk.reject)
+
+    def add(self) -> None:
+        self._edit(self.desk.add)
+
+    def relabel(self, kind: str, aus: str, label: str) -> None:
+        self._edit(self.desk.relabel, kind, aus, label)
+
+    def set_boundary(self, boundary: int, as_span: bool) -> None:
+        if as_span:
+            self._edit(self.desk.span_boundary, boundary)
+        else:
+            self._edit(self.desk.move_boundary, boundary, self.transport.frame)
+
+    def undo(self) -> None:
+        self._edit(self.desk.undo)
+
+    def redo(self) -> None:
+        self._edit(self.desk.redo)
+
+    def _drag_boundary(self, boundary: int, time_s: float) -> None:
+        self._edit(self.desk.move_boundary, boundary, self.opened.traces.frame_at(time_s))
+
+    def _edit(self, edit: Callable[..., None], *arguments: Any) -> None:
+        try:
+            edit(*arguments)
+        finally:
+            self._show_entries()
+
+    def _judge(self, edit: Callable[[], None]) -> None:
+        edit()
+        self.jump(1)  # while the table still lists it, whatever the filter
+        self._show_entries()
+
+    def _show_entries(self) -> None:
+        known, clock = self._cells, self.opened.clock
+        self._cells = {}
+        for key, entry in self.desk.entries.items():
+            if key in known and known[key][0] is entry:
+                self._cells[key] = known[key]
+                continue
+            moments_s, was = clock.seconds(entry.moments), entry.detected
+            line = Line(
+                moments_s[0], entry.kind, entry.aus, 1000 * (moments_s[-1] - moments_s[0]),
+                was.confidence if was else math.nan, entry.verdict, key, f"{entry.label} {was.regions if was else ''}",
+            )  # fmt: skip
+            spans_ms = entry.spans_ms(clock) if any(entry.spans) else []
+            words, rejected = short_name(entry.kind, entry.aus), entry.verdict is Verdict.REJECTED
+            self._cells[key] = entry, line, Drawn(key, entry.kind, words, moments_s, spans_ms, rejected)
+        self.table.show_lines([line for _, line, _ in self._cells.values()])
+        self.timelines.view.marks.set_events([mark for _, _, mark in self._cells.values()])
+        self._show_chosen()
+
+    def _show_chosen(self) -> None:
+        entry, view = self.desk.chosen, self.timelines.view
+        view.marks.selected, view.stale = self._cells[entry.key][2] if entry else None, True
+        self.table.choose(self.desk.key)
+        self.key_frames.show_event(self.opened, entry)
+        self.coding.show_event(entry, self._facts(entry))
+        moments_s = view.marks.selected.moments_s if view.marks.selected else None
+        self.transport.loop_s = (moments_s[0] - LOOP_MARGIN_S, moments_s[-1] + LOOP_MARGIN_S) if moments_s else None
+
+    def _facts(self, entry: Entry | None) -> str:
+        if entry is None:
+            blind = (
+                "You are coding blind: detections, their scores and other coders are hidden. Press N to add an event."
+            )
+            return blind if self.desk.blind else "Choose an event, or press Down."
+        event = entry.event(self.opened.clock)
+        names = "onset", "apex", "offset"
+        phases = ", ".join(f"{name} {getattr(event, f'{name}_phase_ms'):.0f} ms" for name in names)
+        where = ", ".join(map(region_words, event.regions.split("+")[:3]))
+        facts = [
+            f"Phases: {phases}.",
+            f"Moved {event.amplitude_px:.2f} px: {where}.",
+            "Cut short by a gap or an end." * event.cut,
+        ]
+        return " ".join(fact for fact in facts if "nan " not in fact)
+
+    def _on_frame(self) -> None:
+        view, frame = self.timelines.view, self.transport.frame
+        view.marks.cursor_s = time_s = float(self.opened.traces.times_s[frame])
+        if not view.span_s[0] <= time_s <= view.span_s[1]:
+            view.look_at(time_s - view.length_s / (2 if time_s < view.span_s[0] else 10), view.length_s)
+        view.marks.update()
+        self._seeker.ask(partial(self._fetch, frame))
+
+    def _fetch(self, frame: int) -> Shown:
+        overlay = self.opened.traces.overlay(frame)
+        try:
+            self._film = self._film or self.opened.film()
+            return Shown(frame, self._film.picture(frame), overlay, "")
+        except (ValueError, OSError) as error:
+            return Shown(frame, None, overlay, str(error))
+
+    def _load_region(self) -> None:
+        self._loader.ask(partial(self.opened.traces.region, self.timelines.region))
+
+    def _zoom(self, factor: float) -> None:
+        self.timelines.view.zoom(factor, self.timelines.view.marks.cursor_s or 0)
+
+    def _compare(self) -> None:
+        if len(set(coders(self.opened.folder)) - {SETTLED}) < 2:
+            raise ValueError("Comparing needs two coders' reviews. Each types their own name in Coder, and codes.")
+        self.comparison = CompareDialog(self, self.opened, self.transport.seek, lambda: self._be_coder(SETTLED))
+        self.comparison.show()
+
+    def _export(self) -> None:
+        usual = self.opened.folder.parent / f"{self.opened.folder.name}-reviewed.csv"
+        if name := QFileDialog.getSaveFileName(self, "Export the events", str(usual), "Table (*.csv)")[0]:
+            if Path(name).exists() and Path(name).resolve().parent == self.opened.folder.resolve():
+                raise ValueError("The files of a results folder are never replaced. Choose another name.")
+            coder = self.desk.review.coder if self.desk.review else ""
+            export_events(Path(name), self.desk.entries.values(), self.opened.clock, coder)
+
+    def _locate(self) -> None:
+        if name := QFileDialog.getOpenFileName(self, "The video, or a session's recording.json")[0]:
+            self.opened.locate(Path(name))
+            self.locate.hide()
+            self._on_frame()

@@ -1,0 +1,206 @@
+"""The one window: its pages, its one timer, and what happens when it is closed."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QAction, QCloseEvent
+from PySide6.QtWidgets import QCheckBox, QMessageBox, QSizePolicy, QStackedWidget, QWidget
+
+from fleeting.app.dashboard.live_page import LivePage
+from fleeting.app.dashboard.parts import Banner, column, field, label, panel, remembered, row
+from fleeting.app.dashboard.review_page import ReviewPage
+from fleeting.app.dashboard.start_page import StartPage
+from fleeting.app.live.plan import Plan
+from fleeting.app.live.remote import Remote
+from fleeting.app.review.backlog import Backlog, Stage, Task
+from fleeting.app.review.opened import Opened
+from fleeting.app.review.study import Study, contents, opens
+from fleeting.camera.chunk import Choice
+
+TICK_MS = 10
+Page = StartPage | LivePage | ReviewPage
+
+
+class Window(QWidget):
+    def __init__(self, study: Study) -> None:
+        super().__init__()
+        self.setWindowTitle("fleeting")
+        self.study, self.backlog, self.banner = study, Backlog(), (banner := Banner())
+        self._awaited: Task | None = None  # opened when it is ready, unless the user has gone elsewhere
+        self._ending: list[Remote] = []
+        self._close_when_stored = False
+        self.question: QMessageBox | None = None
+        self.home = banner.button(self, "◀ Start", "Go to the start page", self.go_home, "Ctrl+Home")
+        self.title, self._queue = label(role="heading"), label(role="faint")
+        self.title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.coder, self.blind = field("your name", "Your edits are saved under this name"), QCheckBox("Blind")
+        self.coder.setFixedWidth(150)
+        self.coder.setText(str(remembered().value("coder", "")))
+        self.blind.setToolTip("Code without seeing the detections, their scores or other coders")
+        self.blind.setChecked(remembered().value("blind") == "yes")
+        self.blind.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.keys = banner.button(self, "Keys", "List this page's keyboard shortcuts", self._list_keys, "F1")
+        self._pages, self._who = QStackedWidget(), panel(row(label("Coder"), self.coder, self.blind))
+        self.start = StartPage(banner, study, self.backlog, self.open_paths, self.open_camera, self.open_demo)
+        self.page: Page = self.start
+        self._pages.addWidget(self.start)
+        top = row(self.home, self.title, self._queue, self._who, self.keys, grows=self.title)
+        self.setLayout(layout := column(top, banner, self._pages, grows=self._pages))
+        layout.setContentsMargins(8, 6, 8, 6)
+        self.coder.editingFinished.connect(banner.guarded(self._change_coder))
+        self.coder.returnPressed.connect(lambda: self.page.setFocus())
+        self.blind.toggled.connect(lambda _: banner.guarded(self._change_coder)())
+        self.resize(1340, 700)
+        if geometry := remembered().value("geometry"):
+            self.restoreGeometry(geometry)
+        self._timer = QTimer(self, interval=TICK_MS, timerType=Qt.TimerType.PreciseTimer)
+        self._timer.timeout.connect(banner.guarded(self._tick))
+        self._timer.start()
+        self._show(self.start, "")
+
+    @property
+    def recording(self) -> bool:
+        return isinstance(self.page, LivePage) and self.page.recording
+
+    def begin(self, paths: list[Path], coder: str | None, blind: bool) -> None:
+        if coder is not None:
+            self.coder.setText(coder)
+        if coder is not None or blind:
+            self.blind.setChecked(blind)
+        self.open_paths(paths)
+
+    def go_home(self) -> None:
+        self._show(self.start, "")
+        self.start.relist()
+
+    def open_paths(self, paths: list[Path]) -> None:
+        """One that is ready is shown. Several are listed on the start page, and analysed in turn if they need it."""
+        if missing := [path for path in paths if not path.exists()]:
+            raise ValueError(f"{missing[0]} does not exist. Check the path.")
+        named = [path.parent if path.is_file() and opens(path.parent) else path for path in paths]
+        found = [item for path in named for item in (contents(path) if path.is_dir() and not opens(path) else [path])]
+        if paths and not found:
+            raise ValueError(f"{paths[0]} holds no video, session or finished results.")
+        tasks = [
+            self.backlog.add(Task(path, path.resolve(), stage=Stage.DONE))
+            if opens(path)
+            else self.backlog.task_for(path, self.study.results, self.start.fps)
+            for path in found
+        ]
+        self._await(tasks[0] if len(tasks) == 1 else None)
+
+    def open_demo(self) -> None:
+        self._await(self.backlog.add(Task(None, self.study.results)))
+
+    def open_results(self, folder: Path) -> None:
+        opened = Opened(folder)
+        who = [opened.run.get(name) for name in ("participant", "condition")]
+        page = ReviewPage(self.banner, opened, self._analyse_again, self._be_coder)
+        self._show(page, "   ·   ".join(filter(None, [opened.folder.name, *who])))
+        page.set_coder(self.coder.text(), self.blind.isChecked())
+
+    def open_camera(self, plan: Plan | None = None) -> LivePage:
+        page = LivePage(self.banner, plan or Plan("", out=self.study.sessions), self.open_results)
+        if plan:
+            page.form.fill(plan)
+        self._show(page, "Live")
+        return page
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        if not self._close_when_stored and (self.recording or self.backlog.unfinished):
+            event.ignore()
+            words = (
+                "A session is being recorded. End it" if self.recording else "Videos are being analysed. Cancel them"
+            )
+            self._ask(f"{words} and close?", self.close_in_order)
+        elif self.recording:
+            event.ignore()
+        else:
+            self._timer.stop()
+            self.go_home()
+            self.backlog.close()
+            remembered().setValue("geometry", self.saveGeometry())
+            for remote in self._ending:
+                remote.wait()
+
+    def close_in_order(self) -> None:
+        """Without asking, as soon as a recording is stored."""
+        self._close_when_stored = True
+        if isinstance(self.page, LivePage):
+            self.page.stop_recording()
+
+    def _tick(self) -> None:
+        self.backlog.poll()
+        if (task := self._awaited) and task not in self.backlog.unfinished:
+            self._awaited = None
+            if task.stage is Stage.DONE:
+                self.open_results(task.folder)
+            elif task.stage is Stage.FAILED:
+                self.banner.tell(task.words)
+        waiting = len(self.backlog.unfinished)
+        self._queue.setText(f"{waiting} to analyse{', paused' * isinstance(self.page, LivePage)}   " * bool(waiting))
+        self.home.defaultAction().setEnabled(self.page is not self.start and not self.recording)
+        if self._close_when_stored and not self.recording:
+            self.close()
+        else:
+            self.page.tick()
+
+    def _await(self, task: Task | None) -> None:
+        if task and task.stage is Stage.DONE:
+            self.open_results(task.folder)
+        else:
+            self.go_home()
+            self._awaited = task
+
+    def _show(self, page: Page, title: str) -> None:
+        old, self.page, self._awaited = self.page, page, None
+        if page is not self.start:
+            self._pages.addWidget(page)
+        self._pages.setCurrentWidget(page)
+        if not isinstance(old, StartPage):
+            old.leave()
+            if isinstance(old, LivePage) and old.remote:
+                self._ending = [remote for remote in (*self._ending, old.remote) if not remote.gone]
+            self._pages.removeWidget(old)
+            old.deleteLater()
+        self.title.setText(title)
+        self._who.setVisible(not isinstance(page, LivePage))
+        self.backlog.pause(isinstance(page, LivePage))
+        page.setFocus()
+
+    def _change_coder(self) -> None:
+        who = self.coder.text().strip(), self.blind.isChecked()
+        remembered().setValue("coder", who[0])
+        remembered().setValue("blind", "yes" if who[1] else "no")
+        if isinstance(self.page, ReviewPage) and who != self.page.who:
+            self.page.set_coder(*who)
+
+    def _be_coder(self, name: str) -> None:
+        self.coder.setText(name)
+        if isinstance(self.page, ReviewPage):
+            self.page.set_coder(name, self.blind.isChecked())
+
+    def _analyse_again(self, settings: dict[str, Any] | None = None, choices: list[Choice] | None = None) -> None:
+        assert isinstance(self.page, ReviewPage)
+        task = self.backlog.again(self.page.opened, self.study.results, settings or {}, choices)
+        what = "following that person" if choices else "with these regions"
+        self._ask(
+            f"Analyse again, {what}, into {task.folder.name}? Reviews are kept.",
+            lambda: self._await(self.backlog.add(task)),
+        )
+
+    def _ask(self, words: str, on_yes: Callable[[], None]) -> None:
+        yes, no = QMessageBox.StandardButton.Yes, QMessageBox.StandardButton.No
+        self.question = box = QMessageBox(QMessageBox.Icon.Question, "fleeting", words, yes | no, self)
+        box.setTextFormat(Qt.TextFormat.PlainText)
+        box.setDefaultButton(no)
+        box.button(yes).clicked.connect(lambda: self.banner.guarded(on_yes)())
+        box.open()
+
+    def _list_keys(self) -> None:
+        actions = [action for action in self.page.findChildren(QAction) if not action.shortcut().isEmpty()]
+        lines = [f"{a.shortcut().toString()}\t{a.toolTip().rpartition(' (')[0]}" for a in actions]
+        self.question = QMessageBox(QMessageBox.Icon.NoIcon, "Keys", "\n".join(lines), parent=self)
+        self.question.show()

@@ -1,0 +1,229 @@
+"""Runs sessions in a process of their own, so that painting a window never holds up a frame.
+
+The window sends commands, and is sent reports. If it stops reading them, only the reports are dropped. If it dies, the
+session is ended in order.
+"""
+
+import gc
+import multiprocessing
+import signal
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import StrEnum
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleeting.analysis.framing import Advice, advise
+from fleeting.analysis.pipeline import Update
+from fleeting.analysis.status import Status
+from fleeting.app import summary
+from fleeting.app.live.conductor import Conductor, Health
+from fleeting.app.live.crew import SessionError
+from fleeting.app.live.plan import Plan
+from fleeting.camera.drivers.interface import Setup
+from fleeting.camera.film import eight_bits
+from fleeting.storage.markers import Marker
+
+MOST_UPDATES = 1000  # that wait for a window, which is about 25 s
+ADVICE_EVERY_S = 0.5
+FLICKER_FRAMES = 40
+
+
+class Phase(StrEnum):
+    STARTING = "Starting"
+    WATCHING = "Not recording"
+    RECORDING = "Recording"
+    STORING = "Storing"
+    ENDED = "Ended"
+
+
+@dataclass
+class Report:
+    run: int  # counts the starts, so that a late report of an earlier one is known
+    phase: Phase
+    updates: list[Update] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)  # what the operator must acknowledge
+    markers: list[Marker] = field(default_factory=list)
+    progress: str = ""
+    setup: Setup | None = None
+    backend: str = ""
+    folder: Path | None = None
+    health: Health | None = None
+    picture: tuple[int, NDArray[np.uint8]] | None = None  # the newest frame that was analysed, and its number
+    advice: list[Advice] | None = None
+
+
+class _Host:
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe, self._news, self._closing = pipe, threading.Event(), False
+        self._state: tuple[int, Conductor | None, bool] = 0, None, True  # the run, its conductor, and if it is starting
+        self._updates: deque[tuple[int, Update]] = deque(maxlen=MOST_UPDATES)
+        self._notices: deque[str] = deque()
+        self._markers: deque[Marker] = deque()
+        self._progress, self._advised_at = "", 0.0
+
+    def serve(self) -> None:
+        reporter = threading.Thread(target=self._report, daemon=True)
+        reporter.start()
+        try:
+            with suppress(EOFError, OSError):
+                while command := self._pipe.recv():
+                    try:
+                        getattr(self, command[0])(*command[1:])
+                    except (ValueError, OSError, SessionError) as error:
+                        self._notices.append(str(error))
+                    except Exception as error:
+                        self._notices.append(f"Something went wrong in fleeting itself: {error!r}")
+        finally:
+            self._end()
+            self._closing = True
+            reporter.join(1)
+
+    def start(self, run: int, plan: Plan) -> None:
+        self._end()
+        self._state, self._progress, conductor = (run, None, True), "Opening the camera.", None
+
+        def on_update(update: Update) -> None:
+            self._updates.append((run, update))
+            self._news.set()
+
+        try:
+            conductor = Conductor(plan, self._say, self._notices.append, on_update, self._markers.append)
+        finally:
+            self._state, self._progress = (run, conductor, False), ""
+
+    def stop(self) -> None:
+        if conductor := self._state[1]:
+            conductor.stop()
+
+    def mark(self, text: str, host_s: float) -> None:
+        if conductor := self._state[1]:
+            conductor.mark(text, "dashboard", host_s)
+
+    def follow(self, x: float, y: float) -> None:
+        if conductor := self._state[1]:
+            conductor.follow(x, y)
+
+    def _say(self, text: str) -> None:
+        self._progress = text
+
+    def _end(self) -> None:
+        if conductor := self._state[1]:
+            conductor.stop()
+            conductor.finished.wait()
+            self._state = self._state[0], None, True  # and its ring is freed before another is made
+            gc.collect()
+
+    def _report(self) -> None:
+        with suppress(OSError):
+            while not self._closing:
+                self._news.wait(0.1)
+                self._news.clear()
+                self._pipe.send(self._gather())
+
+    def _gather(self) -> Report:
+        run, conductor, starting = self._state
+        report = Report(run, Phase.STARTING if starting else Phase.ENDED, progress=self._progress)
+        if conductor:
+            running = Phase.RECORDING if conductor.archive else Phase.WATCHING
+            ending = Phase.ENDED if conductor.finished.is_set() else Phase.STORING
+            report.phase, report.health = running if conductor.capturing else ending, conductor.health()
+            report.setup, report.backend = conductor.setup, conductor.tools.backend.name
+            report.folder = conductor.archive.folder if conductor.archive else None
+            report.updates = [update for of, update in _drained(self._updates) if of == run]
+            report.markers = _drained(self._markers)
+            if rows := [rows for update in report.updates for rows in update.rows]:
+                self._show(report, conductor, rows[-1][-1])
+            if report.phase is Phase.ENDED and conductor.run:
+                report.progress = summary.no_face(conductor.run) or summary.findings(conductor.run)
+        report.notices = _drained(self._notices)
+        return report
+
+    def _show(self, report: Report, conductor: Conductor, row: Any) -> None:
+        frame, depth = int(row["frame"]), conductor.setup.bit_depth
+        if (picture := conductor.picture(frame)) is None:
+            return
+        report.picture = frame, eight_bits(picture, depth)
+        if report.phase is Phase.WATCHING and time.perf_counter() > self._advised_at + ADVICE_EVERY_S:
+            recent = range(max(0, frame - FLICKER_FRAMES), frame + 1)
+            levels = np.array([conductor.ring.slot(n)[::8, ::8].mean() for n in recent])
+            report.advice = advise(picture, depth, Status(int(row["status"])), row["head"], levels)
+            self._advised_at = time.perf_counter()
+
+
+def _drained(queue: deque[Any]) -> list[Any]:
+    return [queue.popleft() for _ in range(len(queue))]
+
+
+def _serve(pipe: Connection) -> None:
+    for name in "SIGINT", "SIGHUP", "SIGTSTP":  # they reach the window too, which ends the session in order
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    gc.freeze()
+    _Host(pipe).serve()
+
+
+class Remote:
+    """The window's end. No call waits for the session."""
+
+    def __init__(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=[theirs], name="fleeting session")
+        self._process.start()
+        theirs.close()
+        self.run, self._closing = 0, False
+        self._reports: deque[Report] = deque()
+        self._reader = threading.Thread(target=self._read, name="reports", daemon=True)
+        self._reader.start()
+
+    @property
+    def gone(self) -> bool:
+        return not self._reader.is_alive() and not self._reports
+
+    def start(self, plan: Plan) -> None:
+        self.run += 1
+        self._send("start", self.run, plan)
+
+    def stop(self) -> None:
+        self._send("stop")
+
+    def mark(self, text: str) -> None:
+        self._send("mark", text, time.perf_counter())
+
+    def follow(self, x: float, y: float) -> None:
+        self._send("follow", x, y)
+
+    def reports(self) -> list[Report]:
+        return _drained(self._reports)
+
+    def close(self) -> None:
+        """The process ends once all is stored."""
+        self._closing = True
+        self._send()
+
+    def wait(self) -> None:
+        self._reader.join()
+        self._process.join()
+
+    def _send(self, *command: Any) -> None:
+        with suppress(OSError):  # its death is reported by the reader
+            self._pipe.send(command)
+
+    def _read(self) -> None:
+        with suppress(EOFError, OSError), self._pipe:
+            while True:
+                report = self._pipe.recv()
+                if len(self._reports) > MOST_UPDATES // 10:  # nobody is looking
+                    report.updates, report.picture = [], None
+                self._reports.append(report)
+        if not self._closing:
+            words = "The session's process died. What it had stored opens as it is. Apply or Record starts another."
+            self._reports.append(Report(self.run, Phase.ENDED, notices=[words]))

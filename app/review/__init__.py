@@ -1,0 +1,1 @@
+"""What the dashboard reads and runs, with no Qt in it."""

@@ -1,0 +1,172 @@
+"""Analyses that wait their turn. They run in another process, so the window stays quick and can cancel them."""
+
+import json
+import multiprocessing
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import StrEnum
+from itertools import count
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from fleeting.app import summary
+from fleeting.app.job import Job
+from fleeting.app.review.opened import Opened
+from fleeting.app.tools import Tools
+from fleeting.camera.chunk import Choice
+from fleeting.camera.inputs import open_input, stem
+from fleeting.camera.recording import is_recording
+from fleeting.storage.results_folder import EVENTS, RUN
+
+
+class Stage(StrEnum):
+    WAITING = "Waiting"
+    RUNNING = "Analysing"
+    DONE = "Ready"
+    FAILED = "Failed"
+    CANCELLED = "Cancelled"
+
+
+@dataclass(eq=False)
+class Task:
+    video: Path | None  # None makes the demo, in a new folder under `folder`
+    folder: Path
+    fps: float | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    choices: list[Choice] | None = None
+    model: Path | None = None
+    stage: Stage = Stage.WAITING
+    share: float = 0.0
+    words: str = ""
+
+
+def folders_for(video: Path, out: Path) -> Iterator[Path]:
+    return (out / (stem(video) if n == 1 else f"{stem(video)}-{n}") for n in count(1))
+
+
+def _work(pipe: Connection, paused: Any) -> None:
+    """Takes tasks until it is killed, or the window is gone."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def show(share: float) -> None:
+        pipe.send({"share": share, "words": ""})
+        while paused.value and not pipe.poll(0.2):  # nothing comes during a task but the end of the pipe
+            pass
+
+    with suppress(EOFError, OSError):
+        while task := pipe.recv():
+            try:
+                pipe.send(_analyse(task, show))
+            except Exception as error:
+                pipe.send({"stage": Stage.FAILED, "words": str(error) or repr(error)})
+
+
+def _analyse(task: Task, show: Callable[[float], None]) -> dict[str, Any]:
+    from fleeting.app import demo  # which only the worker should wait for
+
+    tools = Tools(model=task.model, settings=task.settings)
+    folder = task.folder if task.video else demo.new_folder(task.folder)
+    video = task.video or demo.film(tools, folder, lambda frames: show(frames / demo.FRAMES))
+    with open_input(video, task.fps) as source:
+        total = source.frames_expected
+        run = Job(tools, source, task.choices).write(folder, lambda frames: show(frames / total if total else 0))
+    words = " ".join(filter(None, [summary.no_face(run), *summary.losses(run)]))
+    return {"stage": Stage.DONE, "folder": folder, "share": 1, "words": words}
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self.tasks: list[Task] = []
+        self._context = multiprocessing.get_context("spawn")
+        self._paused = self._context.RawValue("b")  # with no lock, which a killed worker might hold
+        self._worker: tuple[Any, Any] | None = None  # its process and its pipe
+
+    @property
+    def unfinished(self) -> list[Task]:
+        return [task for task in self.tasks if task.stage in (Stage.WAITING, Stage.RUNNING)]
+
+    def task_for(self, video: Path, out: Path, fps: float | None = None) -> Task:
+        """Queues a video, unless it is queued or has results. A folder of another video's results is passed over."""
+        video = video.resolve()
+        for folder in folders_for(video, out):
+            if queued := next((task for task in self.unfinished if task.folder == folder), None):
+                if queued.video == video:
+                    return queued
+            elif not (folder / EVENTS).exists() and not is_recording(folder):
+                return self.add(Task(video, folder, fps))
+            elif _holds(folder, video, fps):
+                return self.add(Task(video, folder, stage=Stage.DONE, share=1))
+        raise AssertionError
+
+    def again(self, opened: Opened, out: Path, settings: dict[str, Any], choices: list[Choice] | None) -> Task:
+        """The same analysis with these changes. A session's own results, and another person's, are left as they are."""
+        run, folder = opened.run, opened.folder
+        if opened.video is None:
+            raise ValueError("Analysing again needs the video. Use Locate video.")
+        if choices or is_recording(folder):
+            taken = {task.folder for task in self.unfinished}
+            folder = next(path for path in folders_for(opened.video, out) if not path.exists() and path not in taken)
+        return Task(
+            opened.video, folder, run["fps"] if run["fps_from"] == "given" else None, run["settings"] | settings,
+            choices or [Choice(**choice) for choice in run["choices"]], run["model_file"] and Path(run["model_file"]),
+        )  # fmt: skip
+
+    def add(self, task: Task) -> Task:
+        self.tasks = [old for old in self.tasks if old.folder != task.folder or old in self.unfinished] + [task]
+        return task
+
+    def cancel(self, task: Task) -> None:
+        if task.stage is Stage.RUNNING:
+            self._end()
+        if task in self.unfinished:
+            task.stage, task.words = Stage.CANCELLED, ""
+
+    def pause(self, paused: bool) -> None:
+        """A live session needs the cores."""
+        self._paused.value = paused
+
+    def poll(self) -> None:
+        task = next((task for task in self.tasks if task.stage is Stage.RUNNING), None)
+        if task and self._worker:
+            try:
+                while task.stage is Stage.RUNNING and self._worker[1].poll():
+                    vars(task).update(self._worker[1].recv())
+            except (EOFError, OSError):
+                task.stage, task.words = Stage.FAILED, "The analysis crashed. Memory may have run out."
+                self._end()
+        elif self.unfinished and not self._paused.value:
+            if self._worker is None:
+                ours, theirs = self._context.Pipe()
+                self._worker = self._context.Process(target=_work, args=(theirs, self._paused), daemon=True), ours
+                self._worker[0].start()
+                theirs.close()
+            task = self.unfinished[0]
+            task.stage, task.words = Stage.RUNNING, "A first run compiles its kernels."
+            self._worker[1].send(task)
+        else:
+            self._end()
+
+    def close(self) -> None:
+        for task in self.unfinished:
+            self.cancel(task)
+        self._end()
+
+    def _end(self) -> None:
+        if self._worker:
+            (process, pipe), self._worker = self._worker, None
+            process.kill()
+            process.join()
+            pipe.close()
+
+
+def _holds(folder: Path, video: Path, fps: float | None) -> bool:
+    try:
+        run = json.loads((folder / RUN).read_bytes())
+        same = Path(run["input_path"]).name == video.name and run["input_bytes"] == video.stat().st_size
+        moved_or_here = Path(run["input_path"]) == video or not Path(run["input_path"]).exists()
+        return bool(same and moved_or_here and run["complete"] and fps in (None, run["fps"]))
+    except (OSError, ValueError, LookupError, TypeError):
+        return False

@@ -1,0 +1,76 @@
+"""Any frame of a video or a recording by its number, exactly."""
+
+from collections import OrderedDict
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleeting.camera.chunk import SourceError
+from fleeting.camera.recording import Recording, is_recording
+from fleeting.camera.video import VideoFile
+
+KEPT_BYTES = 150_000_000  # of frames last decoded, which serve steps back and loops
+READ_ON = 12  # frames that are decoded sooner than a seek is made
+Pictures = Generator[tuple[int, NDArray[Any] | None], None, None]
+
+
+class Film:
+    """`video_s` is each frame's timestamp in a video file. Not safe to call from two threads at once."""
+
+    def __init__(self, path: Path, video_s: NDArray[np.float64]) -> None:
+        self._path, self._video_s = path, video_s
+        self._recording = Recording(path).__enter__() if is_recording(path) else None
+        self._in_order = bool(self._recording) or bool((np.diff(video_s) > 0).all())
+        self._kept: OrderedDict[int, NDArray[np.uint8] | None] = OrderedDict()
+        self._pictures: Pictures | None = None
+        self._next, self._read_on = 0, READ_ON
+
+    def picture(self, frame: int) -> NDArray[np.uint8]:
+        """Upright, grey and of 8 bits."""
+        if frame not in self._kept:
+            self._read(frame)
+        if (picture := self._kept.get(frame)) is None:
+            raise SourceError(f"Frame {frame} is not in {self._path}. Its video file is gone, damaged or another one.")
+        return picture
+
+    def close(self) -> None:
+        if self._pictures:
+            self._pictures.close()
+        self._pictures = None
+
+    def _read(self, frame: int) -> None:
+        if self._pictures is None or frame < self._next or (self._in_order and frame > self._next + self._read_on):
+            self.close()
+            self._pictures = self._from_recording(frame) if self._recording else self._from_video(frame)
+        for number, picture in self._pictures:
+            self._kept[number], self._next = picture, number + 1
+            self._kept.move_to_end(number)
+            while picture is not None and len(self._kept) > max(2, KEPT_BYTES // picture.nbytes):
+                self._kept.popitem(last=False)
+            if number >= frame:
+                return
+        self.close()
+
+    def _from_recording(self, start: int) -> Pictures:
+        assert self._recording
+        for number, pixels in self._recording.pictures(start):
+            upright = None if pixels is None else self._recording.chunk(number, pixels[None]).upright()[0]
+            yield number, None if upright is None else eight_bits(upright, self._recording.setup.bit_depth)
+
+    def _from_video(self, start: int) -> Pictures:
+        with VideoFile(self._path, 100) as video:  # any rate will do, and lets a file with no timestamps open
+            self._in_order &= video.stamps_every_frame
+            seeking, number = self._in_order and start > 0, -1
+            for time_s, pixels, depth in video.pictures(self._video_s[start] if seeking else None):
+                # FFmpeg makes up the stamps of an AVI's last frames, and others after a seek.
+                at = int(np.searchsorted(self._video_s, time_s)) if seeking else 0
+                number = at if seeking and time_s in self._video_s[at : at + 1] else number + 1
+                self._read_on = max(self._read_on, start - number)  # as far as a seek has to decode anyway
+                yield number, eight_bits(pixels, depth)
+
+
+def eight_bits(pixels: NDArray[Any], bit_depth: int) -> NDArray[np.uint8]:
+    return np.array(pixels >> bit_depth - 8 if bit_depth > 8 else pixels, np.uint8)

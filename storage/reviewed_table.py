@@ -1,0 +1,29 @@
+"""Events as a coder left them, as a table."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from fleeting.analysis.coding import BOUNDARIES, NO_SPANS, Clock, Entry, Verdict
+from fleeting.analysis.events import Event
+from fleeting.storage.files import replacing
+from fleeting.storage.tables import EVENT_COLUMNS, event_cells, write_rows
+
+REVIEWED_COLUMNS = EVENT_COLUMNS | {"review": str, "coder": str} | {f"{name}_span_ms": float for name in BOUNDARIES}
+
+
+def reviewed_cells(
+    event: Event, verdict: Verdict = Verdict.UNREVIEWED, coder: str = "", spans_ms: Iterable[float] = NO_SPANS
+) -> tuple[Any, ...]:
+    return *event_cells(event), verdict.value, coder * (verdict is not Verdict.UNREVIEWED), *spans_ms
+
+
+def reviewed_rows(entries: Iterable[Entry], clock: Clock, coder: str) -> Iterator[tuple[Any, ...]]:
+    for entry in entries:
+        if entry.verdict is not Verdict.REJECTED:
+            yield reviewed_cells(entry.event(clock), entry.verdict, coder, entry.spans_ms(clock))
+
+
+def export_events(path: Path, entries: Iterable[Entry], clock: Clock, coder: str) -> None:
+    with replacing(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:  # as Excel reads it
+        write_rows(file, [REVIEWED_COLUMNS, *reviewed_rows(entries, clock, coder)])

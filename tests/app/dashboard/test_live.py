@@ -1,0 +1,112 @@
+import time
+
+import av
+import numpy as np
+import pytest
+
+import fleeting
+from fleeting.app.live.plan import Plan
+from fleeting.app.live.remote import Phase
+from fleeting.camera.recording import Recording
+from fleeting.camera.writer import write_video
+from tests.app.dashboard.test_review import on_face
+
+
+def record(user, video):
+    page = user.window.open_camera(Plan(f"replay:{video}", out=user.study.sessions))
+    user.click(page.record)
+    user.until(lambda: page.phase is Phase.RECORDING and page.face.view.face)
+    return page
+
+
+def test_a_session_from_set_up_to_review(user, video, frames):
+    user.click(user.page.camera)
+    page, banner = user.page, user.window.banner
+    user.type(page.form.camera.lineEdit(), "replay:nowhere")
+    user.click(page.apply)
+    user.until(lambda: banner.isVisible() and page.apply.isEnabled())
+    assert "does not exist" in banner.messages[0]
+    user.press("Control+K")
+
+    page.form.camera.setEditText(f"replay:{video}")
+    user.type(page.form.participant, "P07")
+    user.type(page.marker_keys, "picture, question")
+    user.press("F5")
+    user.until(lambda: "px apart" in page.advice["Face"].text())
+    assert page.advice["Flicker"].text().startswith("✓") and not user.study.sessions.exists()
+
+    user.click(page.record)
+    user.until(lambda: page.phase is Phase.RECORDING and page.timelines.view.traces.times_s[-1] < 1)
+    user.until(lambda: page.log.count())
+    face, pressed = page.face.view, time.perf_counter()
+    frame = round(page.timelines.view.traces.times_s[-1] * 100)
+    assert any(np.array_equal(face.picture, frames[frame - late]) for late in range(30))
+    user.press("2", "7", "M")
+    user.bot.keyClicks(page.marker, "a 1 cough")
+    user.press("Return")
+    assert not (user.window.home.isEnabled() or page.form.isEnabled())
+    user.until(lambda: "RECORDING  0:02" in page.health.cells["state"].text())
+    user.click(page.stop)
+    user.until(page.review.isVisible)
+    user.click(page.review)
+
+    result = fleeting.load(user.page.opened.folder)
+    assert (result.run["participant"], result.run["frames_lost"], banner.messages) == ("P07", 0, [])
+    assert list(result.markers.text) == ["question", "key 7", "a 1 cough"]
+    assert result.markers.host_s[0] == pytest.approx(pressed, abs=0.3)
+    assert 200 <= len(result.frames) < 600
+    user.press("Down")
+    user.until(lambda: user.page.shown and user.page.shown.frame == result.events.apex_frame[0])
+    assert np.array_equal(user.page.face.view.picture, frames[result.events.apex_frame[0]])
+    assert len(user.page.timelines.view.marks.markers) == 3
+
+
+def test_a_loss_stays_until_it_is_acknowledged(user, video, tmp_path):
+    with av.open(str(video)) as whole, av.open(str(tmp_path / "holed.nut"), "w") as holed:
+        stream = holed.add_stream_from_template(whole.streams.video[0])
+        for n, packet in zip(range(350), whole.demux(video=0), strict=False):
+            if not 70 <= n < 80:
+                packet.stream = stream
+                holed.mux(packet)
+    page, banner = record(user, tmp_path / "holed.nut"), user.window.banner
+    user.until(lambda: page.phase is Phase.ENDED)
+    assert banner.isVisible() and "10 transport" in banner.messages[0]
+    assert page.timelines.view.marks.missing_s.ravel() == pytest.approx([0.695, 0.795])
+    user.click(banner.acknowledge)
+    assert (banner.isVisible(), page.health.cells["lost"].text()) == (False, "Lost: 10 transport")
+
+
+def test_closing_asks_first_and_a_frozen_window_costs_no_frame(user, video, frames):
+    page = record(user, video)
+    user.window.close()
+    user.answer("No")
+    time.sleep(1.5)
+    assert user.window.isVisible() and page.recording
+    user.window.close()
+    user.answer("Yes")
+    user.until(lambda: not user.window.isVisible())
+    (folder,) = user.study.sessions.iterdir()
+    run = fleeting.load(folder).run
+    assert (run["complete"], run["frames_lost"], run["measured_share"], run["frames"] > 150) == (True, 0, 1, True)
+
+
+def test_the_death_of_the_session_is_shown_and_its_folder_opens(user, video):
+    page = record(user, video)
+    user.until(lambda: page.log.count())
+    page.remote._process.kill()
+    user.until(lambda: page.phase is Phase.ENDED)
+    assert "died" in user.window.banner.messages[0]
+    user.click(page.review)
+    assert "did not end" in user.page.about.text() and user.page.table.lines[0].aus == "4"
+
+
+def test_a_face_that_is_clicked_live_is_followed_again_by_analysis(user, frames, tmp_path):
+    write_video(tmp_path / "two.avi", np.concatenate([frames[:500], frames[:500, :, ::-1]], axis=2), 100)
+    page, middle = record(user, tmp_path / "two.avi"), frames.shape[2]
+    user.press("Z")
+    x, y = (view := page.face.view).overlay.centres.mean(0)
+    user.click(view, on_face(view, 2 * middle - x, y))
+    user.until(lambda: page.phase is Phase.ENDED)
+    live, (choice,) = fleeting.load(page.folder), Recording(page.folder).choices
+    assert ((live.frames.head_x_px > middle) == (x > middle)).tolist() == [n < choice.frame for n in range(500)]
+    assert fleeting.analyze(page.folder).frames.equals(live.frames)

@@ -1,0 +1,311 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from PySide6.QtCore import QPoint, QPointF, Qt
+from PySide6.QtGui import QWheelEvent
+from PySide6.QtWidgets import QApplication, QFileDialog
+
+import fleeting
+from fleeting.analysis.face.geometry import place
+from fleeting.analysis.face.regions import HAND_POINTS, USUAL_FITS
+from fleeting.analysis.face.template import REGION_NAMES
+from fleeting.app.dashboard.face_panel import face_at
+from fleeting.app.dashboard.review_page import ReviewPage
+from fleeting.app.dashboard.start_page import BUTTON, STATE
+from fleeting.camera.writer import write_video
+from fleeting.storage.regions_file import load_regions
+
+
+@pytest.fixture
+def page(user, folder):
+    user.window.start.relist()
+    user.until(lambda: user.page.table.rowCount())
+    user.click(user.page.table.cellWidget(0, BUTTON))
+    user.until(lambda: user.page.shown and user.page.timelines.view.region)
+    return user.page
+
+
+def choose_file(monkeypatch, dialog, answer):
+    monkeypatch.setattr(QFileDialog, dialog, lambda *_: answer)
+
+
+def on_timeline(page, time_s, lane):
+    view = page.timelines.view
+    view.refresh()
+    return QPointF(view.marks.x_of(time_s), lane.rect.center().y())
+
+
+def on_face(view, x, y):
+    return view.to_screen().map(QPointF(x, y))
+
+
+def test_every_way_of_moving_shows_the_exact_frame(user, page, frames, folder):
+    stored, view = fleeting.load(folder).frames, page.timelines.view
+
+    def shows(frame):
+        user.until(lambda: page.shown.frame == page.transport.frame == frame, 5)
+        assert np.array_equal(page.face.view.picture, frames[frame])
+        assert page.face.view.overlay.centres[1, 0] == stored.brow_right_x_px[frame]
+
+    user.press("Right", "Right", "Shift+Right", "Left")
+    shows(11)
+    user.drag(view.viewport(), on_timeline(page, 5.5, view.score), on_timeline(page, 3, view.score))
+    assert page.transport.frame == pytest.approx(300, abs=1)
+    user.press("Down")
+    shows(fleeting.load(folder).events.apex_frame[3])
+    user.press("Up", "Up")
+    assert (page.desk.chosen.aus, REGION_NAMES[page.timelines.region]) == ("L12", "mouth_corner_left")
+
+    user.press("BracketRight", "BracketRight", "L")
+    seen = []
+    user.until(lambda: seen.append(page.transport.frame) or (np.diff(seen) < 0).sum() >= 2)
+    assert min(seen) >= 165 and max(seen) <= 225 and page.transport.speed.currentText() == "1x"
+    user.press("Space")
+    shows(page.transport.frame)
+
+    at = on_timeline(page, 2, view.score)
+    for _ in range(30):
+        wheel = QWheelEvent(
+            at,
+            at,
+            QPoint(),
+            QPoint(0, 120),
+            Qt.MouseButton.NoButton,
+            Qt.KeyboardModifier.NoModifier,
+            Qt.ScrollPhase.NoScrollPhase,
+            False,
+        )
+        QApplication.sendEvent(view.viewport(), wheel)
+        view.refresh()
+    assert view.length_s == pytest.approx(0.08) and view.span_s[0] < 2 < view.span_s[1]
+    user.press("0")
+    assert view.length_s == pytest.approx(6)
+
+
+def test_the_curves_are_the_chosen_regions_bins(user, page, folder):
+    face, view, chin = page.face.view, page.timelines.view, REGION_NAMES.index("chin")
+    user.click(face, on_face(face, *face.overlay.centres[chin]))
+    page.timelines.bins.choices[11].trigger()
+    user.press("Equal", "Equal")
+    user.until(lambda: view.region and view.region.region == chin and not view.stale)
+    x, y = view.planes["YT"]._curves[11].getData()
+    assert np.array_equal(y, fleeting.load(folder).frames.chin_yt3[np.rint(x * 100).astype(int)])
+    user.click(view.viewport(), QPointF(50, view.overview.rect.top() + 2))
+    user.press("H")
+    assert (REGION_NAMES[face.region], view.heat.box.isVisible()) == ("forehead_right", True)
+    user.window.close()
+    user.open_window()
+    user.window.open_results(folder)
+    assert user.page.timelines.heat_map.isChecked() and 11 in user.page.timelines.bins.chosen
+
+
+def test_key_frames_magnify_the_movement(user, page):
+    user.press("Down", "Down")
+    user.until(lambda: page.key_frames.tiles.images)
+    clip = page.key_frames.clip
+    assert clip.frames == pytest.approx([180, 192, 210], abs=2)
+    magnifier, apex = clip.magnifier, len(clip.magnifier.faces) * 2 // 5
+    plain, large = (np.abs(magnifier.picture(apex, gain) - magnifier.faces[0].astype(int)) for gain in (1, 8))
+    corner, other = np.s_[160:210, 130:175], np.s_[160:210, 33:78]
+    assert large[corner].mean() > 2 * max(plain[corner].mean(), large[other].mean())
+
+
+def test_the_table_sorts_and_filters(user, page):
+    table, header = page.table, page.table.table.horizontalHeader()
+    user.click(header.viewport(), QPointF(header.sectionPosition(3) + 10, 5))
+    assert [line.length_ms for line in table.lines] == sorted(line.length_ms for line in table.lines)
+    user.type(table.search, "au4")
+    assert [line.aus for line in table.lines] == ["4"]
+    user.type(table.search, "")
+    user.bot.keyClicks(table.kind, "e")
+    assert {line.kind for line in table.lines} == {"micro", "macro"}
+    user.click(table.table.viewport(), QPointF(table.table.visualRect(table.table.model().index(2, 0)).center()))
+    assert page.desk.chosen.aus == "15"
+
+
+def test_coding_is_stored_at_once_and_outlives_another_analysis(user, page, folder, video, monkeypatch, tmp_path):
+    before, view = (folder / "events.csv").read_bytes(), page.timelines.view
+
+    def stored(*columns):
+        return [tuple(row) for row in fleeting.load(folder).events[list(columns)].to_numpy()]
+
+    user.press("Down", "A")
+    assert "Type your name" in user.window.banner.messages[0] and not fleeting.load(folder).coders
+    user.click(user.window.banner.acknowledge)
+    user.type(user.window.coder, "Coder A")
+    user.press("Home", "Up", "A")
+    assert stored("review")[:2] == [("accepted",), ("unreviewed",)]
+
+    user.type(page.coding.aus, "twelve")
+    assert "not a list of action units" in user.window.banner.messages[0] and page.coding.aus.text() == "L12"
+    user.type(page.coding.aus, "au14 + l12b")
+    user.type(page.coding.label, "=contempt")
+    offset = on_timeline(page, page.timelines.view.marks.selected.moments_s[3], view.score)
+    user.drag(view.viewport(), offset, on_timeline(page, 2.2, view.score))
+    page.transport.seek(176)
+    user.press("Q", *["Right"] * 4, "Shift+Q")
+    assert stored("aus", "label", "review", "onset_frame", "offset_frame", "onset_span_ms", "coder")[1] == (
+        "L12B+14", "=contempt", "edited", 178, 220, 40, "Coder A"
+    )  # fmt: skip
+
+    user.press("Down", "X", "X", "Control+Z")
+    assert stored("kind") == [("micro",), ("micro",), ("macro",)]
+    page.transport.seek(520)
+    user.click(page.coding.add)
+    page.transport.seek(580)
+    user.press("R")
+    assert stored("kind", "review", "onset_s", "offset_s")[-1] == ("macro", "added", 5.2, 5.8)
+    user.press("Control+Z", "Control+Z", "Control+Shift+Z")
+    assert stored("kind", "offset_s")[-1] == ("micro", 5.5)
+
+    choose_file(monkeypatch, "getSaveFileName", (str(tmp_path / "out.csv"), ""))
+    user.click(page.export)
+    assert pd.read_csv(tmp_path / "out.csv").label[1] == "'=contempt"
+    assert list(pd.read_csv(tmp_path / "out.csv").review) == ["accepted", "edited", "unreviewed", "added"]
+    assert (folder / "events.csv").read_bytes() == before
+
+    reviewed = fleeting.load(folder).events
+    again = fleeting.analyze(video, out=folder.parent, overwrite=True, settings=fleeting.Settings(sigma_ms=9))
+    assert (folder / "events.csv").read_bytes() != before
+    assert again.events.drop(index=2).equals(reviewed.drop(index=2))
+    assert (len(again.detected), again.events.review[2]) == (4, "unreviewed")
+
+
+def test_a_blind_coder_sees_nothing_and_two_reviews_are_settled(user, page, folder):
+    user.type(user.window.coder, "first")
+    user.press("Down", "A", "A", "X")
+    user.click(user.window.blind, QPointF(8, user.window.blind.height() / 2))
+    user.type(user.window.coder, "second")
+    view = page.timelines.view
+    assert (page.table.lines, view.marks.events, view.score.box.isVisible(), page.compare.isEnabled()) == (
+        [],
+        [],
+        False,
+        False,
+    )
+    for frame, aus in (82, "4"), (182, "L12+14"), (550, "2"):
+        page.transport.seek(frame)
+        user.press("N")
+        user.type(page.coding.aus, aus)
+    user.click(user.window.blind, QPointF(8, user.window.blind.height() / 2))
+    assert page.desk.blind and len(page.table.lines) == 3  # a review that began blind stays so
+
+    with pytest.raises(ValueError, match="first, second"):
+        _ = fleeting.load(folder).events
+    assert list(fleeting.load(folder, "SECOND").events.review) == ["added"] * 3
+    scores = fleeting.load(folder).agreement("first", "second")
+    assert (scores["events"], scores["kinds"], scores["aus"]) == (0.8, 1, 0.8) and scores["onset_ms"] < 40
+
+    user.type(user.window.coder, "")
+    user.click(page.compare)
+    dialog = page.comparison
+    assert "events 0.80" in dialog.scores.text() and dialog.table.rowCount() == 2
+    user.click(dialog.settle)
+    assert "Undecided: 2" in dialog.banner.messages[0]
+    user.bot.keyClicks(dialog.choices[0], "s")
+    user.click(dialog.rest[2])
+    user.click(dialog.settle)
+    events = fleeting.load(folder).events
+    assert list(zip(events.aus, events.review, events.coder, strict=True)) == [
+        ("4", "edited", "settled"), ("L12+14", "added", "settled"), ("15", "unreviewed", ""),
+    ]  # fmt: skip
+
+
+def test_regions_are_dragged_set_from_points_saved_and_measured_with(user, page, folder, monkeypatch, tmp_path):
+    before, chin = fleeting.load(folder).frames, REGION_NAMES.index("chin")
+    user.click(page.face.adjust)
+    editor, canvas = page.face.editor, page.face.editor.canvas
+    face = face_at(canvas.picture, *canvas.overlay.centres[0])
+    user.click(editor.by_hand)
+    for side, name in ((side, name) for side in (0, 1) for name in HAND_POINTS):
+        user.click(canvas, on_face(canvas, *place(face.points, name, side) + (0, 8 * (name == "corner"))))
+    assert [fit.down for fit in canvas.fits] == pytest.approx([0, 0, 0, 0.1] * 2 + [0, 0, 0.1, 0.1], abs=0.015)
+
+    user.click(editor.reset)
+    x, y = canvas.overlay.centres[chin]
+    user.drag(canvas, on_face(canvas, x, y), on_face(canvas, x + 8, y))
+    user.drag(canvas, canvas.handle(), canvas.handle() - QPointF(30, 0))
+    fits = canvas.fits
+    assert (
+        fits[chin].right == pytest.approx(0.1, abs=0.015) and fits[chin].half_width < USUAL_FITS[chin].half_width - 0.1
+    )
+    choose_file(monkeypatch, "getSaveFileName", (str(tmp_path / "regions.json"), ""))
+    user.click(editor.save)
+    user.click(editor.apply)
+    user.answer("Yes")
+    user.until(lambda: isinstance(user.page, ReviewPage) and user.page is not page)
+    assert load_regions(tmp_path / "regions.json") == fits == user.page.face.view.fits
+    after = fleeting.load(folder).frames
+    assert (after.chin_x_px - before.chin_x_px).mean() == pytest.approx(8, abs=1.5)
+    assert after.nose_xy0.equals(before.nose_xy0) and not after.chin_xy0.equals(before.chin_xy0)
+
+
+def test_a_click_on_another_face_analyses_that_person(user, frames, tmp_path, monkeypatch):
+    width = frames.shape[2]
+    write_video(tmp_path / "two.avi", np.concatenate([frames[:150], frames[:150, :, ::-1]], axis=2), 100)
+    choose_file(monkeypatch, "getOpenFileNames", ([str(tmp_path / "two.avi")], ""))
+    user.click(user.page.videos)
+    user.until(lambda: getattr(user.page, "shown", None))
+    first, view = user.page, user.page.face.view
+    x, y = view.overlay.centres.mean(0)
+    user.press("Z")
+    user.click(view, on_face(view, 2 * width - x, y))
+    user.until(lambda: user.window.question)
+    user.answer("Yes")
+    user.until(lambda: isinstance(user.page, ReviewPage) and user.page is not first)
+    one, other = (fleeting.load(tmp_path / "results" / name).frames.head_x_px for name in ("two", "two-2"))
+    assert (one + other).to_numpy() == pytest.approx(2 * width, abs=6)
+
+
+def test_a_folder_is_queued_and_one_can_be_cancelled(user, frames, tmp_path, monkeypatch):
+    (videos := tmp_path / "videos").mkdir()
+    for name in "a.avi", "b.AVI", "b.nut":
+        write_video(videos / name, frames[:130], 100)
+    (videos / "c.mp4").write_text("no video")
+    (videos / "notes.txt").touch()
+    choose_file(monkeypatch, "getExistingDirectory", str(videos))
+    user.click(user.page.folder)
+    table = user.page.table
+    user.until(lambda: table.rowCount() == 4 and "Analysing" in table.item(0, STATE).text())
+    user.window.close()
+    user.answer("No")
+    user.click(table.cellWidget(0, BUTTON))
+    user.until(lambda: "Failed" in table.item(3, STATE).text())
+    assert [table.item(n, STATE).text() for n in range(3)] == ["Cancelled", "Ready", "Ready"]
+    assert "not a video" in table.item(3, STATE).text()
+    assert [path.parent.name for path in sorted(tmp_path.glob("results/*/events.csv"))] == ["b", "b-2"]
+    user.window.open_paths([videos / "b.nut"])
+    assert (user.page.opened.folder.name, user.window.backlog.unfinished) == ("b-2", [])
+
+
+def test_a_moved_video_is_found_or_asked_for(user, frames, tmp_path, monkeypatch):
+    (tmp_path / "old" / "videos").mkdir(parents=True)
+    write_video(tmp_path / "old" / "videos" / "a.avi", frames[:30], 100)
+    fleeting.analyze(tmp_path / "old" / "videos" / "a.avi", out=tmp_path / "old" / "results")
+    new = shutil.move(tmp_path / "old", tmp_path / "new")
+    user.window.open_paths([new / "results" / "a"])
+    assert user.page.opened.video == new / "videos" / "a.avi"
+    user.window.go_home()
+    shutil.move(new / "videos" / "a.avi", tmp_path / "renamed.avi")
+    user.window.open_paths([new / "results" / "a" / "events.csv"])
+    user.until(lambda: "Locate video" in user.page.face.view.caption)
+    for name in __file__, tmp_path / "renamed.avi":
+        choose_file(monkeypatch, "getOpenFileName", (str(name), ""))
+        user.click(user.page.locate)
+    user.until(lambda: user.page.shown.picture is not None)
+    assert ["not the video that was analysed" in words for words in user.window.banner.messages] == [True]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux runs with no display")
+@pytest.mark.parametrize("command", ["view", "live --camera replay:x"])
+@pytest.mark.parametrize("display", [{}, {"QT_QPA_PLATFORM": "none-such"}])
+def test_no_display_points_to_headless(command, display, tmp_path):
+    bare = {k: v for k, v in os.environ.items() if k not in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")}
+    call = [sys.executable, "-m", "fleeting", *command.split()]
+    done = subprocess.run(call, env=bare | display, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n"), "--headless" in done.stderr) == (1, 1, True)
