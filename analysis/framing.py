@@ -10,9 +10,7 @@ from fleeting.analysis.face.geometry import EYE_PX, Points
 from fleeting.analysis.status import Status
 
 GOOD_EYE_PX = 80
-SHARP = (
-    0.018  # eye distances of blur. Studio portraits measure under 0.013, and 0.02 or more once blurred by 2 px in 100.
-)
+SHARP = 0.02  # eye distances of blur. 30 studio portraits gave 0.008 to 0.016, and 0.018 to 0.027 once blurred by 0.02
 SKIN_LEVELS = 0.2, 0.8  # of the full range
 MOST_WHITE = 0.02  # of the face
 MOST_FLICKER = 0.01

@@ -20,17 +20,21 @@ from benchmarks.speed import face_frames, row
 from fleeting.camera.recording import Recording
 
 
-def record(folder, frames, seconds, options):
-    """Returns the session's memory in MB and its threads, sampled each second."""
+def emulated(folder, frames):
+    """The features that make the emulator loop these frames."""
+    os.environ["PYLON_CAMEMU"] = "1"
     (folder / "pictures").mkdir()
     for n, frame in enumerate(frames):
         cv2.imwrite(str(folder / "pictures" / f"{n:05}.bmp"), frame)
-    features = "TestImageSelector=Off", "ImageFileMode=On", f"ImageFilename={folder / 'pictures'}"
+    return {"TestImageSelector": "Off", "ImageFileMode": "On", "ImageFilename": str(folder / "pictures")}
+
+
+def record(folder, frames, seconds):
+    """Returns the session's memory in MB, its threads and its share of a core, sampled each second."""
     command = [sys.executable, "-m", "fleeting", "live", "--camera", "basler", "--fps", "200", "--backend", "cpu"]
-    command += ["--region", "0,0,640,480", "--seconds", str(seconds), "--out", str(folder / "sessions"), *options]
+    command += ["--region", "0,0,640,480", "--seconds", str(seconds), "--out", str(folder / "sessions"), "--headless"]
     process = psutil.Popen(
-        command + [f"--feature={feature}" for feature in features],
-        env=os.environ | {"PYLON_CAMEMU": "1"},
+        command + [f"--feature={name}={value}" for name, value in emulated(folder, frames).items()],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
     )
@@ -50,7 +54,7 @@ def main():
     arguments = parser.parse_args()
     frames = face_frames((640, 480), 112, 10)
     with tempfile.TemporaryDirectory(dir=arguments.out) as place:
-        samples = record(Path(place), frames, 60 * arguments.minutes, ["--headless"])
+        samples = record(Path(place), frames, 60 * arguments.minutes)
         (session,) = Path(place, "sessions").iterdir()
         live = fleeting.load(session)
         run, timings = live.run, live.run["timings"]

@@ -67,7 +67,10 @@ class Film:
             for time_s, pixels, depth in video.pictures(self._video_s[start] if seeking else None):
                 # FFmpeg makes up the stamps of an AVI's last frames, and others after a seek.
                 at = int(np.searchsorted(self._video_s, time_s)) if seeking else 0
-                number = at if seeking and time_s in self._video_s[at : at + 1] else number + 1
+                known = seeking and time_s in self._video_s[at : at + 1]
+                if seeking and not known and number < 0:
+                    continue
+                number = at if known else number + 1
                 self._read_on = max(self._read_on, start - number)  # as far as a seek has to decode anyway
                 yield number, eight_bits(pixels, depth)
 

@@ -76,7 +76,9 @@ class Timelines(pg.GraphicsView):
         self.span_s, self.stale = (start_s, start_s + length_s), True
 
     def zoom(self, factor: float, about_s: float) -> None:
-        self.look_at(about_s - (about_s - self.span_s[0]) * factor, self.length_s * factor)
+        share = (about_s - self.span_s[0]) / self.length_s
+        self.look_at(0, self.length_s * factor)  # which limits the length
+        self.look_at(about_s - share * self.length_s, self.length_s)
 
     @property
     def length_s(self) -> float:
@@ -174,6 +176,6 @@ class Timelines(pg.GraphicsView):
         self.mousePressEvent(event)
 
     def wheelEvent(self, event: QWheelEvent) -> None:
-        turned = event.angleDelta()
+        turned, self.marks.span_s = event.angleDelta(), self.span_s  # which the last turn may have changed
         self.zoom(0.998 ** turned.y(), self.marks.time_at(event.position().x()))
         self.look_at(self.span_s[0] - self.length_s * turned.x() / 1200, self.length_s)

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from fleeting.analysis.agreement import agreement, paired
 from fleeting.analysis.coding import Clock, Entry, Verdict, merged, parse_aus
 from fleeting.analysis.events import Event, State
-from fleeting.analysis.face.geometry import head_pose
 from fleeting.analysis.face.regions import USUAL_FITS
 from fleeting.analysis.framing import advise
 from fleeting.analysis.scoring import HIT, Span, match, overlap
@@ -137,7 +136,10 @@ def test_thinning_keeps_every_peak(length, data):
     [(None, None), ("blur", "Focus"), ("dim", "Exposure"), ("glare", "Exposure"), ("lamp", "Flicker"), ("far", "Face")],
 )
 def test_set_up_advice_names_what_is_wrong(portrait, spoil, topic):
-    picture, head = portrait.picture.astype(np.float32), head_pose(portrait.pose)
+    picture, head = (
+        portrait.picture.astype(np.float32),
+        np.array([*portrait.pose[:, 2], np.linalg.norm(portrait.pose[:, 0])]),
+    )
     scale = (60 if spoil == "far" else 100) / head[2]
     picture = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
     y = round(head[1] * scale)

@@ -68,6 +68,7 @@ def test_every_way_of_moving_shows_the_exact_frame(user, page, frames, folder):
     user.press("Space")
     shows(page.transport.frame)
 
+    user.press("0")
     at = on_timeline(page, 2, view.score)
     for _ in range(30):
         wheel = QWheelEvent(
@@ -223,7 +224,7 @@ def test_regions_are_dragged_set_from_points_saved_and_measured_with(user, page,
     face = face_at(canvas.picture, *canvas.overlay.centres[0])
     user.click(editor.by_hand)
     for side, name in ((side, name) for side in (0, 1) for name in HAND_POINTS):
-        user.click(canvas, on_face(canvas, *place(face.points, name, side) + (0, 8 * (name == "corner"))))
+        user.click(canvas, on_face(canvas, *np.add(place(face.points, name, side), (0, 8 * (name == "corner")))))
     assert [fit.down for fit in canvas.fits] == pytest.approx([0, 0, 0, 0.1] * 2 + [0, 0, 0.1, 0.1], abs=0.015)
 
     user.click(editor.reset)
