@@ -1,8 +1,8 @@
 """Writes a recording. Each frame goes to the system as it comes, and no file needs a footer."""
 
 import json
-import os
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -18,20 +18,18 @@ from numpy.typing import NDArray
 from fleeting.camera.chunk import Choice
 from fleeting.camera.drivers.interface import Setup
 from fleeting.camera.ledger import DISK, Stamp
+from fleeting.camera.logs import Log
 from fleeting.camera.recording import (
     CHOICES,
     FORMAT_VERSION,
     HEADER,
-    LOSS_COLUMNS,
     LOSSES,
     STAMP,
     TIMES,
     VIDEO,
     VIDEO_TICK,
+    Loss,
     pts,
-    read_losses,
-    totals,
-    whole_lines,
     whole_rows,
 )
 from fleeting.camera.ring import Ring
@@ -91,8 +89,8 @@ class Recorder:
         self._connection, self._time_s = 0, 0.0
         header = {"format_version": FORMAT_VERSION, **about, "setup": asdict(setup)}
         (folder / HEADER).write_text(json.dumps(header, indent=2) + "\n")
-        (folder / LOSSES).write_text(",".join(LOSS_COLUMNS) + "\n", newline="")
-        (folder / CHOICES).write_text(",".join(Choice._fields) + "\n", newline="")
+        self._losses, self.choices = Log(folder / LOSSES, Loss._fields), Log(folder / CHOICES, Choice._fields)
+        self._logged: Counter[str] = Counter()
         (folder / TIMES).touch()
         if self._with_video:
             (folder / VIDEO).mkdir()
@@ -111,23 +109,21 @@ class Recorder:
         finally:
             self._end_part()
 
-    def close(self, ring: Ring, lost: dict[str, int]) -> None:
+    def settle(self, ring: Ring, lost: dict[str, int]) -> None:
         """Once the ring is closed and `run` has ended. `lost` is all that the ledger counted, by cause."""
         self.frames = len(whole_rows(self._folder / TIMES, STAMP))
         self.unwritten = ring.published - self.frames
-        os.truncate(self._folder / LOSSES, len(whole_lines(self._folder / LOSSES)))
-        stored = totals(read_losses(self._folder))
-        rest = {cause: frames - stored[cause] for cause, frames in lost.items()} | {DISK: self.unwritten}
+        rest = Counter(lost | {DISK: self.unwritten}) - self._logged
         self._write_losses(rest, self._time_s + 1 / self._setup.fps)
 
-    def write_choice(self, choice: Choice) -> None:
-        with (self._folder / CHOICES).open("a", newline="") as file:
-            file.write(",".join(map(str, choice)) + "\n")
+    def close(self) -> None:
+        self._losses.close()
+        self.choices.close()
 
     def _write_losses(self, lost: dict[str, int], time_s: float) -> None:
-        if lines := [f"{self.frames},{time_s:.6f},{cause},{frames}\n" for cause, frames in lost.items() if frames]:
-            with (self._folder / LOSSES).open("a", newline="") as file:
-                file.writelines(lines)
+        for cause, frames in lost.items():
+            self._losses.add(Loss(self.frames, round(time_s, 6), cause, frames))
+            self._logged[cause] += frames
 
     def _write_picture(self, pixels: NDArray[Any], stamp: Stamp) -> None:
         if self.part and (stamp.time_s - self.part.start_s >= FILE_S or stamp.connection != self._connection):

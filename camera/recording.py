@@ -6,7 +6,7 @@ from contextlib import suppress
 from fractions import Fraction
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_type_hints
 
 import av
 import numpy as np
@@ -25,6 +25,7 @@ from fleeting.camera.chunk import (
 )
 from fleeting.camera.drivers.interface import Setup
 from fleeting.camera.ledger import CAUSES
+from fleeting.camera.logs import read_log
 from fleeting.camera.video import luma
 
 FORMAT_VERSION = 1
@@ -43,9 +44,6 @@ class Loss(NamedTuple):
     frames: int
 
 
-LOSS_COLUMNS = Loss._fields
-
-
 def is_recording(path: Path) -> bool:
     return (path / HEADER).is_file()
 
@@ -55,21 +53,14 @@ def pts(time_s: Any, start_s: float) -> Any:
     return np.rint((time_s - start_s) * VIDEO_TICK.denominator)
 
 
-def whole_lines(path: Path) -> str:
-    """A file that is appended to, without the line that a crash may have torn."""
-    content = path.read_bytes()
-    return content[: content.rfind(b"\n") + 1].decode()
-
-
 def whole_rows(path: Path, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Likewise for binary rows, which are mapped and not read."""
+    """The binary rows of a file that is appended to, mapped, without one that a crash tore."""
     count = path.stat().st_size // dtype.itemsize
     return np.memmap(path, dtype, "r", shape=count) if count else np.empty(0, dtype)
 
 
 def read_losses(folder: Path) -> list[Loss]:
-    rows = (line.split(",") for line in whole_lines(folder / LOSSES).splitlines()[1:])
-    return [Loss(int(before), float(time_s), cause, int(frames)) for before, time_s, cause, frames in rows]
+    return list(map(Loss._make, read_log(folder / LOSSES, get_type_hints(Loss))))
 
 
 def totals(losses: list[Loss]) -> dict[str, int]:
@@ -94,8 +85,7 @@ class Recording:
             check_size(self.name, *self.setup.shape)
             self._blank = np.zeros(self.setup.shape, self.setup.dtype)
             self.stamps, lost = np.array(whole_rows(folder / TIMES, STAMP)), totals(read_losses(folder))
-            rows = (line.split(",") for line in whole_lines(folder / CHOICES).splitlines()[1:])
-            self.choices = [Choice(int(frame), float(x), float(y)) for frame, x, y in rows]
+            self.choices = list(map(Choice._make, read_log(folder / CHOICES, get_type_hints(Choice))))
         except SourceError:
             raise
         except (OSError, ValueError, TypeError, LookupError) as error:

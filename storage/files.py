@@ -28,13 +28,3 @@ def check_version(path: Path, found: object, newest: int) -> None:
         raise StorageError(
             f"{path} has format version {found}, and this release reads up to {newest}. Upgrade fleeting."
         )
-
-
-def as_cell(text: str) -> str:
-    """A user's text on one line, such that no spreadsheet takes it for a formula."""
-    text = " ".join(text.replace("\0", "").splitlines())
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@", "'")) else text
-
-
-def from_cell(cell: str) -> str:
-    return cell.removeprefix("'")

@@ -18,7 +18,7 @@ from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import ROW, Update
 from fleeting.camera.chunk import Source
 from fleeting.camera.recording import LOSSES, Loss, Recording, read_losses
-from fleeting.storage.markers import MARKERS, Marker, read_markers
+from fleeting.storage.markers import Marker, read_markers
 from fleeting.storage.results_folder import FORMAT_VERSION, FRAMES
 from fleeting.storage.reviewed_table import REVIEWED_COLUMNS, reviewed_cells, reviewed_rows
 from fleeting.storage.reviews import choose_review, coders
@@ -73,7 +73,7 @@ class Result:
 
     @cached_property
     def markers(self) -> pd.DataFrame:
-        stored = read_markers(self._folder) if self._folder and (self._folder / MARKERS).exists() else []
+        stored = read_markers(self._folder) if self._folder else []
         markers = _table(stored, get_type_hints(Marker))
         frames = self._clock.frames(markers.time_s.fillna(0)) if stored else ()
         markers.insert(1, "frame", np.rint(frames).astype(int))

@@ -13,7 +13,6 @@ from typing import Any
 
 from fleeting.analysis.coding import BOUNDARIES, KINDS, Entry, Verdict, merged, parse_aus
 from fleeting.analysis.events import Event, State
-from fleeting.camera.recording import whole_lines
 from fleeting.storage.files import StorageError, check_version, replacing
 
 FORMAT_VERSION = 1
@@ -115,6 +114,12 @@ def choose_review(results_folder: Path, coder: str | None) -> Review | None:
             "dashboard. `detected` has the detector's own events."
         )
     return Review(results_folder, SETTLED if SETTLED in names else names[0]) if names else None
+
+
+def whole_lines(path: Path) -> str:
+    """Without a last one that a crash tore."""
+    content = path.read_bytes()
+    return content[: content.rfind(b"\n") + 1].decode()
 
 
 def _lines(path: Path) -> tuple[dict[str, Any], list[str]]:

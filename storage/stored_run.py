@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import ROW, Update, skipped_rows
 from fleeting.analysis.tally import Tally
-from fleeting.camera.recording import Recording, is_recording, whole_lines, whole_rows
+from fleeting.camera.recording import Recording, is_recording, whole_rows
 from fleeting.storage.columns import ParquetColumns, RowColumns
 from fleeting.storage.files import StorageError, check_version
 from fleeting.storage.results_folder import (
@@ -42,10 +42,9 @@ class StoredRun:
             raise StorageError(f"The analysis in {folder} did not finish. Run it again.")
         path = folder / (EVENTS if self.complete else PARTIAL_EVENTS)
         try:
-            text = path.read_text("utf-8-sig") if self.complete else whole_lines(path)
-            self.events: list[Event] = sorted(read_events(text), key=lambda event: event.onset_s)
-        except (OSError, ValueError, TypeError, LookupError) as error:
-            raise StorageError(f"{path} is not as fleeting wrote it ({error!r}). Analyse again.") from error
+            self.events: list[Event] = sorted(read_events(path), key=lambda event: event.onset_s)
+        except (OSError, ValueError) as error:
+            raise StorageError(f"The events cannot be read: {error} Analyse again.") from error
         if not self.complete:
             self._take_stock()
 

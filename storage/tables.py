@@ -1,11 +1,9 @@
 """The columns of the events and frames tables."""
 
-import csv
-import io
-import math
 from collections.abc import Iterable
 from dataclasses import fields
 from itertools import product
+from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
@@ -17,7 +15,7 @@ from fleeting.analysis.face.geometry import HEAD_COLUMNS
 from fleeting.analysis.face.template import REGION_NAMES
 from fleeting.analysis.pipeline import ROW
 from fleeting.analysis.status import Status
-from fleeting.storage.files import as_cell, from_cell
+from fleeting.camera.logs import as_line, read_log
 
 EVENT_COLUMNS: dict[str, Any] = {field.name: field.type for field in fields(Event) if field.name not in ("id", "state")}
 BIN_NAMES = [f"{plane}{k}" for plane, count in (("xy", 8), ("yt", 12), ("xt", 12)) for k in range(count)]
@@ -42,31 +40,12 @@ def event_cells(event: Event) -> tuple[Any, ...]:
     return tuple(getattr(event, name) for name in EVENT_COLUMNS)
 
 
-def write_rows(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
-    """NaN is an empty cell, and text stays text in a spreadsheet."""
-    csv.writer(file, lineterminator="\n").writerows(
-        [as_cell(v) if isinstance(v, str) else "" if isinstance(v, float) and math.isnan(v) else v for v in row]
-        for row in rows
-    )
-
-
 def write_events(file: TextIO, events: Iterable[Event], header: bool = True) -> None:
-    write_rows(file, [*[EVENT_COLUMNS] * header, *map(event_cells, events)])
+    file.writelines(map(as_line, [*[EVENT_COLUMNS] * header, *map(event_cells, events)]))
 
 
-def read_events(text: str) -> list[Event]:
-    parse: dict[type, Any] = {
-        float: lambda cell: float(cell or "nan"),
-        int: int,
-        str: from_cell,
-        bool: {"True": True, "False": False}.__getitem__,
-    }
-    table = csv.DictReader(io.StringIO(text))
-    if missing := [name for name in EVENT_COLUMNS if name not in (table.fieldnames or ())]:
-        raise ValueError(f"it has no column {missing[0]}")
-    return [
-        Event(0, State.FINAL, **{name: parse[kind](row[name]) for name, kind in EVENT_COLUMNS.items()}) for row in table
-    ]
+def read_events(path: Path) -> list[Event]:
+    return [Event(0, State.FINAL, *cells) for cells in read_log(path, EVENT_COLUMNS)]
 
 
 def measures_of(rows: NDArray[Any]) -> NDArray[np.float32]:

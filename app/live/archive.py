@@ -13,10 +13,11 @@ from fleeting.app.live import disk
 from fleeting.app.live.plan import Plan, new_folder
 from fleeting.app.tools import Tools
 from fleeting.camera.drivers.interface import Listed, Setup
+from fleeting.camera.logs import Log
 from fleeting.camera.recorder import Recorder
 from fleeting.camera.recording import CHOICES, HEADER, LOSSES, TIMES, VIDEO, Recording
 from fleeting.camera.ring import Ring
-from fleeting.storage.markers import MARKERS, start_markers
+from fleeting.storage.markers import MARKERS, Marker
 from fleeting.storage.results_folder import PARTIAL_EVENTS, PARTIAL_FRAMES, RUN, ResultsWriter
 
 BALLAST, BALLAST_BYTES = ".ballast", 4 << 20  # given up at the end, so that even a full disk takes the list of losses
@@ -41,7 +42,7 @@ class Archive:
             "settings": asdict(tools.settings),
         }
         (folder / BALLAST).write_bytes(bytes(BALLAST_BYTES))
-        start_markers(folder)
+        self.markers = Log(folder / MARKERS, Marker._fields)
         self.recorder, self._tally = Recorder(folder, setup, about, tell), Tally(setup.fps)
         self._writer = ResultsWriter(folder, self._account(Recording(folder)))
         self._synced: set[Path] = set()
@@ -66,7 +67,7 @@ class Archive:
     def settle(self, ring: Ring, lost: dict[str, int]) -> None:
         """Once the recorder has ended."""
         (self.folder / BALLAST).unlink(missing_ok=True)
-        self.recorder.close(ring, lost)
+        self.recorder.settle(ring, lost)
 
     def complete(self, timings: dict[str, float]) -> dict[str, Any]:
         recording = Recording(self.folder)
@@ -78,6 +79,8 @@ class Archive:
         return run
 
     def close(self) -> None:
+        self.markers.close()
+        self.recorder.close()
         self._writer.__exit__()
 
     def _account(self, recording: Recording) -> dict[str, Any]:

@@ -27,9 +27,10 @@ from fleeting.app import summary
 from fleeting.app.live import disk
 from fleeting.app.live.analyst import Analyst, warm_up
 from fleeting.app.live.archive import Archive
-from fleeting.app.live.crew import Crew, SessionError
+from fleeting.app.live.crew import Crew
 from fleeting.app.live.lsl import Lsl
 from fleeting.app.live.marker_port import MarkerPort
+from fleeting.app.live.marking import Marking
 from fleeting.app.live.plan import Plan, reopener, try_camera
 from fleeting.app.tools import Tools
 from fleeting.camera.chunk import Choice
@@ -38,7 +39,7 @@ from fleeting.camera.grabber import Grabber
 from fleeting.camera.ledger import DISK
 from fleeting.camera.recording import STAMP, chunk_of
 from fleeting.camera.ring import Ring, slots_for
-from fleeting.storage.markers import MOST_CHARACTERS, Marker, append_marker
+from fleeting.storage.markers import Marker
 
 BEAT_S = 0.05
 SYNC_S = 2.0
@@ -72,14 +73,16 @@ class Conductor:
         self._events: SimpleQueue[Event] = SimpleQueue()
         self.finished, self.run = threading.Event(), dict[str, Any]()
         self._updates: deque[Update] = deque()
-        self._markers: deque[Marker] = deque()
-        self._face, self._room_s, self._marking = Status.NO_FACE, math.inf, threading.Lock()
+        self._face, self._room_s, marking = Status.NO_FACE, math.inf, Marking()
+        self._marking, self.mark = marking, marking.mark
         with ExitStack() as links, ExitStack() as unstarted:
             if plan.out:
                 disk.check_writable(plan.out)
-            self._port = None if plan.marker_port is None else MarkerPort(plan.marker_port, self._mark_from_port)
+            self._port = (
+                None if plan.marker_port is None else MarkerPort(plan.marker_port, lambda text: self.mark(text, "port"))
+            )
             links.enter_context(self._port or ExitStack())
-            self._lsl = links.enter_context(closing(Lsl(self._note, tell))) if plan.lsl else None
+            self._lsl = links.enter_context(closing(Lsl(self.mark, tell))) if plan.lsl else None
             camera = unstarted.enter_context(closing(open_camera(plan.camera)))
             self.camera, (self.setup, picture_bytes) = camera.listed, try_camera(plan, camera)
             setup, self.tools = self.setup, Tools(plan.backend, plan.model, plan.settings, say)
@@ -95,8 +98,8 @@ class Conductor:
             )
             self.archive = plan.out and Archive(plan.out, plan, self.tools, self.camera, setup, picture_bytes, tell)
             self._start()
-            self._grabber.start(camera)
             self._told, self._room_s = self.health(), self._seconds_left()
+            self._grabber.start(camera)
             self.crew.spawn("session", partial(self._supervise, links.pop_all()), self.stop, self.finished.set)
             unstarted.pop_all()
 
@@ -115,15 +118,6 @@ class Conductor:
     def stop(self) -> None:
         """Returns at once. `finished` is set when all is stored."""
         self._grabber.stop()
-
-    def mark(self, text: str, source: str, host_s: float | None = None) -> None:
-        host_s = host_s or time.perf_counter()
-        if len(text) > MOST_CHARACTERS:
-            raise ValueError(f"A marker holds at most {MOST_CHARACTERS} characters.")
-        with self._marking:
-            if not self.capturing:
-                raise SessionError("The session has ended, so the marker was not stored.")
-            self._note(text, source, host_s)
 
     def health(self) -> Health:
         ledger, (then, before), (now, frames) = self._grabber.ledger, self._counts[0], self._counts[-1]
@@ -147,13 +141,12 @@ class Conductor:
 
     def _keep_choice(self, choice: Choice) -> None:
         if self.archive:
-            self.archive.recorder.write_choice(choice)
+            self.archive.recorder.choices.add(choice)
 
-    def _mark_from_port(self, text: str) -> None:
-        self.mark(text, "port")
-
-    def _note(self, text: str, source: str, host_s: float) -> None:
-        self._markers.append(Marker(math.nan, text[:MOST_CHARACTERS], source, host_s))
+    def _keep_marker(self, marker: Marker) -> None:
+        if self.archive:
+            self.archive.markers.add(marker)
+        self._on_marker(marker)
 
     def _start(self) -> None:
         spawn, archive, ended = self.crew.spawn, self.archive, self._grabber.ended
@@ -164,6 +157,10 @@ class Conductor:
         self._analysis = spawn("analysis", self._analyst.run)
         self._analysed, self._results_whole = threading.Event(), False
         self._helpers = [spawn("writing of results", self._keep_results)]
+        ledger, stored = self._grabber.ledger, partial(self._analysed.wait, BEAT_S)
+        self._helpers.append(
+            spawn("storing of markers", partial(self._marking.run, self._keep_marker, lambda: ledger.lag_s, stored))
+        )
         if archive:
             self._helpers.append(spawn("flushing to disk", partial(self._keep_synced, archive)))
         if self._lsl:
@@ -209,8 +206,6 @@ class Conductor:
             self._counts.append((time.perf_counter(), self.ring.published))
             if not self._analysis.is_alive():
                 self._face, self.ring.to_analysis = Status.SKIPPED, SimpleQueue()  # or its stamps would pile up
-            if self.ring.published:
-                self._store_markers()
             self._room_s = self._seconds_left()
             if self._room_s <= 0:
                 self.stop()
@@ -237,14 +232,6 @@ class Conductor:
             self._tell(f"The analysis fell behind and skipped {skipped} frames.{cure}")
         self._told = now
 
-    def _store_markers(self) -> None:
-        for _ in range(len(self._markers)):
-            marker = self._markers[0]._replace(time_s=self._markers[0].host_s - self._grabber.ledger.lag_s)
-            if self.archive:
-                append_marker(self.archive.folder, marker)
-            self._markers.popleft()
-            self._on_marker(marker)
-
     def _finish(self) -> None:
         self.stop()
         if self._port:
@@ -259,8 +246,6 @@ class Conductor:
             self._analysed.set()
             for helper in self._helpers:
                 helper.join()
-            with self._marking:
-                self._store_markers()
             self._tell_losses()
             if self.archive and self._results_whole:
                 self.archive.sync()

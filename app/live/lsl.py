@@ -6,12 +6,15 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 from fleeting.analysis.events import Event
+from fleeting.app.live.crew import SessionError
 from fleeting.camera.drivers.interface import sdk
+from fleeting.storage.markers import MOST_CHARACTERS
 
 EVENTS, CLOCK = "fleeting events", "fleeting clock"
 LOOK_EVERY_S = 0.2
@@ -60,7 +63,9 @@ class Lsl:
             while not ended.is_set():
                 sample, stamp = inlet.pull_sample(LOOK_EVERY_S)
                 if sample is not None:
-                    self._mark(" ".join(map(str, sample)), f"lsl:{name}", stamp + behind_s - self._ahead_s())
+                    text = " ".join(map(str, sample))[:MOST_CHARACTERS]
+                    with suppress(SessionError):  # it came as the session ended
+                        self._mark(text, f"lsl:{name}", stamp + behind_s - self._ahead_s())
                 behind_s = inlet.time_correction(3)  # liblsl measures it again every few seconds
         except (lsl.util.LostError, lsl.util.TimeoutError):
             if heard:

@@ -7,7 +7,7 @@ from fleeting.app.review.traces import Traces
 from fleeting.camera.film import Film
 from fleeting.camera.recording import Recording, is_recording
 from fleeting.storage.files import StorageError
-from fleeting.storage.markers import MARKERS, read_markers
+from fleeting.storage.markers import read_markers
 from fleeting.storage.stored_run import StoredRun
 
 
@@ -23,7 +23,7 @@ class Opened:
             Clock(columns.times_s),
         )
         self.detections = [Entry.of(event, self.clock) for event in stored.events]
-        self.markers = read_markers(self.folder) if (self.folder / MARKERS).exists() else []
+        self.markers = read_markers(self.folder)
         self._video_s = columns.video_s
         self.video = self._find_video()
 

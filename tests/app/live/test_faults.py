@@ -20,6 +20,7 @@ from fleeting.app.cli import cli
 from fleeting.app.live import conductor, disk
 from fleeting.camera import grabber, ring
 from fleeting.camera.drivers.interface import Grab
+from fleeting.camera.logs import Log
 from fleeting.camera.recorder import VideoPart
 from fleeting.camera.recording import Recording
 from fleeting.storage.results_folder import ResultsWriter
@@ -194,6 +195,15 @@ def test_an_error_in_a_thread_is_told_and_the_recording_goes_on(
     assert "surprise" in caplog.text
     assert np.array_equal(pictures(folder), frames)
     assert list(quietly(fleeting.load, folder).frames.frame) == list(range(600))
+
+
+def test_markers_that_cannot_be_written_do_not_end_the_recording(rig, frames, tmp_path, monkeypatch):
+    at_call(monkeypatch, Log, "add", raising(PermissionError(13, "locked"), [0]))
+    session = fleeting.Session("sim", out=tmp_path)
+    session.mark("first")
+    with pytest.raises(fleeting.SessionError, match="markers failed"):
+        list(session)
+    assert np.array_equal(pictures(session.folder), frames)
 
 
 def test_an_error_in_the_driver_ends_the_session_whole(rig, frames, tmp_path):

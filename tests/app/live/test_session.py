@@ -15,7 +15,6 @@ import pytest
 import fleeting
 from fleeting.camera import recorder
 from fleeting.camera.recording import Recording
-from fleeting.storage.files import as_cell, from_cell
 
 pytestmark = pytest.mark.usefixtures("tools")
 
@@ -89,7 +88,7 @@ def test_nothing_need_be_stored(rig, tmp_path, monkeypatch):
 
 
 def test_markers_land_on_their_frames_and_stay_text(rig, tmp_path):
-    texts = ["=1+1", "-5", "'quoted", 'a, "b"', "été 顔", "007", "NA", "two\nlines"]
+    texts = ["=1+1", "-5", " =x", "'quoted", 'a, "b"', "été 顔", "007", "NA", "two\nlines"]
     rig.speed, rig.count, bounds = 1, 200, []
     with fleeting.Session("sim", out=tmp_path) as session:
         time.sleep(0.3)
@@ -106,7 +105,6 @@ def test_markers_land_on_their_frames_and_stay_text(rig, tmp_path):
         assert list(result.markers.text) == [*texts[:-1], "two lines"]
         assert all(low <= frame <= high for frame, (low, high) in zip(result.markers.frame, bounds, strict=True))
     assert list(pd.read_csv(session.folder / "markers.csv").text[:2]) == ["'=1+1", "'-5"]
-    assert from_cell(as_cell(" =x")) == " =x" != as_cell(" =x")
 
 
 def test_the_example_marks_its_trials_from_a_bare_python(rig, tmp_path):
