@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fleeting.analysis.coding import KINDS
 from fleeting.analysis.events import Event, State
 from fleeting.analysis.face.geometry import HEAD_COLUMNS
 from fleeting.analysis.face.template import REGION_NAMES
@@ -45,7 +46,11 @@ def write_events(file: TextIO, events: Iterable[Event], header: bool = True) -> 
 
 
 def read_events(path: Path) -> list[Event]:
-    return [Event(0, State.FINAL, *cells) for cells in read_log(path, EVENT_COLUMNS)]
+    events = [Event(0, State.FINAL, *cells) for cells in read_log(path, EVENT_COLUMNS)]
+    for row, event in enumerate(events, 1):
+        if event.kind not in KINDS or not event.onset_s <= event.offset_s:
+            raise ValueError(f"Event {row} of {path} has an unknown kind, or times that are missing or out of order.")
+    return events
 
 
 def measures_of(rows: NDArray[Any]) -> NDArray[np.float32]:
