@@ -39,7 +39,8 @@ class CompareDialog(QDialog):
             self.banner.button(self, words, "For every row that is undecided", partial(self._decide_rest, choice))
             for choice, words in ((FIRST, "First"), (SECOND, "Second"), (NEITHER, "Neither"))
         ]
-        self.settle = self.banner.button(self, "Settle", "Save one review, under the name settled", self._settle)
+        settle = "Replace the settled review" if SETTLED in coders(opened.folder) else "Settle"
+        self.settle = self.banner.button(self, settle, "Save one review, under the name settled", self._settle)
         about = "These differ. Click one to see it. Events that both coded alike are kept, at the mean of their times."
         self.setLayout(
             layout := column(

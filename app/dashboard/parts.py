@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PySide6.QtCore import QSettings, Qt
 from PySide6.QtGui import QAction, QImage, QKeySequence
 from PySide6.QtWidgets import (
+    QApplication,
     QBoxLayout,
     QFrame,
     QLabel,
@@ -110,6 +111,12 @@ def clock_words(time_s: float) -> str:
     return f"{'-' if time_s < 0 else ''}{minutes:.0f}:{seconds:06.3f}"
 
 
+def _finish_typing() -> None:
+    """A button takes no focus, so that keys go on working after a click. What was being typed must still count."""
+    if isinstance(typing := QApplication.focusWidget(), QLineEdit):
+        typing.clearFocus()
+
+
 class Banner(QFrame):
     """Errors and losses, in words. They stay until they are acknowledged."""
 
@@ -161,6 +168,7 @@ class Banner(QFrame):
         button.setProperty("role", role)
         button.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
         button.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        button.pressed.connect(_finish_typing)
         return button
 
     def _clear(self) -> None:

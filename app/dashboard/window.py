@@ -18,6 +18,7 @@ from fleeting.app.review.backlog import Backlog, Stage, Task
 from fleeting.app.review.opened import Opened
 from fleeting.app.review.study import Study, contents, opens
 from fleeting.camera.chunk import Choice
+from fleeting.storage.reviews import SETTLED
 
 TICK_MS = 10
 Page = StartPage | LivePage | ReviewPage
@@ -165,6 +166,8 @@ class Window(QWidget):
                 self._ending = [remote for remote in (*self._ending, old.remote) if not remote.gone]
             self._pages.removeWidget(old)
             old.deleteLater()
+        if self.coder.text() == SETTLED and isinstance(old, ReviewPage):  # which was for that folder alone
+            self.coder.setText(str(remembered().value("coder", "")))
         self.title.setText(title)
         self._who.setVisible(not isinstance(page, LivePage))
         self.backlog.pause(isinstance(page, LivePage))
@@ -172,7 +175,8 @@ class Window(QWidget):
 
     def _change_coder(self) -> None:
         who = self.coder.text().strip(), self.blind.isChecked()
-        remembered().setValue("coder", who[0])
+        if who[0].casefold() != SETTLED:
+            remembered().setValue("coder", who[0])
         remembered().setValue("blind", "yes" if who[1] else "no")
         if isinstance(self.page, ReviewPage) and who != self.page.who:
             self.page.set_coder(*who)
@@ -187,7 +191,7 @@ class Window(QWidget):
         task = self.backlog.again(self.page.opened, self.study.results, settings or {}, choices)
         what = "following that person" if choices else "with these regions"
         self._ask(
-            f"Analyse again, {what}, into {task.folder.name}? Reviews are kept.",
+            f"Analyse again, {what}, into {task.folder.name}? No review is lost.",
             lambda: self._await(self.backlog.add(task)),
         )
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleeting.camera.recording import is_recording
-from fleeting.storage.results_folder import EVENTS
+from fleeting.storage.results_folder import EVENTS, RUN
 
 VIDEO_SUFFIXES = frozenset(
     [
@@ -30,7 +30,7 @@ VIDEO_SUFFIXES = frozenset(
 
 
 def opens(folder: Path) -> bool:
-    return is_recording(folder) or (folder / EVENTS).is_file()
+    return is_recording(folder) or all((folder / name).is_file() for name in (EVENTS, RUN))
 
 
 def contents(folder: Path) -> list[Path]:

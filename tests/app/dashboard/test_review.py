@@ -177,6 +177,17 @@ def test_coding_is_stored_at_once_and_outlives_another_analysis(user, page, fold
     assert (len(again.detected), again.events.review[2]) == (4, "unreviewed")
 
 
+def test_what_is_being_typed_counts_when_a_button_is_clicked(user, page, folder):
+    user.type(user.window.coder, "a")
+    user.press("Down", "U", "7")
+    user.click(page.coding.accept)
+    user.press("X")
+    assert fleeting.load(folder).events[["aus", "review"]].to_numpy().tolist()[:2] == [
+        ["7", "edited"],
+        ["45", "unreviewed"],
+    ]
+
+
 def test_a_blind_coder_sees_nothing_and_two_reviews_are_settled(user, page, folder):
     user.type(user.window.coder, "first")
     user.press("Down", "A", "A", "X")
