@@ -96,6 +96,7 @@ class Features:
         with nodes.failing_as("The camera could not be set up ({}). Plug it in again."):
             notes = self._lock_automatics()
             pixel_format, region = self._set_pixel_format(request.pixel_format), self._set_region(request.region)
+            self._set_rate(request.trigger, fps)  # before and after, since the rate and the exposure limit each other
             notes += self._set_light(request, fps) + self._stamp_lines()
             self._set_rate(request.trigger, fps)
             for name, text in request.features.items():
