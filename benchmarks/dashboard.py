@@ -18,7 +18,7 @@ from PySide6.QtCore import QEvent, QEventLoop, QObject, QSettings, QTimer
 from PySide6.QtWidgets import QApplication
 
 import fleeting
-from benchmarks.live import emulated
+from benchmarks.live import ASKED_FPS, emulated
 from benchmarks.speed import FPS, H264, face_frames, row
 from fleeting.analysis.pipeline import ROW, Update
 from fleeting.app.dashboard import theme
@@ -72,7 +72,7 @@ def until(condition, every_ms=1):
 
 
 def record(window, features, seconds):
-    request = Request(FPS, region=(0, 0, 640, 480), features=features)
+    request = Request(ASKED_FPS, region=(0, 0, 640, 480), features=features)
     page = window.open_camera(Plan("basler", request, window.study.sessions, seconds, backend="cpu"))
     page.start_recording()
     until(lambda: page.face.view.picture is not None or page.phase is Phase.ENDED, 50)
@@ -81,6 +81,7 @@ def record(window, features, seconds):
     until(lambda: page.phase is Phase.ENDED, 50)
     run = fleeting.load(page.folder).run
     row("frames; lost; skipped", f"{run['frames']:,}; {run['frames_lost']}; {run['frames_by_status']['skipped']}")
+    row("rate", f"{run['frames'] / run['duration_s']:.1f} fps")
     row("latency p99", f"{run['timings']['latency_p99_ms']} ms")
     for name, painted in zip(("face", "timelines"), paints, strict=True):
         worst = np.bincount((np.array(painted.times) - painted.times[0]).astype(int))[: int(wall_s)].min()

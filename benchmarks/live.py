@@ -1,6 +1,6 @@
 """A long session on Basler's emulator, then a check of what it stored: python -m benchmarks.live [--minutes 10]
 
-The emulator loops 10 s of a face whose motion is simulated. Ten minutes take 24 GB in --out, which is emptied again.
+The emulator loops 10 s of a face whose motion is simulated. Ten minutes take 26 GB in --out, which is emptied again.
 """
 
 import argparse
@@ -19,6 +19,8 @@ import fleeting
 from benchmarks.speed import face_frames, row
 from fleeting.camera.recording import Recording
 
+ASKED_FPS = 225  # the emulator sleeps between frames, and so gives 5 to 10% fewer than it is asked for
+
 
 def emulated(folder, frames):
     """The features that make the emulator loop these frames."""
@@ -31,7 +33,18 @@ def emulated(folder, frames):
 
 def record(folder, frames, seconds):
     """Returns the session's memory in MB, its threads and its share of a core, sampled each second."""
-    command = [sys.executable, "-m", "fleeting", "live", "--camera", "basler", "--fps", "200", "--backend", "cpu"]
+    command = [
+        sys.executable,
+        "-m",
+        "fleeting",
+        "live",
+        "--camera",
+        "basler",
+        "--fps",
+        str(ASKED_FPS),
+        "--backend",
+        "cpu",
+    ]
     command += ["--region", "0,0,640,480", "--seconds", str(seconds), "--out", str(folder / "sessions"), "--headless"]
     process = psutil.Popen(
         command + [f"--feature={name}={value}" for name, value in emulated(folder, frames).items()],

@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import platform
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle, islice
 from pathlib import Path
+from unittest.mock import patch
 
 import av
 import cv2
@@ -152,7 +154,9 @@ def main():
     print(f"{platform.platform()}, {psutil.cpu_count()} cores. The face's motion is simulated.")
     frames = face_frames((640, 480), 112, 10)
     print("hog3d, 640x480, one core")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as alone:
+    # Or glibc may give each of the baselines' temporaries fresh pages, which makes them up to three times slower.
+    keep_pages = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
+    with patch.dict(os.environ, keep_pages), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as alone:
         alone.submit(descriptor_on_one_core, frames[:200]).result()
     descriptor_on_gpu(frames[:500])
     with tempfile.TemporaryDirectory() as folder:

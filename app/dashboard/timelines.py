@@ -104,6 +104,7 @@ class Timelines(pg.GraphicsView):
         )
         self.marks.span_s = self.span_s
         self._axis.setRange(*self.span_s)
+        self.scene().prepareForPaint()  # left to the paint itself, it would ask for another
         self.marks.update()
 
     def resizeEvent(self, event: QResizeEvent | None) -> None:
