@@ -16,6 +16,12 @@ from tests.acts import FPS, SCRIPT, SECONDS
 from tests.simulated_rig import SimulatedRig
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+try:
+    import PySide6.QtWidgets  # noqa: F401
+
+    pytest_plugins = ["pytestqt.plugin"]
+except ImportError:  # a server with none of Qt's system libraries
+    collect_ignore = ["app/dashboard"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
