@@ -120,7 +120,7 @@ class FaceView(QWidget):
     def _paint_region(self, painter: QPainter, face: Overlay, region: int) -> None:
         activity, fit = float(face.activity[region]), self.fits[region]
         painter.setTransform(self.region_to_frame(region) * self.to_screen())
-        pen = QPen(QColor(SKY) if region == self.region else theme.clear("white", 0.55), 1 + (region == self.region))
+        pen = QPen(QColor(SKY) if region == self.region else theme.clear("white", 0.85), 1 + (region == self.region))
         pen.setCosmetic(True)
         pen.setStyle(Qt.PenStyle.DotLine if math.isnan(activity) else Qt.PenStyle.SolidLine)
         painter.setPen(pen)
