@@ -1,7 +1,6 @@
 """`fleeting demo`: known movements on a public-domain portrait, through the ordinary pipeline."""
 
 from collections.abc import Callable
-from itertools import count
 from pathlib import Path
 
 import cv2
@@ -22,6 +21,7 @@ from fleeting.app.timeline import save_timeline
 from fleeting.app.tools import Tools
 from fleeting.camera.video import VideoFile
 from fleeting.camera.writer import Codec, write_video
+from fleeting.storage.files import numbered
 from fleeting.storage.result import Result, read_folder
 
 RIG = Rig(fps=200, eye_px=100, size=(384, 384), noise=1.5)
@@ -45,7 +45,7 @@ def astronaut(finder: Finder) -> Portrait:
 
 def new_folder(out: Path) -> Path:
     """An earlier demo's folder is left alone."""
-    folder = next(path for n in count(1) if not (path := out / ("demo" if n == 1 else f"demo-{n}")).exists())
+    folder = next(path for path in numbered(out, "demo") if not path.exists())
     folder.mkdir(parents=True)
     return folder
 

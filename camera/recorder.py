@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import av
-import numpy as np
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
@@ -30,6 +29,7 @@ from fleeting.camera.recording import (
     VIDEO_TICK,
     Loss,
     pts,
+    stamp_rows,
     whole_rows,
 )
 from fleeting.camera.ring import Ring
@@ -43,7 +43,7 @@ class VideoPart:
     """One file of a recording."""
 
     def __init__(self, path: Path, setup: Setup, start_s: float) -> None:
-        self.path, self.start_s = path, start_s
+        self.start_s = start_s
         self._container = av.open(f"file:{path.absolute()}", "w", "nut", container_options={"flush_packets": "1"})
         rate = Fraction(setup.fps).limit_denominator(1001)
         self._stream = stream = cast(VideoStream, self._container.add_stream(LOSSLESS.name, rate))
@@ -102,7 +102,7 @@ class Recorder:
                     if self._with_video:
                         self._write_picture(ring.slot(self.frames), stamp)
                     self._write_losses(stamp.lost, stamp.time_s)
-                    times.write(np.array(stamp[:-1], STAMP).tobytes())
+                    times.write(stamp_rows([stamp]).tobytes())
                     times.flush()
                     ring.recorded = self.frames = self.frames + 1
                     self._time_s = stamp.time_s

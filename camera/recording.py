@@ -24,7 +24,7 @@ from fleeting.camera.chunk import (
     without_pixels,
 )
 from fleeting.camera.drivers.interface import Setup
-from fleeting.camera.ledger import CAUSES
+from fleeting.camera.ledger import CAUSES, Stamp
 from fleeting.camera.logs import read_log
 from fleeting.camera.video import luma
 
@@ -46,6 +46,11 @@ class Loss(NamedTuple):
 
 def is_recording(path: Path) -> bool:
     return (path / HEADER).is_file()
+
+
+def stamp_rows(stamps: list[Stamp]) -> NDArray[Any]:
+    """As they are stored, which is without their losses."""
+    return np.array([stamp[:-1] for stamp in stamps], STAMP)
 
 
 def pts(time_s: Any, start_s: float) -> Any:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 
@@ -19,6 +20,11 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def numbered(out: Path, name: str) -> Iterator[Path]:
+    """`name`, `name-2` and so on, to find one that is free."""
+    return (out / (name if n == 1 else f"{name}-{n}") for n in count(1))
 
 
 def check_version(path: Path, found: object, newest: int) -> None:

@@ -26,7 +26,7 @@ class Coder(Protocol):
 class CodingPanel(QWidget):
     def __init__(self, banner: Banner, coder: Coder, leave_field: Callable[[], None]) -> None:
         super().__init__()
-        self._coder, self._leave_field, self._facts = coder, leave_field, label(role="faint", wrap=True)
+        self._coder, self._facts = coder, label(role="faint", wrap=True)
         self._entry: Entry | None = None
         self.accept = banner.button(self, "Accept", "Keep this event, and go to the next", coder.accept, "A")
         self.reject = banner.button(self, "Reject", "Strike this event out, and go to the next", coder.reject, "X")

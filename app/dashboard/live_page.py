@@ -36,6 +36,7 @@ from fleeting.app.live.plan import Plan
 from fleeting.app.live.remote import Phase, Remote, Report
 from fleeting.app.look import KIND_COLOURS, YELLOW
 from fleeting.app.review.recent import SHOWN_S, Recent
+from fleeting.camera.probe import off_rate
 from fleeting.storage.markers import MOST_CHARACTERS
 
 TOPICS = "Face", "Focus", "Exposure", "Flicker"
@@ -46,7 +47,7 @@ HEALTH_EVERY_S = 0.25
 class LivePage(QWidget):
     def __init__(self, banner: Banner, plan: Plan, review: Callable[[Path], None]) -> None:
         super().__init__()
-        self._banner, self._plan = banner, plan
+        self._banner, self._plan, self._asked = banner, plan, plan.request
         self.remote: Remote | None = None
         self.phase, self._keeping, self._health_at = Phase.ENDED, False, 0.0
         self.folder: Path | None = None
@@ -127,6 +128,7 @@ class LivePage(QWidget):
         if self.remote is None or self.remote.gone:
             self.remote = Remote()
         self.remote.start(plan)
+        self._asked = plan.request
         self._keeping, self._recent, self.folder = plan.out is not None, None, None
         self.face.view.fits, self.timelines.view.marks.markers = plan.settings.regions or USUAL_FITS, []
         self.log.clear()
@@ -163,7 +165,7 @@ class LivePage(QWidget):
             self._notes.setText("\n".join(report.setup.notes if report.setup else ()))
         if changed:
             self._enable()
-            if report.phase is Phase.RECORDING and report.setup and any("asked for" in n for n in report.setup.notes):
+            if report.phase is Phase.RECORDING and report.setup and off_rate(self._asked, report.setup):
                 self._banner.tell(report.setup.notes[0])
 
     def _draw(self, frame: int, picture: NDArray[np.uint8]) -> None:

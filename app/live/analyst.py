@@ -15,7 +15,7 @@ from fleeting.app.tools import Tools
 from fleeting.camera.chunk import Choice, without_pixels
 from fleeting.camera.drivers.interface import Setup
 from fleeting.camera.ledger import Stamp
-from fleeting.camera.recording import STAMP, chunk_of
+from fleeting.camera.recording import STAMP, chunk_of, stamp_rows
 from fleeting.camera.ring import Ring
 
 MOST_BEHIND = 0.5  # of the ring
@@ -83,7 +83,7 @@ class Analyst:
             pixels = without_pixels(len(waiting))
             self.skipped += len(waiting)
         taken = waiting[: len(pixels)]
-        stamps = np.array([stamp[:-1] for stamp in taken], STAMP)
+        stamps = stamp_rows(taken)
         self._deliver(self._pipeline.push(chunk_of(self._setup, self._rotate, pixels, stamps)))
         now = time.perf_counter()
         for stamp in taken if pixels.size else ():

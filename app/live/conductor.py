@@ -88,7 +88,7 @@ class Conductor:
             setup, self.tools = self.setup, Tools(plan.backend, plan.model, plan.settings, say)
             say("Preparing the kernels. A first run compiles them, which takes about half a minute.")
             warm_up(self.tools, setup)
-            slots = slots_for(setup.fps, setup.shape[0] * setup.shape[1] * (1 + (setup.bit_depth > 8)))
+            slots = slots_for(setup.fps, setup.frame_bytes)
             self.ring = Ring(self.tools.backend.host_array((slots, *setup.shape), setup.dtype))
             self._analyst = Analyst(self.tools, self.ring, setup, plan.request.rotate, self._deliver, self._keep_choice)
             self._analyst.faces.extend(filter(None, [plan.face]))

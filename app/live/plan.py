@@ -43,7 +43,7 @@ def try_camera(plan: Plan, camera: Camera) -> tuple[Setup, float]:
     setup, picture = try_out(camera, plan.request)
     if plan.out is None:
         return setup, 0
-    size = plan.record * USUAL_COMPRESSION * setup.shape[0] * setup.shape[1] * (1 + (setup.bit_depth > 8))
+    size = plan.record * USUAL_COMPRESSION * setup.frame_bytes
     if plan.record and picture is not None:
         size, seconds = recorder.cost(setup, picture)
         if seconds * setup.fps > 1:

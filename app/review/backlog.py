@@ -3,11 +3,10 @@
 import json
 import multiprocessing
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
-from itertools import count
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from fleeting.app.tools import Tools
 from fleeting.camera.chunk import Choice
 from fleeting.camera.inputs import open_input, stem
 from fleeting.camera.recording import is_recording
+from fleeting.storage.files import numbered
 from fleeting.storage.results_folder import EVENTS, RUN
 
 
@@ -41,10 +41,6 @@ class Task:
     stage: Stage = Stage.WAITING
     share: float = 0.0
     words: str = ""
-
-
-def folders_for(video: Path, out: Path) -> Iterator[Path]:
-    return (out / (stem(video) if n == 1 else f"{stem(video)}-{n}") for n in count(1))
 
 
 def _work(pipe: Connection, paused: Any) -> None:
@@ -91,7 +87,7 @@ class Backlog:
     def task_for(self, video: Path, out: Path, fps: float | None = None) -> Task:
         """Queues a video, unless it is queued or has results. A folder of another video's results is passed over."""
         video = video.resolve()
-        for folder in folders_for(video, out):
+        for folder in numbered(out, stem(video)):
             if queued := next((task for task in self.unfinished if task.folder == folder), None):
                 if queued.video == video:
                     return queued
@@ -108,7 +104,7 @@ class Backlog:
             raise ValueError("Analysing again needs the video. Use Locate video.")
         if choices or is_recording(folder):
             taken = {task.folder for task in self.unfinished}
-            folder = next(path for path in folders_for(opened.video, out) if not path.exists() and path not in taken)
+            folder = next(path for path in numbered(out, stem(opened.video)) if not path.exists() and path not in taken)
         return Task(
             opened.video, folder, run["fps"] if run["fps_from"] == "given" else None, run["settings"] | settings,
             choices or [Choice(**choice) for choice in run["choices"]], run["model_file"] and Path(run["model_file"]),

@@ -27,8 +27,9 @@ AUTOMATIC = (
     "AcquisitionFrameRateAuto",
 )  # fmt: skip
 RATE = "AcquisitionFrameRate", "AcquisitionFrameRateAbs"
-RESULTING_RATE = "BslResultingAcquisitionFrameRate", "ResultingFrameRate", "ResultingFrameRateAbs"
-RESULTING_RATE_FLIR = "AcquisitionResultingFrameRate"
+RESULTING_RATE = (
+    "BslResultingAcquisitionFrameRate", "ResultingFrameRate", "ResultingFrameRateAbs", "AcquisitionResultingFrameRate",
+)  # fmt: skip
 EXPOSURE = "ExposureTime", "ExposureTimeAbs"  # in microseconds
 GAIN = "Gain", "GainAbs"
 REGION = "OffsetX", "OffsetY", "Width", "Height"
@@ -105,7 +106,7 @@ class Features:
             if request.region and region != tuple(request.region):
                 notes.append(f"The nearest region that the camera takes is {','.join(map(str, region))}.")
             if not request.trigger:
-                fps = min(nodes.first(*RATE) or fps, nodes.first(*RESULTING_RATE, RESULTING_RATE_FLIR) or math.inf)
+                fps = min(nodes.first(*RATE) or fps, nodes.first(*RESULTING_RATE) or math.inf)
             exposure_us = nodes.first(*EXPOSURE)
             self.tick_s = 1 / (nodes.get("GevTimestampTickFrequency") or 1e9)
             self.buffers = max(10, min(round(SDK_BUFFER_S * fps), MOST_SDK_BYTES // (2 * region[2] * region[3])))

@@ -75,6 +75,10 @@ class Setup:
         return str(PIXEL_FORMAT.findall(self.pixel_format)[0][0])
 
     @property
+    def frame_bytes(self) -> int:
+        return self.shape[0] * self.shape[1] * (1 + (self.bit_depth > 8))
+
+    @property
     def dtype(self) -> str:
         return "uint8" if self.bit_depth == 8 else "uint16"
 
