@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -22,7 +23,7 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile `function`, and every plain function that it calls. None of them may allocate an array."""
     entry = rebind(function, _compile, NAMES, _callees)
     # Numba's cache watches only the entry's own file, so the name also carries a digest of all that it may inline.
-    entry.__qualname__ += _digest(Path(function.__code__.co_filename).parent)
+    entry.__qualname__ += "_" + _digest_for(function)
     return cast(Callable[P, R], _compile(entry, cache=True, nogil=True))
 
 
@@ -34,7 +35,22 @@ def _compile(function: Any, **options: bool) -> Any:
     )
 
 
+def _digest_for(function: Callable[..., Any]) -> str:
+    """A digest of all the source code that `function` could inline.
+
+    Code in `kernels` imports from no other folder, so edits elsewhere leave its compiled kernels alone.
+    """
+    if function.__module__.startswith("fleeting.kernels."):
+        return source_digest("kernels")
+    return source_digest("kernels", "camera", "analysis")
+
+
 @cache
-def _digest(folder: Path) -> str:
-    files = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
-    return "_" + hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
+def source_digest(*packages: str) -> str:
+    """A short hash of every Python file in these subpackages of fleeting, at any depth."""
+    digest = hashlib.sha256()
+    for package in packages:
+        folder = Path(import_module(f"fleeting.{package}").__path__[0])
+        for file in sorted(folder.rglob("*.py")):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()[:8]
