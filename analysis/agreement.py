@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fleeting.analysis.coding import Clock, Entry, Verdict
-from fleeting.analysis.scoring import match
+from fleeting.analysis.coding import CodedEvent, ReviewStatus, Timebase
+from fleeting.analysis.scoring import match_by_overlap
 
 
 @dataclass(frozen=True)
-class Pair:
+class EventPair:
     """One event, as each coder has it. None is a coder who rejected it, or never vouched for it."""
 
-    first: Entry | None
-    second: Entry | None
+    first: CodedEvent | None
+    second: CodedEvent | None
 
     @property
-    def either(self) -> Entry:
+    def either(self) -> CodedEvent:
         entry = self.first or self.second
         assert entry
         return entry
@@ -27,7 +27,7 @@ class Pair:
         a, b = self.first, self.second
         return a is not None and b is not None and (a.kind, a.aus, a.label) == (b.kind, b.aus, b.label)
 
-    def mean(self, clock: Clock) -> Entry:
+    def mean(self, clock: Timebase) -> CodedEvent:
         """The first coder's labels, at the mean of both coders' boundaries."""
         assert self.first and self.second
         moments, spans = (
@@ -38,21 +38,24 @@ class Pair:
         return replace(base, moments=moments, spans=spans).accepted(clock)
 
 
-def paired(first: list[Entry], second: list[Entry]) -> list[Pair]:
+def pair_events(first: list[CodedEvent], second: list[CodedEvent]) -> list[EventPair]:
     """Events are the same when they overlap by half. Those with the same labels are paired first."""
     a, b = ([entry for entry in entries if entry.vouched_for] for entries in (first, second))
-    pairs: list[Pair] = []
+    pairs: list[EventPair] = []
     for labels in [*sorted({(entry.kind, entry.aus) for entry in a}), None]:
         ours, theirs = ([e for e in entries if labels in (None, (e.kind, e.aus))] for entries in (a, b))
-        new = [Pair(ours[i], theirs[j]) for i, j in match([e.span for e in ours], [e.span for e in theirs]).items()]
+        new = [
+            EventPair(ours[i], theirs[j])
+            for i, j in match_by_overlap([e.span for e in ours], [e.span for e in theirs]).items()
+        ]
         taken_a, taken_b = {id(pair.first) for pair in new}, {id(pair.second) for pair in new}
         a, b = [e for e in a if id(e) not in taken_a], [e for e in b if id(e) not in taken_b]
         pairs += new
-    pairs += [*(Pair(entry, None) for entry in a), *(Pair(None, entry) for entry in b)]
+    pairs += [*(EventPair(entry, None) for entry in a), *(EventPair(None, entry) for entry in b)]
     return sorted(pairs, key=lambda pair: pair.either.moments)
 
 
-def agreement(pairs: list[Pair], clock: Clock) -> dict[str, float]:
+def inter_rater_agreement(pairs: list[EventPair], clock: Timebase) -> dict[str, float]:
     """Each share is twice what both coded over what each coded, as in the FACS manual. NaN where there is nothing."""
     both = [(pair.first, pair.second) for pair in pairs if pair.first and pair.second]
     units = [[set(filter(None, entry.aus.split("+"))) for entry in entries] for entries in both]
@@ -71,9 +74,9 @@ def agreement(pairs: list[Pair], clock: Clock) -> dict[str, float]:
     }
 
 
-def settled(first: list[Entry], second: list[Entry], chosen: list[Entry]) -> list[Entry]:
+def adjudicate(first: list[CodedEvent], second: list[CodedEvent], chosen: list[CodedEvent]) -> list[CodedEvent]:
     """What was chosen, and a rejection of every other detection that either coder judged."""
-    judged = (replace(entry, verdict=Verdict.REJECTED) for entry in (*second, *first) if entry.detected)
+    judged = (replace(entry, verdict=ReviewStatus.REJECTED) for entry in (*second, *first) if entry.detected)
     entries = {entry.key: entry for entry in judged}
     for entry in chosen:  # both coders' versions of one detection may be kept, if they moved it apart
         twin = entry.key in entries and entries[entry.key].vouched_for

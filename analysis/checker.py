@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.finder import Finder
-from fleeting.analysis.face.geometry import BONY, Face, Points
-from fleeting.analysis.face.layout import Layout
-from fleeting.analysis.face.lock import look
-from fleeting.analysis.face.regions import USUAL_FITS
-from fleeting.analysis.grain import Grain
+from fleeting.analysis.face.finder import FaceLandmarker
+from fleeting.analysis.face.geometry import RIGID_LANDMARKS, Face, Float64Array
+from fleeting.analysis.face.layout import RegionLayout
+from fleeting.analysis.face.lock import appearance
+from fleeting.analysis.face.regions import DEFAULT_REGIONS
+from fleeting.analysis.grain import ImagingConditions
 from fleeting.analysis.settings import Settings
-from fleeting.kernels.spec import Descriptor, Floats
+from fleeting.kernels.spec import DescriptorParams, Float32Array
 
 # Landmarks are placed this often, in a worker, and take effect when the next ones are asked for. A check takes 3 ms,
 # so at 0.6 s it holds 200 fps video to 31,000 frames a second, however fast the backend.
@@ -26,23 +26,23 @@ SETTLING = 0.2  # how far the settled shape moves towards each new set of landma
 
 
 @dataclass(frozen=True)
-class Plan:
+class MeasurementLayout:
     """Where a face is measured, and how finely."""
 
-    shape: Points
-    grain: Grain
-    descriptor: Descriptor
-    layout: Layout
+    shape: Float64Array
+    grain: ImagingConditions
+    descriptor: DescriptorParams
+    layout: RegionLayout
 
 
 @dataclass(frozen=True)
-class Check:
-    glide: Floats  # to add to the pose at each key frame
-    look: Floats
-    plan: Plan  # the same object as before, unless the regions must be placed again
+class DriftUpdate:
+    glide: Float32Array  # to add to the pose at each key frame
+    look: Float32Array
+    plan: MeasurementLayout  # the same object as before, unless the regions must be placed again
 
 
-def skin(frame: NDArray[Any], face: Face) -> tuple[float, float]:
+def skin_level_and_noise(frame: NDArray[Any], face: Face) -> tuple[float, float]:
     """The face's mean level, and the standard deviation of pixel noise as a share of it."""
     limit = np.array(frame.shape[::-1])
     low = np.clip(face.points.min(0), 0, limit - 8).astype(int)
@@ -55,25 +55,27 @@ def skin(frame: NDArray[Any], face: Face) -> tuple[float, float]:
     return level, float(np.sort(curvature, None)[: curvature.size * 4 // 5].mean()) / 1.12 / level
 
 
-def _drift(shape: Points, error: Points) -> float:
+def _drift(shape: Float64Array, error: Float64Array) -> float:
     """How far, in pixels, an error in the pose moves the bony landmarks."""
-    return float(np.sqrt((Face(shape[BONY], error).points ** 2).sum(1).mean()))
+    return float(np.sqrt((Face(shape[RIGID_LANDMARKS], error).points ** 2).sum(1).mean()))
 
 
-class Checker:
+class DriftCorrector:
     """Called on every `every`th frame, by one thread at a time."""
 
-    def __init__(self, finder: Finder, settings: Settings, grain: Grain, face: Face, key_frames: int) -> None:
+    def __init__(
+        self, finder: FaceLandmarker, settings: Settings, grain: ImagingConditions, face: Face, key_frames: int
+    ) -> None:
         self._finder, self._settings, self._shape, self._settled = finder, settings, face.shape, face.shape
         self.every, self.plan = round(CHECK_EVERY_S * grain.fps), self._plan(grain)
         self._keys_a_period, self._share = self.every / key_frames, key_frames / (GLIDE_S * grain.fps)
         self._glide = np.zeros((2, 4))
 
-    def _plan(self, grain: Grain) -> Plan:
-        layout = Layout.of(self._settled, self._settings.regions or USUAL_FITS)
-        return Plan(self._settled, grain, grain.descriptor(self._settings), layout)
+    def _plan(self, grain: ImagingConditions) -> MeasurementLayout:
+        layout = RegionLayout.of(self._settled, self._settings.regions or DEFAULT_REGIONS)
+        return MeasurementLayout(self._settled, grain, grain.descriptor(self._settings), layout)
 
-    def __call__(self, frame: NDArray[Any], pose: Points) -> Check | None:
+    def __call__(self, frame: NDArray[Any], pose: Float64Array) -> DriftUpdate | None:
         """None if the face is not where `pose` has it."""
         points = self._finder.refine(frame, Face(self._shape, pose).points)
         if points is None:
@@ -85,7 +87,11 @@ class Checker:
         error -= self._keys_a_period * self._glide  # what the last answer will have mended before this one applies
         self._glide = max(0.0, 1 - FREE_DRIFT * eye_px / (_drift(self._shape, error) + 1e-9)) * self._share * error
         self._settled = self._settled + SETTLING * (face.shape - self._settled)
-        moves, grain, noise = np.hypot(*(self._settled - self.plan.shape).T[:2]), self.plan.grain, skin(frame, face)[1]
+        moves, grain, noise = (
+            np.hypot(*(self._settled - self.plan.shape).T[:2]),
+            self.plan.grain,
+            skin_level_and_noise(frame, face)[1],
+        )
         if (moves > RESHAPED).mean() > 0.1 or abs(noise - grain.noise) > 0.005 + 0.4 * grain.noise:
             self.plan = self._plan(replace(grain, noise=noise))
-        return Check(self._glide.astype(np.float32), look(frame, face), self.plan)
+        return DriftUpdate(self._glide.astype(np.float32), appearance(frame, face), self.plan)

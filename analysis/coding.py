@@ -9,10 +9,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from fleeting.analysis.action_units import MICRO_S
-from fleeting.analysis.events import Event, State
-from fleeting.analysis.face.geometry import Points
-from fleeting.analysis.scoring import Span, match
+from fleeting.analysis.action_units import MAX_MICRO_S
+from fleeting.analysis.events import Event, EventState
+from fleeting.analysis.face.geometry import Float64Array
+from fleeting.analysis.scoring import Span, match_by_overlap
 
 KINDS = "micro", "macro", "blink", "speech", "head"
 BOUNDARIES = "onset", "apex_start", "apex_end", "offset"
@@ -20,7 +20,7 @@ NO_SPANS = (0.0,) * len(BOUNDARIES)
 NEW_EVENT_S = 0.0, 0.1, 0.15, 0.3
 
 
-class Verdict(StrEnum):
+class ReviewStatus(StrEnum):
     UNREVIEWED = "unreviewed"
     ACCEPTED = "accepted"
     EDITED = "edited"
@@ -28,10 +28,10 @@ class Verdict(StrEnum):
     REJECTED = "rejected"
 
 
-class Clock:
+class Timebase:
     """Between seconds and frames, which may be fractions."""
 
-    def __init__(self, times_s: Points) -> None:
+    def __init__(self, times_s: Float64Array) -> None:
         self.times_s = np.array(times_s if len(times_s) else [0.0])  # np.interp would copy a read-only one at each call
         self._frames = np.arange(len(self.times_s), dtype=float)
 
@@ -43,11 +43,11 @@ class Clock:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CodedEvent:
     """Times are in frames, which stay true if the video is analysed again at another rate."""
 
     key: str
-    verdict: Verdict
+    verdict: ReviewStatus
     kind: str
     aus: str
     label: str
@@ -56,15 +56,15 @@ class Entry:
     detected: Event | None = None  # as the coder saw it
 
     @classmethod
-    def of(cls, event: Event, clock: Clock) -> "Entry":
+    def of(cls, event: Event, clock: Timebase) -> "CodedEvent":
         key = f"{event.kind} {event.onset_frame}-{event.offset_frame} {event.aus}".strip()
-        moments = clock.frames(event.moments_s)
-        return cls(key, Verdict.UNREVIEWED, event.kind, event.aus, event.label, moments, detected=event)
+        moments = clock.frames(event.boundaries_s)
+        return cls(key, ReviewStatus.UNREVIEWED, event.kind, event.aus, event.label, moments, detected=event)
 
     @classmethod
-    def added(cls, frame: int, clock: Clock) -> "Entry":
+    def added(cls, frame: int, clock: Timebase) -> "CodedEvent":
         moments = tuple(map(float, map(round, clock.frames(clock.times_s[frame] + np.array(NEW_EVENT_S)))))
-        return cls(uuid.uuid4().hex, Verdict.ADDED, "micro", "", "", moments)
+        return cls(uuid.uuid4().hex, ReviewStatus.ADDED, "micro", "", "", moments)
 
     @property
     def span(self) -> Span:
@@ -72,21 +72,21 @@ class Entry:
 
     @property
     def vouched_for(self) -> bool:
-        return self.verdict not in (Verdict.UNREVIEWED, Verdict.REJECTED)
+        return self.verdict not in (ReviewStatus.UNREVIEWED, ReviewStatus.REJECTED)
 
-    def accepted(self, clock: Clock) -> "Entry":
+    def accepted(self, clock: Timebase) -> "CodedEvent":
         """Kept as it stands, with the verdict that says how that differs from what was detected."""
         if self.detected is None:
-            return replace(self, verdict=Verdict.ADDED)
-        same = replace(Entry.of(self.detected, clock), key=self.key, verdict=self.verdict) == self
-        return replace(self, verdict=Verdict.ACCEPTED if same else Verdict.EDITED)
+            return replace(self, verdict=ReviewStatus.ADDED)
+        same = replace(CodedEvent.of(self.detected, clock), key=self.key, verdict=self.verdict) == self
+        return replace(self, verdict=ReviewStatus.ACCEPTED if same else ReviewStatus.EDITED)
 
-    def relabelled(self, kind: str, aus: str, label: str, clock: Clock) -> "Entry":
-        if kind == "micro" and self.length_s(clock) > MICRO_S:
-            raise ValueError(f"A micro-expression lasts at most {MICRO_S} s. Move this event's boundaries first.")
-        return replace(self, kind=kind, aus=parse_aus(aus), label=label.strip()).accepted(clock)
+    def relabelled(self, kind: str, aus: str, label: str, clock: Timebase) -> "CodedEvent":
+        if kind == "micro" and self.length_s(clock) > MAX_MICRO_S:
+            raise ValueError(f"A micro-expression lasts at most {MAX_MICRO_S} s. Move this event's boundaries first.")
+        return replace(self, kind=kind, aus=normalize_facs_code(aus), label=label.strip()).accepted(clock)
 
-    def moved(self, boundary: int, frame: float, clock: Clock, span: float = 0.0) -> "Entry":
+    def moved(self, boundary: int, frame: float, clock: Timebase, span: float = 0.0) -> "CodedEvent":
         """The other boundaries give way. An expression becomes micro or macro by its new length."""
         moments = (
             min(m, frame) if k < boundary else max(m, frame) if k > boundary else frame
@@ -95,21 +95,21 @@ class Entry:
         spans = (span if k == boundary else old for k, old in enumerate(self.spans))
         entry = replace(self, moments=tuple(map(float, moments)), spans=tuple(map(float, spans)))
         if self.kind in KINDS[:2]:
-            entry = replace(entry, kind=KINDS[entry.length_s(clock) > MICRO_S])
+            entry = replace(entry, kind=KINDS[entry.length_s(clock) > MAX_MICRO_S])
         return entry.accepted(clock)
 
-    def length_s(self, clock: Clock) -> float:
+    def length_s(self, clock: Timebase) -> float:
         onset_s, offset_s = clock.seconds(self.span)
         return round(offset_s - onset_s, 4)
 
-    def spans_ms(self, clock: Clock) -> list[float]:
+    def spans_ms(self, clock: Timebase) -> list[float]:
         ends = (
             clock.seconds((at - span / 2, at + span / 2)) for at, span in zip(self.moments, self.spans, strict=True)
         )
         return [round(1000 * (end - start), 1) for start, end in ends]
 
-    def event(self, clock: Clock) -> Event:
-        if self.detected and Entry.of(self.detected, clock).moments == self.moments:
+    def event(self, clock: Timebase) -> Event:
+        if self.detected and CodedEvent.of(self.detected, clock).moments == self.moments:
             return replace(self.detected, kind=self.kind, aus=self.aus, label=self.label)
         onset, start, end, offset = self.moments
         three, phases = (onset, (start + end) / 2, offset), pairwise(clock.seconds(self.moments))
@@ -117,9 +117,21 @@ class Entry:
         onset_frame, apex_frame, offset_frame = map(round, three)
         rise_ms, hold_ms, fall_ms = (round(1000 * (after - before), 1) for before, after in phases)
         event = Event(
-            0, State.FINAL, self.kind, onset_s, apex_s, offset_s, onset_frame, apex_frame, offset_frame,
-            rise_ms, hold_ms, fall_ms, self.aus, self.label,
-        )  # fmt: skip
+            0,
+            EventState.FINAL,
+            self.kind,
+            onset_s,
+            apex_s,
+            offset_s,
+            onset_frame,
+            apex_frame,
+            offset_frame,
+            rise_ms,
+            hold_ms,
+            fall_ms,
+            self.aus,
+            self.label,
+        )
         if was := self.detected:  # its speed and acceleration came from the times that have been replaced
             return replace(
                 event, regions=was.regions, amplitude_px=was.amplitude_px, confidence=was.confidence, cut=was.cut
@@ -127,7 +139,7 @@ class Entry:
         return event
 
 
-def parse_aus(text: str) -> str:
+def normalize_facs_code(text: str) -> str:
     """Such as `au4 + l12b` to `4+L12B`. Any FACS number is taken, with its side and intensity."""
     units = []
     for word in filter(None, re.split(r"[+,;\s]+", text.upper().replace("AU", ""))):
@@ -137,7 +149,7 @@ def parse_aus(text: str) -> str:
     return "+".join(f"{side}{number}{intensity}" for number, side, intensity in sorted(set(units)))
 
 
-def merged(detections: list[Entry], coded: list[Entry]) -> list[Entry]:
+def merge_with_detections(detections: list[CodedEvent], coded: list[CodedEvent]) -> list[CodedEvent]:
     """What was coded, and the detections that it does not already speak for, in order of onset.
 
     A detection that another analysis has moved is known by its kind and overlap, and the coder's word stands.
@@ -146,13 +158,13 @@ def merged(detections: list[Entry], coded: list[Entry]) -> list[Entry]:
     rest = [entry for entry in detections if entry.key not in keys]
     strays = [entry for entry in coded if entry.key not in detected_keys]
 
-    def known_by(entry: Entry) -> tuple[str, Span]:
+    def known_by(entry: CodedEvent) -> tuple[str, Span]:
         was = entry.detected
         return (was.kind, Span(was.onset_frame, was.offset_frame)) if was else (f"{entry.kind} {entry.aus}", entry.span)
 
     for name in {known_by(entry)[0] for entry in strays}:
         ours = [span for entry in strays for by, span in [known_by(entry)] if by == name]
         theirs = [entry for entry in rest if name in (entry.kind, f"{entry.kind} {entry.aus}")]
-        spoken_for = {theirs[j].key for j in match(ours, [entry.span for entry in theirs]).values()}
+        spoken_for = {theirs[j].key for j in match_by_overlap(ours, [entry.span for entry in theirs]).values()}
         rest = [entry for entry in rest if entry.key not in spoken_for]
     return sorted([*coded, *rest], key=lambda entry: entry.moments)

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fleeting.analysis.coding import KINDS, Entry, Verdict
+from fleeting.analysis.coding import KINDS, CodedEvent, ReviewStatus
 
 
-class Counts(NamedTuple):
+class EventCounts(NamedTuple):
     reviewed: int = 0  # accepted, edited or added
     unreviewed: int = 0
     rejected: int = 0
@@ -18,8 +18,8 @@ class Counts(NamedTuple):
         return round(self.reviewed * a_minute, 3), round(self.unreviewed * a_minute, 3)
 
 
-def count(entries: Iterable[Entry]) -> dict[str, Counts]:
+def count_events(entries: Iterable[CodedEvent]) -> dict[str, EventCounts]:
     totals = {kind: [0, 0, 0] for kind in KINDS}
     for entry in entries:
-        totals[entry.kind][{Verdict.UNREVIEWED: 1, Verdict.REJECTED: 2}.get(entry.verdict, 0)] += 1
-    return {kind: Counts(*three) for kind, three in totals.items()}
+        totals[entry.kind][{ReviewStatus.UNREVIEWED: 1, ReviewStatus.REJECTED: 2}.get(entry.verdict, 0)] += 1
+    return {kind: EventCounts(*three) for kind, three in totals.items()}

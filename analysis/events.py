@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fleeting.analysis.segment import Measurements
 from fleeting.analysis.settings import Settings
 from fleeting.kernels.backend import Backend
-from fleeting.kernels.spec import Floats
+from fleeting.kernels.spec import Float32Array
 
 
 class Phase(IntEnum):
@@ -22,7 +22,7 @@ class Phase(IntEnum):
     OFFSET = 3
 
 
-class State(StrEnum):
+class EventState(StrEnum):
     PROVISIONAL = "provisional"  # raised soon after an apex; the same id comes again as one of the others
     FINAL = "final"
     WITHDRAWN = "withdrawn"
@@ -33,7 +33,7 @@ class Event:
     """Apart from `id` and `state`, the fields are the columns of events.csv. NaN is a value that was not measured."""
 
     id: int
-    state: State
+    state: EventState
     kind: str
     onset_s: float
     apex_s: float
@@ -54,7 +54,7 @@ class Event:
     cut: bool = False  # it had begun before, or had not ended when, the face could be measured
 
     @property
-    def moments_s(self) -> tuple[float, ...]:
+    def boundaries_s(self) -> tuple[float, ...]:
         """The onset, the start and end of the apex, and the offset."""
         start_s, end_s = self.onset_s + self.onset_phase_ms / 1000, self.offset_s - self.offset_phase_ms / 1000
         apex = (self.apex_s, self.apex_s) if math.isnan(start_s) else (start_s, end_s)
@@ -62,8 +62,8 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Spotted:
-    scores: Floats  # (frames,), from 0 to 1
+class SpotterOutput:
+    scores: Float32Array  # (frames,), from 0 to 1
     covered: NDArray[np.bool_]  # (frames, regions)
     events: list[Event]
     phases: NDArray[np.intp] | None = None  # (frames, regions), of `Phase`
@@ -74,7 +74,7 @@ class Spotter(Protocol):
 
     delay_s: float  # from a brief movement's offset to its final event
 
-    def push(self, measured: Measurements) -> Spotted: ...
+    def push(self, measured: Measurements) -> SpotterOutput: ...
 
     def finish(self) -> list[Event]:
         """Settle every event that is still open."""

@@ -9,17 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.analysis.events import Event
-from fleeting.analysis.face.lock import Picker
+from fleeting.analysis.face.lock import FaceSelector
 from fleeting.analysis.pipeline import ROW, Pipeline, Update
 from fleeting.analysis.status import Status
-from fleeting.camera.chunk import Choice, without_pixels
-from fleeting.camera.sieve import Sifted
+from fleeting.camera.chunk import FaceSelection, without_pixels
+from fleeting.camera.sieve import FilteredChunk
 
 
-class Feed:
+class DuplicateSkipper:
     """A frame that is held takes the row of the one before it. Frame numbers, in and out, are the file's."""
 
-    def __init__(self, make_pipeline: Callable[[], Pipeline], choices: list[Choice], picker: Picker | None) -> None:
+    def __init__(
+        self, make_pipeline: Callable[[], Pipeline], choices: list[FaceSelection], picker: FaceSelector | None
+    ) -> None:
         self._make, self.choices, self._picker = make_pipeline, list(choices), picker
         self._pipeline: Pipeline | None = None
         self._times_s, self._held = array("d"), bytearray()  # of every frame
@@ -31,7 +33,7 @@ class Feed:
     def held(self) -> NDArray[np.bool_]:
         return np.array(self._held, bool)
 
-    def push(self, sifted: Sifted) -> Update:
+    def push(self, sifted: FilteredChunk) -> Update:
         self._pipeline = pipeline = self._pipeline or self._make()
         chunk, first, updates = sifted.chunk, len(self._held), []
         numbers = first + np.flatnonzero(~sifted.held)
@@ -43,7 +45,7 @@ class Feed:
             unseen, point = self._picker.pick(chunk)
             causes[:unseen] = self._picker.status
             if point:
-                self.choices, self._picker = [Choice(int(numbers[unseen]), *point)], None
+                self.choices, self._picker = [FaceSelection(int(numbers[unseen]), *point)], None
         for choice in self.choices:
             if first <= choice.frame < len(self._held):
                 pipeline.choices.append(choice._replace(frame=self._fed + int(np.searchsorted(numbers, choice.frame))))

@@ -5,34 +5,44 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.geometry import Points
-from fleeting.analysis.face.template import REGIONS, SITES
-from fleeting.analysis.motion import SITE_SIZE, Motion
-from fleeting.analysis.spotting.features import FEATURES, Features
-from fleeting.analysis.spotting.ticks import TICK_SIZE, Ticker, most_ticks
-from fleeting.kernels.backend import Backend, Queue
-from fleeting.kernels.measurer import Described
-from fleeting.kernels.parcel import Parcel, Shape
-from fleeting.kernels.spec import Floats
+from fleeting.analysis.face.geometry import Float64Array
+from fleeting.analysis.face.template import FLOW_POINTS, REGIONS
+from fleeting.analysis.motion import FLOW_CHANNELS, OpticalFlow
+from fleeting.analysis.spotting.features import FEATURES, NetworkInputs
+from fleeting.analysis.spotting.ticks import STEP_SIZE, Resampler, max_steps
+from fleeting.kernels.backend import Backend, WorkQueue
+from fleeting.kernels.measurer import DeviceBatch
+from fleeting.kernels.parcel import Shape, StagingBuffer
+from fleeting.kernels.spec import Float32Array
 
 
 class Ticked(NamedTuple):
-    ticks: Floats  # those that these frames made whole
-    features: Floats
+    ticks: Float32Array  # those that these frames made whole
+    features: Float32Array
     done: NDArray[np.intp]  # for each frame, how many of the ticks were whole by then
-    go_on: Features  # to more ticks, once the segment has ended
+    go_on: NetworkInputs  # to more ticks, once the segment has ended
 
 
 def _shapes(frames: int, ticks: int) -> tuple[Shape, ...]:
-    return (frames, len(SITES), SITE_SIZE), (frames, len(REGIONS), 2), (ticks, TICK_SIZE), (ticks, FEATURES), (frames,)
+    return (
+        (frames, len(FLOW_POINTS), FLOW_CHANNELS),
+        (frames, len(REGIONS), 2),
+        (ticks, STEP_SIZE),
+        (ticks, FEATURES),
+        (frames,),
+    )
 
 
 class Follower:
     """Call `lay_out`, then `start` and `result` in turn, with a wait for the queue between them."""
 
-    def __init__(self, backend: Backend, queue: Queue, fps: float) -> None:
+    def __init__(self, backend: Backend, queue: WorkQueue, fps: float) -> None:
         self._backend, self._queue, self._capacity = backend, queue, (0, 0)
-        self._motion, self._ticker, self._features = Motion(backend, fps), Ticker(backend), Features(backend, fps)
+        self._motion, self._ticker, self._features = (
+            OpticalFlow(backend, fps),
+            Resampler(backend),
+            NetworkInputs(backend, fps),
+        )
         states = self._motion.state, self._ticker.state, self._features.state
         self._saved = [(state, backend.xp.empty_like(state)) for state in states]
         self._start_s: float | None = None
@@ -42,18 +52,18 @@ class Follower:
     def _grow(self, frames: int, ticks: int) -> None:
         self._queue.reset()
         self._capacity = frames, ticks = max(2 * frames, self._capacity[0]), max(2 * ticks, self._capacity[1])
-        self._parcel = Parcel(self._backend, *_shapes(frames, ticks))
+        self._parcel = StagingBuffer(self._backend, *_shapes(frames, ticks))
         self._times = self._backend.host_array((frames,), "float64")
         self._room = self._ticker.room(frames)
 
-    def start(self, described: Described, times_s: Points) -> None:
+    def start(self, described: DeviceBatch, times_s: Float64Array) -> None:
         """For the first of those frames, which have these times."""
         if not (count := len(times_s)):
             return
         if self._start_s is None:
             self._start_s = float(times_s[0])
         self._before_s, self._until_s = self._until_s, float(times_s[-1]) - self._start_s
-        most = most_ticks(self._until_s - self._before_s)
+        most = max_steps(self._until_s - self._before_s)
         if count > self._capacity[0] or most > self._capacity[1]:
             self._grow(count, most)
         np.subtract(times_s, self._start_s, out=self._times[:count])
@@ -71,7 +81,7 @@ class Follower:
 
         self._queue.start(work, count, (described.key, most))
 
-    def redo(self, described: Described, times_s: Points) -> None:
+    def redo(self, described: DeviceBatch, times_s: Float64Array) -> None:
         """In place of the last `start`, which went on past the loss of the face."""
         for state, saved in self._saved:
             self._backend.copy(state, saved)
@@ -80,7 +90,7 @@ class Follower:
         self.start(described, times_s)
         self._queue.wait()
 
-    def result(self) -> tuple[Floats, Floats, Ticked]:
+    def result(self) -> tuple[Float32Array, Float32Array, Ticked]:
         """The sites' rows, the regions' displacements, and the ticks."""
         sites, displacements, ticks, features, done = self._parcel.opened()
         made = int(done[-1])

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.finder import cut_out
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.finder import warp_crop
+from fleeting.analysis.face.geometry import Float64Array
 
 SIZE = 208, 264  # width and height
 EYE_PX = 92
@@ -16,12 +16,12 @@ BETWEEN_EYES = 104, 92
 SMOOTHING_PX = 5
 
 
-def close_up(picture: NDArray[Any], head: Points) -> NDArray[np.uint8]:
+def close_up(picture: NDArray[Any], head: Float64Array) -> NDArray[np.uint8]:
     """An 8-bit picture's face, upright and at a fixed size."""
     x, y, eye_px, *_, roll_deg = head
     cos, sin = np.cos(np.radians(roll_deg)), np.sin(np.radians(roll_deg))
     turn = eye_px / EYE_PX * np.array([[cos, -sin], [sin, cos]])
-    return np.rint(cut_out(picture, np.column_stack([turn, (x, y) - turn @ BETWEEN_EYES]), SIZE)).astype(np.uint8)
+    return np.rint(warp_crop(picture, np.column_stack([turn, (x, y) - turn @ BETWEEN_EYES]), SIZE)).astype(np.uint8)
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.events import Classifier, Event, Spotted, Spotter, State
-from fleeting.analysis.face.finder import Finder
-from fleeting.analysis.face.geometry import EYE_PX, HEAD_COLUMNS, Points
+from fleeting.analysis.events import Classifier, Event, EventState, Spotter, SpotterOutput
+from fleeting.analysis.face.finder import FaceLandmarker
+from fleeting.analysis.face.geometry import EYE_PX, HEAD_COLUMNS, Float64Array
 from fleeting.analysis.face.template import REGIONS
 from fleeting.analysis.segment import Measurements
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.status import Status
 from fleeting.analysis.tracker import Tracked, Tracker, Unmeasured
-from fleeting.camera.chunk import Choice, Chunk
+from fleeting.camera.chunk import Chunk, FaceSelection
 from fleeting.kernels.backend import Backend
 from fleeting.kernels.cpu_jit import kernel
-from fleeting.kernels.spec import BINS, Array
+from fleeting.kernels.spec import BINS, DeviceArray
 
 # A frame's results. What was not measured is NaN.
 ROW = np.dtype([
@@ -44,15 +44,17 @@ class Update:
 
     @property
     def final(self) -> list[Event]:
-        return [event for event in self.events if event.state is State.FINAL]
+        return [event for event in self.events if event.state is EventState.FINAL]
 
 
 class Pipeline:
-    def __init__(self, backend: Backend, finder: Finder, model: Classifier, settings: Settings, fps: float) -> None:
+    def __init__(
+        self, backend: Backend, finder: FaceLandmarker, model: Classifier, settings: Settings, fps: float
+    ) -> None:
         self._tracker = Tracker(backend, finder, settings, fps)
         self._model, self._context, self._numbers = model, (backend, settings, fps), count()
         self._spotter: Spotter | None = None
-        self._frames, self.choices = 0, deque[Choice]()  # those that are still to come, in order
+        self._frames, self.choices = 0, deque[FaceSelection]()  # those that are still to come, in order
 
     def push(self, chunk: Chunk) -> Update:
         return self._spot(self._track(chunk))
@@ -85,7 +87,7 @@ class Pipeline:
         return update
 
 
-def skipped_rows(first_frame: int, times_s: Points) -> Iterator[NDArray[Any]]:
+def skipped_rows(first_frame: int, times_s: Float64Array) -> Iterator[NDArray[Any]]:
     """The rows of frames that never reached a pipeline, a few megabytes at a time."""
     for start in range(0, len(times_s), 4096):
         yield _empty_rows(Unmeasured(first_frame + start, times_s[start:][:4096], Status.SKIPPED), Status.SKIPPED)
@@ -99,7 +101,13 @@ def _empty_rows(item: Measurements | Unmeasured, status: Status) -> NDArray[Any]
 
 @kernel
 def _fill(
-    rows: Array, scores: Array, head: Array, centres: Array, displacements: Array, bins: Array, seen: Array
+    rows: DeviceArray,
+    scores: DeviceArray,
+    head: DeviceArray,
+    centres: DeviceArray,
+    displacements: DeviceArray,
+    bins: DeviceArray,
+    seen: DeviceArray,
 ) -> None:
     for t in range(len(rows)):
         row = rows[t]
@@ -115,7 +123,7 @@ def _fill(
                 row.bins[region, k] = bins[t, region, k]
 
 
-def _measured_rows(measured: Measurements, spotted: Spotted) -> NDArray[Any]:
+def _measured_rows(measured: Measurements, spotted: SpotterOutput) -> NDArray[Any]:
     rows, seen = _empty_rows(measured, Status.OK), measured.in_view & ~spotted.covered
     _fill(rows, spotted.scores, measured.head, measured.centres, measured.displacements, measured.bins, seen)
     if spotted.phases is not None:

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.checker import Check, Checker, Plan, skin
-from fleeting.analysis.face.finder import Finder
-from fleeting.analysis.face.geometry import EYE_PX, Face, Points, head_pose, project
+from fleeting.analysis.checker import DriftCorrector, DriftUpdate, MeasurementLayout, skin_level_and_noise
+from fleeting.analysis.face.finder import FaceLandmarker
+from fleeting.analysis.face.geometry import EYE_PX, Face, Float64Array, head_pose, project
 from fleeting.analysis.face.layout import head_model
-from fleeting.analysis.face.lock import Lock
+from fleeting.analysis.face.lock import IdentityMatcher
 from fleeting.analysis.follower import Follower, Ticked
-from fleeting.analysis.grain import Grain
+from fleeting.analysis.grain import ImagingConditions
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.status import Status, pose_status
 from fleeting.kernels.backend import Backend
-from fleeting.kernels.measurer import Batch, Described, Measurer
-from fleeting.kernels.spec import GAIN, MEAN_LEVEL, MISMATCH, Array, Floats, Mask
+from fleeting.kernels.measurer import BatchProcessor, BatchResult, DeviceBatch
+from fleeting.kernels.spec import GAIN, MEAN_LEVEL, MISMATCH, DeviceArray, Float32Array, Mask
 
 LOST_MISMATCH = 0.7  # a followed face scores under 0.3, and a cut to anything else over 0.9
 ZOOMED = 1.45  # a face that grows or shrinks by this factor starts a new segment, sampled to suit
@@ -28,13 +28,13 @@ SLACK = 1.05
 
 
 @dataclass(frozen=True)
-class Steadied:
+class AlignedFace:
     """The pixels behind some measurements. `patches` is good only until the next measurements are asked for."""
 
-    patches: Array  # (frames, *PATCH) float32, in the backend's memory
-    shape: Points  # the landmarks that the regions were laid on, in eye distances
+    patches: DeviceArray  # (frames, *PATCH) float32, in the backend's memory
+    shape: Float64Array  # the landmarks that the regions were laid on, in eye distances
     masks: list[Mask]
-    grain: Grain
+    grain: ImagingConditions
 
 
 @dataclass(frozen=True)
@@ -42,18 +42,18 @@ class Measurements:
     """Consecutive frames of one segment."""
 
     first_frame: int
-    times_s: Points
-    poses: Floats  # (frames, 2, 4)
-    bins: Floats  # (frames, regions, 32)
-    sites: Floats  # (frames, sites, motion.SITE_SIZE)
-    displacements: Floats  # (frames, regions, 2), in eye distances from neutral
+    times_s: Float64Array
+    poses: Float32Array  # (frames, 2, 4)
+    bins: Float32Array  # (frames, regions, 32)
+    sites: Float32Array  # (frames, sites, motion.SITE_SIZE)
+    displacements: Float32Array  # (frames, regions, 2), in eye distances from neutral
     in_view: NDArray[np.bool_]  # (frames, regions)
-    centres: Floats  # (frames, regions, 2), in the frame
-    steadied: Steadied | None = None
+    centres: Float32Array  # (frames, regions, 2), in the frame
+    steadied: AlignedFace | None = None
     ticked: Ticked | None = None
 
     @cached_property
-    def head(self) -> Points:
+    def head(self) -> Float64Array:
         return head_pose(self.poses)
 
 
@@ -64,28 +64,38 @@ class Segment:
     """Results depend only on frame counts: every decision is taken at a fixed frame, whatever the chunks were."""
 
     def __init__(
-        self, backend: Backend, settings: Settings, fps: float, finder: Finder, lock: Lock, worker: Executor,
-        face: Face, frame: NDArray[Any], first_frame: int,
-    ) -> None:  # fmt: skip
+        self,
+        backend: Backend,
+        settings: Settings,
+        fps: float,
+        finder: FaceLandmarker,
+        lock: IdentityMatcher,
+        worker: Executor,
+        face: Face,
+        frame: NDArray[Any],
+        first_frame: int,
+    ) -> None:
         self._settings, self._lock, self._worker = settings, lock, worker
         self._first_frame, self._frame_size = first_frame, np.array(frame.shape[::-1])
-        self._eye_px, head, (level, noise) = face.eye_px, head_model(face, fps), skin(frame, face)
-        self._checker = Checker(finder, settings, Grain(fps, self._eye_px, head.halvings, noise), face, head.key_frames)
-        self._measurer = Measurer(backend, head, face.pose.astype(np.float32), MEAN_LEVEL / level, frame)
+        self._eye_px, head, (level, noise) = face.eye_px, head_model(face, fps), skin_level_and_noise(frame, face)
+        self._checker = DriftCorrector(
+            finder, settings, ImagingConditions(fps, self._eye_px, head.halvings, noise), face, head.key_frames
+        )
+        self._measurer = BatchProcessor(backend, head, face.pose.astype(np.float32), MEAN_LEVEL / level, frame)
         self._follower = Follower(backend, self._measurer.queue, fps)
         self._adopt(self._checker.plan)
         self._none = frame[None][:0].copy()
-        self._check: Future[Check | None] | None = None
+        self._check: Future[DriftUpdate | None] | None = None
         self._steadied = self._described = 0
         self._lost = False
         self._times = np.empty(0)  # of the frames that have been started, and not yet described
 
-    def _adopt(self, plan: Plan) -> None:
+    def _adopt(self, plan: MeasurementLayout) -> None:
         self._plan = plan
         self._measurer.lay_out(plan.descriptor, plan.layout.masks, plan.layout.windows)
         self._follower.lay_out(plan.layout.places)
 
-    def push(self, frames: NDArray[Any], times_s: Points) -> Generator[Measurements, None, tuple[int, Status]]:
+    def push(self, frames: NDArray[Any], times_s: Float64Array) -> Generator[Measurements, None, tuple[int, Status]]:
         """Returns how many of `frames` it took, and OK unless the next one is lost.
 
         They go in batches, which end where landmarks are due. Each is handed on while the backend works on the next.
@@ -124,7 +134,7 @@ class Segment:
         described = self._start(self._none, self._times[:0])
         return self._claim(self._measurer.result(), described, len(self._times))()
 
-    def _start(self, frames: NDArray[Any], times_s: Points, following: NDArray[Any] | None = None) -> Described:
+    def _start(self, frames: NDArray[Any], times_s: Float64Array, following: NDArray[Any] | None = None) -> DeviceBatch:
         described = self._measurer.start(frames, following)
         self._times = np.concatenate([self._times, times_s])
         self._follower.start(described, self._times[: len(described.bins)])
@@ -134,7 +144,7 @@ class Segment:
         size = min(self._checker.every - first % self._checker.every, self._measurer.most_frames)
         return frames[:size] if len(frames) else None
 
-    def _collect(self, described: Described) -> tuple[int, Status, Floats, Callable[[], Measurements] | None]:
+    def _collect(self, described: DeviceBatch) -> tuple[int, Status, Float32Array, Callable[[], Measurements] | None]:
         """How many frames of the batch held, the status after them, the last pose, and what can now be measured."""
         batch = self._measurer.result()
         poses = batch.new_fits[:, :GAIN].reshape(-1, 2, 4)
@@ -149,7 +159,7 @@ class Segment:
                 self._follower.redo(described, self._times[:count])
         return good, status, poses[-1], self._claim(batch, described, count) if count else None
 
-    def _statuses(self, poses: Floats, mismatch: Floats) -> NDArray[np.int_]:
+    def _statuses(self, poses: Float32Array, mismatch: Float32Array) -> NDArray[np.int_]:
         head = head_pose(poses)
         zoom = head[:, EYE_PX] / self._eye_px
         inside = ((head[:, :2] >= 0) & (head[:, :2] < self._frame_size)).all(1)
@@ -157,7 +167,7 @@ class Segment:
         held[0] |= self._steadied == 0  # the first frame has no key to match
         return np.where(held, pose_status(head, self._settings, SLACK), int(Status.NO_FACE))
 
-    def _turn(self, frame: NDArray[Any], pose: Floats) -> None:
+    def _turn(self, frame: NDArray[Any], pose: Float32Array) -> None:
         """Obey the last period's landmarks, however long the worker took over them, and ask for this one's."""
         check = self._check.result() if self._check else None
         self._lost = self._check is not None and check is None
@@ -168,7 +178,7 @@ class Segment:
             if check.plan is not self._plan:
                 self._adopt(check.plan)
 
-    def _claim(self, batch: Batch, described: Described, count: int) -> Callable[[], Measurements]:
+    def _claim(self, batch: BatchResult, described: DeviceBatch, count: int) -> Callable[[], Measurements]:
         """Take a batch's first frames off those that are held back. The work on them is left for later."""
         first_frame, plan = self._first_frame + self._described, self._plan
         times_s, poses = self._times[:count], batch.fits[:count, :GAIN].copy().reshape(-1, 2, 4)
@@ -178,8 +188,16 @@ class Segment:
         def measured() -> Measurements:
             centres, in_view = project(plan.layout.regions, poses, self._frame_size)
             return Measurements(
-                first_frame, times_s, poses, batch.bins[:count], sites, displacements, in_view, centres,
-                Steadied(described.patches[:count], plan.shape, plan.layout.masks, plan.grain), ticked,
-            )  # fmt: skip
+                first_frame,
+                times_s,
+                poses,
+                batch.bins[:count],
+                sites,
+                displacements,
+                in_view,
+                centres,
+                AlignedFace(described.patches[:count], plan.shape, plan.layout.masks, plan.grain),
+                ticked,
+            )
 
         return measured

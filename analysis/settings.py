@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fleeting.analysis.face.regions import Fits, checked
+from fleeting.analysis.face.regions import RegionAdjustments, validate_regions
 
 _RANGES = {
     "sensitivity": (0.05, 0.95),
@@ -24,11 +24,11 @@ class Settings:
     no_change_deg: float = 5.0  # as it would be at 200 fps and 64 px between the eyes
     min_eye_px: float = 40.0  # a face with its eyes closer than this is too small
     max_turn_deg: float = 30.0  # of yaw or pitch
-    regions: Fits | None = None  # in place of the usual ones
+    regions: RegionAdjustments | None = None  # in place of the usual ones
 
     def __post_init__(self) -> None:
         if self.regions is not None:
-            object.__setattr__(self, "regions", checked(self.regions))
+            object.__setattr__(self, "regions", validate_regions(self.regions))
         for name, (low, high) in _RANGES.items():
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:

@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.geometry import EYE_PX, PITCH, YAW, Points
+from fleeting.analysis.face.geometry import EYE_PX, PITCH, YAW, Float64Array
 from fleeting.analysis.settings import Settings
 
 
@@ -23,7 +23,7 @@ class Status(IntEnum):
         return self.name.lower()
 
 
-def pose_status(head: Points, settings: Settings, slack: float = 1.0) -> NDArray[np.int_]:
+def pose_status(head: Float64Array, settings: Settings, slack: float = 1.0) -> NDArray[np.int_]:
     """The status of each row of head poses. A face that is being followed gets some `slack`, or it would flicker."""
     turned = np.maximum(np.abs(head[..., YAW]), np.abs(head[..., PITCH])) > settings.max_turn_deg * slack
     small = head[..., EYE_PX] < settings.min_eye_px / slack

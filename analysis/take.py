@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fleeting.camera.chunk import MIN_FPS, MOST_STORED_FPS, ROTATIONS, Chunk, Source, SourceError, without_pixels
+from fleeting.camera.chunk import MAX_STORED_FPS, MIN_FPS, ROTATIONS, Chunk, Source, SourceError, without_pixels
 
 FACES = "largest, left, right, a number from 1 (counted from the picture's left), or a point X,Y"
 
 
 @dataclass(frozen=True)
-class Take:
+class InputOptions:
     fps: float | None = None  # in place of the input's own
     start: float = 0.0  # seconds of capture time
     end: float | None = None
@@ -21,7 +21,7 @@ class Take:
     face: str = "largest"
 
     def __post_init__(self) -> None:
-        for name, low, high in ("fps", MIN_FPS, MOST_STORED_FPS), ("start", 0, 1e7), ("end", 0, 1e7):
+        for name, low, high in ("fps", MIN_FPS, MAX_STORED_FPS), ("start", 0, 1e7), ("end", 0, 1e7):
             value = getattr(self, name)
             if value is None and name != "start":
                 continue

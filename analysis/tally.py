@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.analysis.face.template import REGION_NAMES
 from fleeting.analysis.pipeline import Update
 from fleeting.analysis.status import Status
-from fleeting.camera.chunk import pauses
+from fleeting.camera.chunk import is_gap
 
 SLOW_LID_MS = 200  # a blink shuts the eye in under 100 ms, and phones slow that 4 or 8 times
 
 
-class Tally:
+class RunStatistics:
     def __init__(self, fps: float, from_s: float = 0.0) -> None:
         """Shares are of the frames from `from_s` on."""
         self._fps, self._from_s, self._end_s, self._before = fps, from_s, 0.0, 0
@@ -62,9 +62,9 @@ class Tally:
 class Coverage:
     """The seconds that were measured. A frame lasts until the next, unless a gap comes between."""
 
-    def __init__(self, times_s: Points, statuses: NDArray[Any], fps: float) -> None:
+    def __init__(self, times_s: Float64Array, statuses: NDArray[Any], fps: float) -> None:
         steps = np.diff(times_s, append=times_s[-1:] + 1 / fps)
-        lengths = np.where(pauses(np.append(0, steps[:-1]), steps, np.append(steps[1:], 0), 1 / fps), 1 / fps, steps)
+        lengths = np.where(is_gap(np.append(0, steps[:-1]), steps, np.append(steps[1:], 0), 1 / fps), 1 / fps, steps)
         self._times_s, self._measured_s = times_s, lengths * (statuses == Status.OK)
 
     def seconds(self, start_s: float = 0.0, end_s: float = np.inf) -> float:

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from fleeting.analysis.face.finder import Finder
-from fleeting.analysis.face.geometry import Face, Points
-from fleeting.analysis.face.lock import Lock
+from fleeting.analysis.face.finder import FaceLandmarker
+from fleeting.analysis.face.geometry import Face, Float64Array
+from fleeting.analysis.face.lock import IdentityMatcher
 from fleeting.analysis.segment import Measurements, Segment
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.status import Status
@@ -20,7 +20,7 @@ SEARCH_PATIENCE = 0.1  # between those, the wait is this share of the time away
 @dataclass(frozen=True)
 class Unmeasured:
     first_frame: int
-    times_s: Points
+    times_s: Float64Array
     status: Status
 
 
@@ -32,15 +32,15 @@ Tracked = Measurements | Unmeasured | SegmentEnd
 
 
 class Tracker:
-    def __init__(self, backend: Backend, finder: Finder, settings: Settings, fps: float) -> None:
-        self._lock, self._worker = Lock(finder, settings), ThreadPoolExecutor(1, "landmarks")
+    def __init__(self, backend: Backend, finder: FaceLandmarker, settings: Settings, fps: float) -> None:
+        self._lock, self._worker = IdentityMatcher(finder, settings), ThreadPoolExecutor(1, "landmarks")
         self._context, self._fps = (backend, settings, fps, finder, self._lock, self._worker), fps
         self._segment: Segment | None = None
         self._status = Status.NO_FACE
         self._frame = self._next_search = self._lost_at = 0
 
     def push(self, chunk: Chunk) -> Iterator[Tracked]:
-        with self._context[0].explaining():
+        with self._context[0].translate_errors():
             yield from self._push(chunk)
 
     def _push(self, chunk: Chunk) -> Iterator[Tracked]:

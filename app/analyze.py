@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.analysis.settings import Settings
-from fleeting.analysis.take import Take
+from fleeting.analysis.take import InputOptions
 from fleeting.app import summary
-from fleeting.app.job import Job
-from fleeting.app.tools import Tools
+from fleeting.app.job import AnalysisJob
+from fleeting.app.tools import Engine
 from fleeting.camera.array import ArraySource
 from fleeting.camera.chunk import Source
 from fleeting.camera.inputs import open_input, stem
@@ -49,7 +49,7 @@ def analyze(
     also written to `out/<the file's stem>`, or `out/array`. The other options are those of the command.
     Lost frames, a truncated file and a clip that looks retimed raise a warning.
     """
-    take = Take(fps, start, end, rotate, ",".join(map(str, face)) if isinstance(face, tuple) else str(face))
+    take = InputOptions(fps, start, end, rotate, ",".join(map(str, face)) if isinstance(face, tuple) else str(face))
     with ExitStack() as stack:
         source: Source
         if isinstance(path_or_array, str | PathLike):
@@ -57,7 +57,7 @@ def analyze(
             stack.enter_context(stored)
         else:
             source = ArraySource(np.asarray(path_or_array), take.fps, take.rotate)
-        job = Job(Tools(backend, None if model is None else Path(model), settings), source, take=take)
+        job = AnalysisJob(Engine(backend, None if model is None else Path(model), settings), source, take=take)
         if out is None:
             updates = list(job.updates())
             result = in_memory(job.account(), updates, source, **job.columns())

@@ -8,13 +8,13 @@ from typing import Any
 
 from fleeting.analysis.settings import Settings
 from fleeting.app import summary
-from fleeting.app.study.plan import Order, Plan
-from fleeting.app.study.work import Outcome, Recipe, analyse, attempt, earlier
-from fleeting.app.terminal import complain, in_words, progress, say, warn
+from fleeting.app.study.plan import AnalysisTask, StudyInputs
+from fleeting.app.study.work import AnalysisConfig, TaskResult, analyze_task, find_earlier_run, try_task
+from fleeting.app.terminal import complain, error_message, progress, say, warn
 from fleeting.camera.chunk import SourceError
 from fleeting.camera.inputs import open_input
 from fleeting.storage.results_folder import check_free
-from fleeting.storage.study_file import ALL_EVENTS, ALL_TRIALS, Member, read_study, write_study
+from fleeting.storage.study_file import ALL_EVENTS, ALL_TRIALS, StudyMember, read_study, write_study
 
 COMPILING = " (a first run compiles its kernels)"
 
@@ -30,31 +30,33 @@ def report(run: dict[str, Any], folder: Path) -> bool:
     return cause is None
 
 
-def analyze_one(order: Order, recipe: Recipe, overwrite: bool) -> bool:
+def analyze_one(order: AnalysisTask, recipe: AnalysisConfig, overwrite: bool) -> bool:
     """Nothing is loaded until the input has opened."""
     check_free(recipe.out / order.name, overwrite)
     with progress(order.name, None, COMPILING) as show:
-        run = analyse(order, recipe, lambda: recipe.tools(say), show)
+        run = analyze_task(order, recipe, lambda: recipe.tools(say), show)
     return report(run, recipe.out / order.name)
 
 
-def analyze_study(plan: Plan, recipe: Recipe, overwrite: bool, jobs: int | None, scheduler: str | None) -> bool:
+def analyze_study(
+    plan: StudyInputs, recipe: AnalysisConfig, overwrite: bool, jobs: int | None, scheduler: str | None
+) -> bool:
     """Goes on past a bad input, passes over those that are done, and returns whether all went well."""
-    from fleeting.app.study.tables import Tables
+    from fleeting.app.study.tables import StudyTables
 
     members, todo, failures, done = read_study(recipe.out), [], dict[str, str](), 0
     _introduce(plan)
     for order in plan.orders:
         try:
             check_free(recipe.out / order.name, overwrite=True)
-            if overwrite or not (run := earlier(order, recipe)):
+            if overwrite or not (run := find_earlier_run(order, recipe)):
                 todo.append(order)
             elif cause := summary.no_face(run):
                 failures[order.name] = cause
             else:
                 done += 1
         except (ValueError, OSError) as error:
-            failures[order.name] = in_words(error)
+            failures[order.name] = error_message(error)
             continue  # what is in that folder keeps its place in the tables
         members[order.name] = _kept(order.member, members.get(order.name))
     if done:
@@ -71,7 +73,7 @@ def analyze_study(plan: Plan, recipe: Recipe, overwrite: bool, jobs: int | None,
             elif run:
                 done += report(run | {"input": str(order.path)}, recipe.out / order.name)
     write_study(recipe.out, members)
-    Tables(recipe.out, members).write(recipe.out)
+    StudyTables(recipe.out, members).write(recipe.out)
     tables = f"{recipe.out / ALL_EVENTS} and {recipe.out / ALL_TRIALS}"
     say(f"{done} of {len(plan.orders)} inputs have results. The tables are {tables}.")
     for fault in *plan.faults, *(failures[order.name] for order in plan.orders if order.name in failures):
@@ -79,15 +81,19 @@ def analyze_study(plan: Plan, recipe: Recipe, overwrite: bool, jobs: int | None,
     return not failures and not plan.faults
 
 
-def _kept(new: Member, old: Member | None) -> Member:
+def _kept(new: StudyMember, old: StudyMember | None) -> StudyMember:
     """A run that names no manifest or trial table does not undo an earlier run's."""
-    old = old or Member()
-    return Member(new.participant or old.participant, new.condition or old.condition, new.trials or old.trials)
+    old = old or StudyMember()
+    return StudyMember(new.participant or old.participant, new.condition or old.condition, new.trials or old.trials)
 
 
 def _outcomes(
-    orders: list[Order], recipe: Recipe, jobs: int | None, scheduler: str | None, show: Callable[[float], None]
-) -> Generator[tuple[Order, Outcome], None, None]:
+    orders: list[AnalysisTask],
+    recipe: AnalysisConfig,
+    jobs: int | None,
+    scheduler: str | None,
+    show: Callable[[float], None],
+) -> Generator[tuple[AnalysisTask, TaskResult], None, None]:
     from fleeting.app.study import cluster, crew
 
     if not orders:
@@ -105,10 +111,10 @@ def _outcomes(
         show(done + (min(1, frames / expected) if expected else 0))
 
     for done, order in enumerate(orders):
-        yield order, attempt(order, recipe, partial(within, done))
+        yield order, try_task(order, recipe, partial(within, done))
 
 
-def _introduce(plan: Plan) -> None:
+def _introduce(plan: StudyInputs) -> None:
     if plan.used:
         say(f"From the manifest: {', '.join(plan.used)}.")
     if plan.passed:
@@ -117,7 +123,7 @@ def _introduce(plan: Plan) -> None:
         warn(note)
 
 
-def dry_run(plan: Plan, recipe: Recipe) -> bool:
+def dry_run(plan: StudyInputs, recipe: AnalysisConfig) -> bool:
     """Says what would be done, and writes nothing."""
     failures = list(plan.faults)
     for order in plan.orders:
@@ -126,10 +132,10 @@ def dry_run(plan: Plan, recipe: Recipe) -> bool:
                 known = {"fps": source.fps, "fps_from": source.fps_from, **source.about}
                 length = f"about {source.frames_expected} frames" if source.frames_expected else "length unknown"
         except (SourceError, OSError) as error:
-            failures.append(in_words(error))
+            failures.append(error_message(error))
             continue
         try:
-            state = " (done already)" * bool(earlier(order, recipe))
+            state = " (done already)" * bool(find_earlier_run(order, recipe))
         except ValueError:
             state = " (which needs --overwrite)"
         say(f"{order.path}: {summary.rate(known)}; {length} -> {recipe.out / order.name}{state}")

@@ -10,7 +10,7 @@ def usable_cores() -> int:
     return cv2.getNumberOfCPUs()
 
 
-def take_share(processes: int) -> None:
+def limit_threads(processes: int) -> None:
     """Call it in each of that many, before it makes a backend."""
     threads = max(1, usable_cores() // processes)
     cv2.setNumThreads(threads)

@@ -10,15 +10,15 @@ from typing import Annotated
 import cv2
 import typer
 
-from fleeting.analysis.face.finder import Finder
-from fleeting.analysis.methods.trained import Trained
-from fleeting.analysis.methods.window import Window
+from fleeting.analysis.face.finder import FaceLandmarker
+from fleeting.analysis.methods.trained import TrainedModel
+from fleeting.analysis.methods.window import WindowClassifier
 from fleeting.analysis.simulation.portrait import Portrait
-from fleeting.analysis.training.lessons import Lesson, draw_clip
+from fleeting.analysis.training.lessons import Example, draw_clip
 from fleeting.app.terminal import progress, say
 from fleeting.storage import face_models
 from fleeting.storage.clip_cache import load_clip, save_clip
-from fleeting.storage.model_file import DEFAULT, save_model
+from fleeting.storage.model_file import DEFAULT_MODEL, save_model
 from fleeting.storage.portraits import read_portraits
 
 TEST_PEOPLE = 16  # the first in the folder, whom the model never sees
@@ -28,9 +28,9 @@ MEASURED_ON = f"simulated motion on {CALIBRATION_PEOPLE} portraits, with varied 
 
 
 @cache
-def _cast(folder: Path) -> tuple[Finder, list[Portrait]]:
+def _cast(folder: Path) -> tuple[FaceLandmarker, list[Portrait]]:
     cv2.setNumThreads(1)
-    finder = Finder(*face_models.load())
+    finder = FaceLandmarker(*face_models.load())
     return finder, read_portraits(folder, finder, slice(TEST_PEOPLE, None))
 
 
@@ -48,7 +48,7 @@ def rebuild(
     cache_folder: Annotated[
         Path, typer.Option("--cache", help="Clips are kept here. Empty it after changing the simulator.")
     ],
-    out: Path = DEFAULT,
+    out: Path = DEFAULT_MODEL,
     clips: int = 3200,
     steps: int = 10000,
     seed: int = 0,
@@ -63,17 +63,17 @@ def rebuild(
             files.append(path)
             show(len(files))
 
-    from fleeting.analysis.training.calibrate import calibrated, false_alarms_a_minute
-    from fleeting.analysis.training.fit import fit
+    from fleeting.analysis.training.calibrate import calibrate, false_alarms_per_minute
+    from fleeting.analysis.training.fit import pretrain
 
-    lessons = [Lesson.of(load_clip(path)) for number, path in enumerate(files) if number % CALIBRATION_SHARE]
+    lessons = [Example.of(load_clip(path)) for number, path in enumerate(files) if number % CALIBRATION_SHARE]
     shapes = [portrait.shape for portrait in _cast(portraits)[1][:-CALIBRATION_PEOPLE]]
     with progress("training", steps) as show:
-        model = fit(lessons, shapes, steps, seed, lambda step, _: show(step))
-    model = calibrated(model, map(load_clip, files[::CALIBRATION_SHARE]))
-    rate = false_alarms_a_minute(model, map(load_clip, files[::CALIBRATION_SHARE]))
+        model = pretrain(lessons, shapes, steps, seed, lambda step, _: show(step))
+    model = calibrate(model, map(load_clip, files[::CALIBRATION_SHARE]))
+    rate = false_alarms_per_minute(model, map(load_clip, files[::CALIBRATION_SHARE]))
     training = {"people": len(shapes), "clips": clips, "steps": steps, "seed": seed}
-    save_model(out, Trained(Window(model), {}, training, rate, MEASURED_ON))
+    save_model(out, TrainedModel(WindowClassifier(model), {}, training, rate, MEASURED_ON))
     say(f"Saved {out}")
 
 

@@ -15,8 +15,8 @@ from fleeting.app.live.disk import check_writable, trial_file
 from fleeting.app.terminal import say
 from fleeting.camera.drivers import gentl
 from fleeting.camera.drivers.choice import SEARCHES
-from fleeting.camera.drivers.interface import CameraError, sdk
-from fleeting.kernels.backend import choose
+from fleeting.camera.drivers.interface import CameraError, import_sdk
+from fleeting.kernels.backend import choose_backend
 from fleeting.storage import face_models
 from fleeting.storage.files import StorageError
 
@@ -33,7 +33,7 @@ class Finding(NamedTuple):
 
 
 def check_gpu() -> Finding:
-    backend, reason = choose("auto")
+    backend, reason = choose_backend("auto")
     if backend.name == "cuda":
         return Finding(OK, reason)
     cure = "" if find_spec("cupy") else ' For an NVIDIA GPU: pip install ".[cuda13]" or ".[cuda12]"'
@@ -42,7 +42,7 @@ def check_gpu() -> Finding:
 
 def check_sdk(module: str, extra: str, more: Callable[[], object] = str) -> Finding:
     try:
-        sdk(module, extra)
+        import_sdk(module, extra)
         return Finding(OK, f"{(package := module.partition('.')[0])} {version(package)} {more()}")
     except CameraError as error:
         return Finding(ABSENT, str(error))

@@ -9,50 +9,54 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.lock import Picker
-from fleeting.analysis.feed import Feed
+from fleeting.analysis.face.lock import FaceSelector
+from fleeting.analysis.feed import DuplicateSkipper
 from fleeting.analysis.pipeline import Update
-from fleeting.analysis.take import Take
-from fleeting.analysis.tally import Tally
+from fleeting.analysis.take import InputOptions
+from fleeting.analysis.tally import RunStatistics
 from fleeting.app.report.page import write_report
-from fleeting.app.report.stills import Stills
-from fleeting.app.review.opened import Opened
-from fleeting.app.tools import Tools
+from fleeting.app.report.stills import ThumbnailCollector
+from fleeting.app.review.opened import ResultsFolder
+from fleeting.app.tools import Engine
 from fleeting.camera.array import ArraySource
-from fleeting.camera.chunk import Choice, Source
-from fleeting.camera.read_ahead import read_ahead
+from fleeting.camera.chunk import FaceSelection, Source
+from fleeting.camera.read_ahead import prefetch
 from fleeting.camera.recording import Recording
 from fleeting.camera.retiming import SHARED_FPS
-from fleeting.camera.sieve import Sieve, whole
+from fleeting.camera.sieve import DuplicateDetector, unfiltered
 from fleeting.camera.stack import StackSource
 from fleeting.storage.results_folder import ResultsWriter
 
 
-class Job:
+class AnalysisJob:
     def __init__(
-        self, tools: Tools, source: Source, choices: list[Choice] | None = None, take: Take | None = None
+        self,
+        tools: Engine,
+        source: Source,
+        choices: list[FaceSelection] | None = None,
+        take: InputOptions | None = None,
     ) -> None:
         """A recording is analysed as its session was, apart from what is given. The source is already at `take`'s
         rate and rotation.
         """
-        self._take = take = take or Take()
+        self._take = take = take or InputOptions()
         if not choices and "," in take.face:
-            choices = [Choice(0, *map(float, take.face.split(",")))]
+            choices = [FaceSelection(0, *map(float, take.face.split(",")))]
         picks = not choices and take.face != "largest"
         if isinstance(source, Recording):
             tools, choices = tools.like(source), choices or ([] if picks else source.choices)
         self._tools, self._source, fps = tools, source, source.fps / source.about.get("saved_every", 1)
-        self._sieve = sieve = Sieve(take.chunks(source), fps)
-        picker = Picker(tools.finder, tools.settings, take.face) if picks else None
-        self._feed = Feed(lambda: tools.pipeline(sieve.fps), choices or [], picker)
-        self._tally, self._started = Tally(fps, take.start), time.perf_counter()
-        self._stills: Stills | None = None
+        self._sieve = sieve = DuplicateDetector(take.chunks(source), fps)
+        picker = FaceSelector(tools.finder, tools.settings, take.face) if picks else None
+        self._feed = DuplicateSkipper(lambda: tools.pipeline(sieve.fps), choices or [], picker)
+        self._tally, self._started = RunStatistics(fps, take.start), time.perf_counter()
+        self._stills: ThumbnailCollector | None = None
 
     def updates(self) -> Generator[Update, None, None]:
         # A camera's own frames go in as they did live, so that the analysis of a session repeats it.
         recorded = isinstance(self._source, Recording)
         with closing(
-            read_ahead(map(whole, self._take.chunks(self._source)) if recorded else iter(self._sieve))
+            prefetch(map(unfiltered, self._take.chunks(self._source)) if recorded else iter(self._sieve))
         ) as parts:
             for sifted in parts:
                 update = self._tally.count(self._feed.push(sifted))
@@ -67,7 +71,7 @@ class Job:
         self, folder: Path, on_progress: Callable[[int], None] = lambda _: None, pictures: bool = True
     ) -> dict[str, Any]:
         if pictures and not isinstance(self._source, ArraySource | StackSource):
-            self._stills = Stills()
+            self._stills = ThumbnailCollector()
         with ResultsWriter(folder, self.account()) as writer, closing(self.updates()) as updates:
             for update in updates:
                 writer.append(update)
@@ -75,7 +79,9 @@ class Job:
             run = self.account() | {"pictures": pictures}
             kept, self._stills = self._stills.kept if self._stills else {}, None
             writer.complete(run, self._source, **self.columns())
-        write_report(Opened(folder), kept=kept, film=self._source if isinstance(self._source, ArraySource) else None)
+        write_report(
+            ResultsFolder(folder), kept=kept, film=self._source if isinstance(self._source, ArraySource) else None
+        )
         return run
 
     def columns(self) -> dict[str, NDArray[Any]]:

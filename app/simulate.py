@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.finder import Finder
+from fleeting.analysis.face.finder import FaceLandmarker
 from fleeting.analysis.face.geometry import Face
-from fleeting.analysis.face.lock import Lock
+from fleeting.analysis.face.lock import IdentityMatcher
 from fleeting.analysis.segment import Measurements
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.simulation.overlay import overlay, script_over
@@ -24,7 +24,7 @@ from fleeting.app.terminal import progress, say
 from fleeting.camera.chunk import SourceError
 from fleeting.camera.video import VideoFile
 from fleeting.camera.writer import LOSSLESS, write_video
-from fleeting.kernels.backend import choose
+from fleeting.kernels.backend import choose_backend
 from fleeting.storage import face_models
 from fleeting.storage.corpora.table import SIMULATION, SIMULATION_VERSION, TRUTH
 from fleeting.storage.files import StorageError
@@ -34,7 +34,7 @@ TRUTH_COLUMNS = ["video", "kind", "aus", "amplitude_px", "onset_s", "apex_start_
 
 
 @dataclass(frozen=True)
-class Order:
+class SimulationConfig:
     clips: int
     seconds: float
     fps: float | None
@@ -57,10 +57,10 @@ class _Take:
     rig: Rig | None = None
 
 
-def run_simulation(source: Path, out: Path, order: Order) -> None:
+def run_simulation(source: Path, out: Path, order: SimulationConfig) -> None:
     if out.exists() and any(out.iterdir()):
         raise StorageError(f"{out} is not empty. Choose a new --out.")
-    finder = Finder(*face_models.load(say))
+    finder = FaceLandmarker(*face_models.load(say))
     rows, videos = [TRUTH_COLUMNS], dict[str, dict[str, Any]]()
     for take in (_from_portraits if source.is_dir() else _over_video)(finder, source, order):
         out.mkdir(parents=True, exist_ok=True)
@@ -85,7 +85,7 @@ def _name(face: str, clip: int) -> str:
     return f"sim_{face}_{clip}"
 
 
-def _from_portraits(finder: Finder, folder: Path, order: Order) -> Iterator[_Take]:
+def _from_portraits(finder: FaceLandmarker, folder: Path, order: SimulationConfig) -> Iterator[_Take]:
     for person, portrait in enumerate(read_portraits(folder, finder, slice(order.people))):
         for clip in range(order.clips):
             rng = np.random.default_rng([order.seed, person, clip])
@@ -108,7 +108,7 @@ def _from_portraits(finder: Finder, folder: Path, order: Order) -> Iterator[_Tak
             )
 
 
-def _over_video(finder: Finder, path: Path, order: Order) -> Iterator[_Take]:
+def _over_video(finder: FaceLandmarker, path: Path, order: SimulationConfig) -> Iterator[_Take]:
     def frames() -> Iterator[NDArray[Any]]:
         with VideoFile(path, order.fps) as again:
             for chunk in again.chunks():
@@ -116,14 +116,16 @@ def _over_video(finder: Finder, path: Path, order: Order) -> Iterator[_Take]:
 
     with VideoFile(path, order.fps) as video, progress("following the face", video.frames_expected) as show:
         poses = []
-        for item in Tracker(choose("cpu")[0], finder, Settings(), video.fps).follow(video.chunks()):
+        for item in Tracker(choose_backend("cpu")[0], finder, Settings(), video.fps).follow(video.chunks()):
             if isinstance(item, Measurements):
                 poses += list(item.poses)
             elif isinstance(item, Unmeasured):
                 poses += [np.full((2, 4), np.nan)] * len(item.times_s)
             show(len(poses))
     followed = (frame for frame, pose in zip(frames(), poses, strict=True) if np.isfinite(pose).all())
-    face = next((f for frame in followed if isinstance(f := Lock(finder, Settings()).search(frame), Face)), None)
+    face = next(
+        (f for frame in followed if isinstance(f := IdentityMatcher(finder, Settings()).search(frame), Face)), None
+    )
     if face is None:
         raise SourceError(f"No face could be measured in {path}, so there is nothing to move.")
     for clip in range(order.clips):

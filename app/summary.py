@@ -3,7 +3,7 @@
 from typing import Any
 
 from fleeting.analysis.events import Event
-from fleeting.camera.drivers.interface import Setup
+from fleeting.camera.drivers.interface import CameraSettings
 
 _WHY_NOT = {
     "too_small": "the face is too small. Its eyes must be {min_eye_px:g} px apart, so film closer",
@@ -49,13 +49,13 @@ def findings(run: dict[str, Any]) -> str:
     return f"{', '.join(f'{count} {kind}' for kind, count in kinds.items())}; {measured(run)}"
 
 
-def event_words(event: Event) -> str:
+def describe_event(event: Event) -> str:
     units = f"AU {event.aus}" if event.aus and event.kind != "blink" else ""
     units = f"{units} {event.label * (event.label != event.aus)}".strip()
     return f"{event.kind:6} {units:12} {1000 * (event.offset_s - event.onset_s):5.0f} ms"
 
 
-def camera_setup(setup: Setup) -> str:
+def camera_setup(setup: CameraSettings) -> str:
     parts = {
         f"{setup.shape[1]}x{setup.shape[0]} {setup.pixel_format} at {setup.fps:.5g} fps": True,
         f"triggered by {setup.trigger}": setup.trigger,

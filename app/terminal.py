@@ -26,14 +26,14 @@ def warn(text: str) -> None:
     console.print(_one_line(text), style="yellow")
 
 
-def in_words(error: Exception | str) -> str:
+def error_message(error: Exception | str) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename or 'Writing failed'}: {error.strerror}. Check the path, rights and free space."
     return str(error)
 
 
 def complain(error: Exception | str) -> None:
-    _err.print(_one_line(f"error: {in_words(error)}"), style="red")
+    _err.print(_one_line(f"error: {error_message(error)}"), style="red")
 
 
 def spinner(words: str) -> AbstractContextManager[object]:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from fleeting.analysis.face.geometry import Face
-from fleeting.analysis.face.layout import ORIGIN, PATCH_EYE_PX, Layout, depth_map
+from fleeting.analysis.face.layout import ORIGIN, PATCH_EYE_PX, RegionLayout, depth_map
 from fleeting.analysis.face.template import REGION_NAMES
 from fleeting.analysis.simulation.script import Movement
 from fleeting.app.look import KIND_COLOURS, TOP_DOWN
@@ -22,7 +22,7 @@ ROWS = [REGION_NAMES[index] for index in TOP_DOWN]
 def draw_regions(axes: Axes, frame: NDArray[Any], face: Face) -> None:
     axes.imshow(frame, cmap="gray")
     depth = depth_map(face.shape)
-    for mask in Layout.of(face.shape).masks:
+    for mask in RegionLayout.of(face.shape).masks:
         weights = np.pad(mask.weights, 1)
         rows, columns = np.indices(weights.shape) + np.array([mask.top - 1, mask.left - 1])[:, None, None]
         depths = depth[rows.clip(0, depth.shape[0] - 1), columns.clip(0, depth.shape[1] - 1)]

@@ -13,30 +13,33 @@ import cv2
 import numba
 import numpy as np
 
-from fleeting.analysis.face.finder import Finder
+from fleeting.analysis.face.finder import FaceLandmarker
 from fleeting.analysis.pipeline import Pipeline
 from fleeting.analysis.settings import Settings
-from fleeting.analysis.tally import Tally
-from fleeting.camera.chunk import Choice, Described
+from fleeting.analysis.tally import RunStatistics
+from fleeting.camera.chunk import FaceSelection, SourceInfo
 from fleeting.camera.recording import Recording
-from fleeting.kernels.backend import choose
+from fleeting.kernels.backend import choose_backend
 from fleeting.storage import face_models
-from fleeting.storage.model_file import DEFAULT, load_model
+from fleeting.storage.model_file import DEFAULT_MODEL, load_model
 
 
-class Tools:
+class Engine:
     """Loaded once for any number of videos."""
 
     def __init__(
-        self, backend: str = "auto", model: Path | None = None,
-        settings: Settings | Mapping[str, Any] | None = None, say: Callable[[str], None] = lambda _: None,
-    ) -> None:  # fmt: skip
+        self,
+        backend: str = "auto",
+        model: Path | None = None,
+        settings: Settings | Mapping[str, Any] | None = None,
+        say: Callable[[str], None] = lambda _: None,
+    ) -> None:
         self._given = asdict(settings) if isinstance(settings, Settings) else dict(settings or {})
         self.settings, self._model_file = Settings(**self._given), model and str(model.resolve())
-        self.backend, self.backend_reason = choose(backend)
-        self.model, self.model_sha256 = load_model(model or DEFAULT)
+        self.backend, self.backend_reason = choose_backend(backend)
+        self.model, self.model_sha256 = load_model(model or DEFAULT_MODEL)
         self.model.adopt(self.settings)
-        self.finder = Finder(*face_models.load(say))
+        self.finder = FaceLandmarker(*face_models.load(say))
         say(f"Backend: {self.backend.name} ({self.backend_reason})")
 
     def with_settings(self, settings: Settings) -> Self:
@@ -51,7 +54,9 @@ class Tools:
     def pipeline(self, fps: float) -> Pipeline:
         return Pipeline(self.backend, self.finder, self.model.classifier, self.model.adopt(self.settings), fps)
 
-    def account(self, source: Described, tally: Tally, choices: list[Choice], wall_s: float) -> dict[str, Any]:
+    def account(
+        self, source: SourceInfo, tally: RunStatistics, choices: list[FaceSelection], wall_s: float
+    ) -> dict[str, Any]:
         return {
             "input": source.name,
             "fps": source.fps,

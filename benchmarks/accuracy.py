@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import flow_spotter
-from fleeting.analysis.events import State
-from fleeting.analysis.scoring import match
-from fleeting.app.tools import Tools
+from fleeting.analysis.events import EventState
+from fleeting.analysis.scoring import match_by_overlap
+from fleeting.app.tools import Engine
 from fleeting.camera.video import VideoFile
 
 
@@ -30,7 +30,7 @@ def announcements(tools, path, frames_a_push):
 
 
 def score(truths, founds, minutes):
-    hits = sum(len(match(truth, found)) for truth, found in zip(truths, founds, strict=True))
+    hits = sum(len(match_by_overlap(truth, found)) for truth, found in zip(truths, founds, strict=True))
     true, found = sum(map(len, truths)), sum(map(len, founds))
     return {
         "f1": 2 * hits / max(true + found, 1),
@@ -42,9 +42,9 @@ def score(truths, founds, minutes):
 def delays(truths, logs):
     alerts, finals = [], []
     for truth, log in zip(truths, logs, strict=True):
-        raised = {event.id: at for event, at in log if event.state is State.PROVISIONAL}
-        found = [(event, at) for event, at in log if event.state is State.FINAL and event.kind == "micro"]
-        for i, j in match(truth, [event for event, _ in found]).items():
+        raised = {event.id: at for event, at in log if event.state is EventState.PROVISIONAL}
+        found = [(event, at) for event, at in log if event.state is EventState.FINAL and event.kind == "micro"]
+        for i, j in match_by_overlap(truth, [event for event, _ in found]).items():
             event, at = found[j]
             alerts.append(
                 raised.get(event.id, at) - truth[i].apex_start_s
@@ -54,7 +54,7 @@ def delays(truths, logs):
     return {
         "ms from the apex's start to the alert": 1000 * np.median(alerts),
         "ms from the offset to the event": 1000 * np.median(finals),
-        "share of alerts withdrawn": states.count(State.WITHDRAWN) / states.count(State.PROVISIONAL),
+        "share of alerts withdrawn": states.count(EventState.WITHDRAWN) / states.count(EventState.PROVISIONAL),
     }
 
 
@@ -67,7 +67,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--delays", action="store_true", help="feed one frame at a time, and time the alerts")
     arguments = parser.parse_args()
-    table, tools = pd.read_csv(arguments.folder / "truth.csv", dtype={"video": str}), Tools()
+    table, tools = pd.read_csv(arguments.folder / "truth.csv", dtype={"video": str}), Engine()
     paths = sorted(path for path in arguments.folder.iterdir() if path.stem in set(table.video))
     truths = [list(table[(table.video == path.stem) & (table.kind == "micro")].itertuples()) for path in paths]
 
@@ -86,7 +86,7 @@ def main():
     show("optical flow", max(scores, key=lambda figures: figures["f1"]))
 
     logs = [list(announcements(tools, path, 1 if arguments.delays else 64)) for path in paths]
-    founds = [[event for event, _ in log if event.state is State.FINAL and event.kind == "micro"] for log in logs]
+    founds = [[event for event, _ in log if event.state is EventState.FINAL and event.kind == "micro"] for log in logs]
     show("fleeting", score(truths, founds, minutes))
     if arguments.delays:
         show("delays", delays(truths, logs))

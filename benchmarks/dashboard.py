@@ -24,12 +24,12 @@ from benchmarks.speed import H264
 from fleeting.analysis.pipeline import ROW, Update
 from fleeting.app.dashboard import theme
 from fleeting.app.dashboard.window import Window
-from fleeting.app.job import Job
-from fleeting.app.live.plan import Plan
-from fleeting.app.live.remote import Phase
-from fleeting.app.review.study import Study
-from fleeting.app.tools import Tools
-from fleeting.camera.drivers.interface import Request
+from fleeting.app.job import AnalysisJob
+from fleeting.app.live.plan import SessionConfig
+from fleeting.app.live.remote import SessionPhase
+from fleeting.app.review.study import StudyFolder
+from fleeting.app.tools import Engine
+from fleeting.camera.drivers.interface import CameraRequest
 from fleeting.camera.recording import Recording
 from fleeting.camera.writer import write_video
 from fleeting.storage.results_folder import ResultsWriter
@@ -73,13 +73,13 @@ def until(condition, every_ms=1):
 
 
 def record(window, features, seconds):
-    request = Request(ASKED_FPS, region=(0, 0, 640, 480), features=features)
-    page = window.open_camera(Plan("basler", request, window.study.sessions, seconds, backend="cpu"))
+    request = CameraRequest(ASKED_FPS, region=(0, 0, 640, 480), features=features)
+    page = window.open_camera(SessionConfig("basler", request, window.study.sessions, seconds, backend="cpu"))
     page.start_recording()
-    until(lambda: page.face.view.picture is not None or page.phase is Phase.ENDED, 50)
+    until(lambda: page.face.view.picture is not None or page.phase is SessionPhase.ENDED, 50)
     paints = Paints(page.face.view), Paints(page.timelines.view.viewport())
-    wall_s = until(lambda: page.phase is not Phase.RECORDING, 50)
-    until(lambda: page.phase is Phase.ENDED, 50)
+    wall_s = until(lambda: page.phase is not SessionPhase.RECORDING, 50)
+    until(lambda: page.phase is SessionPhase.ENDED, 50)
     run = fleeting.load(page.folder).run
     row("frames; lost; skipped", f"{run['frames']:,}; {run['frames_lost']}; {run['frames_by_status']['skipped']}")
     row("rate", f"{run['frames'] / run['duration_s']:.1f} fps")
@@ -93,7 +93,7 @@ def record(window, features, seconds):
 def an_hour(session, folder):
     """A session of 10 s, repeated. Its video files are links, so the disk's cache will hold them."""
     short = Recording(session)
-    updates, count = list(Job(Tools("cpu"), short).updates()), len(short.stamps)
+    updates, count = list(AnalysisJob(Engine("cpu"), short).updates()), len(short.stamps)
     length_s, (video,) = count / FPS, session.glob("video/*")
     (folder / "video").mkdir(parents=True)
     for name in "recording.json", "losses.csv", "choices.csv", "markers.csv":
@@ -171,7 +171,7 @@ def main():
         place, application = Path(name), QApplication([])
         QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, name)
         theme.apply(application)
-        window, features = Window(Study(place)), emulated(place, frames)
+        window, features = Window(StudyFolder(place)), emulated(place, frames)
         window.setGeometry(application.primaryScreen().geometry())
         window.show()
         print(f"Recording, in a window of {window.width()}x{window.height()}")

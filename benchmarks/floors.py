@@ -5,14 +5,14 @@ import itertools
 import numpy as np
 
 from benchmarks.harness import best_s, row
-from fleeting.analysis.face.layout import PATCH, Layout, head_model
+from fleeting.analysis.face.layout import PATCH, RegionLayout, head_model
 from fleeting.analysis.follower import Follower
-from fleeting.kernels.backend import Describer, Pooler
+from fleeting.kernels.backend import CellPooler, RegionHistograms
 from fleeting.kernels.cpu_jit import kernel
 from fleeting.kernels.lanes import WIDTH, total
-from fleeting.kernels.measurer import Described
-from fleeting.kernels.spec import FIT_SIZE, Descriptor
-from fleeting.kernels.steadier import Steadier
+from fleeting.kernels.measurer import DeviceBatch
+from fleeting.kernels.spec import FIT_SIZE, DescriptorParams
+from fleeting.kernels.steadier import Stabilizer
 from fleeting.kernels.team import zeros
 
 # Operations an item. A multiply-add, a comparison or a root is one, and loads, stores and indices are none.
@@ -65,19 +65,19 @@ class Floors:
     def stages(self, frames, face, fps):
         """The pipeline's own kernels, on one batch of frames that are in the backend's memory."""
         backend, count, area = self._backend, len(frames), PATCH[0] * PATCH[1]
-        head, layout, box = head_model(face, fps), Layout.of(face.shape), area * (face.eye_px / 64) ** 2
-        steadier = Steadier(backend, head, face.pose.astype(np.float32), 1 / 255)
+        head, layout, box = head_model(face, fps), RegionLayout.of(face.shape), area * (face.eye_px / 64) ** 2
+        steadier = Stabilizer(backend, head, face.pose.astype(np.float32), 1 / 255)
         patches, fits = (backend.xp.empty((count, *shape), np.float32) for shape in (PATCH, (FIT_SIZE,)))
         frames = backend.xp.concatenate([frames[: count // 2], frames[: count // 2][::-1]])  # so that they loop
         operations = box * PYRAMID + area * (SAMPLING + len(head.tolerances) * ALIGNING / 4)
         self.report("steadying", lambda: steadier(frames, patches, fits), count, "frames", box + 4 * area, operations)
-        describe = Describer(backend, PATCH, patches.dtype, Descriptor(), layout.masks, cells=True)
-        cells, pool = describe(patches, 0, count)[1], Pooler(backend, layout.windows)
+        describe = RegionHistograms(backend, PATCH, patches.dtype, DescriptorParams(), layout.masks, cells=True)
+        cells, pool = describe(patches, 0, count)[1], CellPooler(backend, layout.windows)
         operations = area * (SMOOTHING + CELLS) + sum(mask.weights.size for mask in layout.masks) * BINNING
         size = 4 * area + cells[0].nbytes
         self.report("bins and cells", lambda: describe(patches, 0, count), count, "frames", size, operations)
         self.report("pooling", lambda: pool(cells), count, "frames", cells[0].nbytes, 10 * (layout.windows > 0).sum())
-        described = Described(fits, describe(patches, 0, count)[0], pool(cells), patches, None)
+        described = DeviceBatch(fits, describe(patches, 0, count)[0], pool(cells), patches, None)
         queue, batches = backend.queue(), itertools.count()
         follower = Follower(backend, queue, fps)
         follower.lay_out(layout.places)

@@ -11,12 +11,12 @@ import cv2
 import numpy as np
 from scipy import ndimage, signal
 
-from fleeting.analysis.face.finder import cut_out
-from fleeting.analysis.face.geometry import Face, place
+from fleeting.analysis.face.finder import warp_crop
+from fleeting.analysis.face.geometry import Face, landmark_position
 from fleeting.analysis.simulation.portrait import flatten, view
 
 EYE_PX, CORNER, SIZE = 64, (-1.1, -0.8), (140, 176)
-MOST_FPS = 50  # faster video is averaged down to this, which lowers its noise
+MAX_FPS = 50  # faster video is averaged down to this, which lowers its noise
 KEY_S = 0.4
 BOXES = [
     (name, side) for name in ("inner_brow", "outer_brow", "corner", "upper_lip", "lower_lip", "chin") for side in (0, 1)
@@ -47,7 +47,7 @@ def tunings():
 
 def traces(frames, fps, finder):
     """(samples, boxes and eyes, 2) displacement less the nose's, and the samples a second."""
-    step = max(1, round(fps / MOST_FPS))
+    step = max(1, round(fps / MAX_FPS))
     rate, rows, points, key = fps / step, [], None, None
     for index, group in enumerate(zip(*[iter(frames)] * step, strict=False)):
         frame = np.mean(group, axis=0, dtype=np.float32) if step > 1 else group[0]
@@ -63,7 +63,9 @@ def traces(frames, fps, finder):
                 points = next((faces[0].points for faces in finder.search(frame) if faces), None)
             if points is not None and (points := finder.refine(frame, points)) is not None:
                 pose, shape = flatten(Face.from_landmarks(points))
-                centres = [((place(shape, *box)[:2] - CORNER) * EYE_PX).astype(int) for box in BOXES + EYES + NOSE]
+                centres = [
+                    ((landmark_position(shape, *box)[:2] - CORNER) * EYE_PX).astype(int) for box in BOXES + EYES + NOSE
+                ]
                 boxes = [np.s_[min(y, SIZE[1] - 1) - 6 : y + 7, max(x - 7, 0) : x + 8] for x, y in centres]
                 to_frame = view(pose, CORNER, EYE_PX)
                 key = to_frame, _crop(frame, to_frame), boxes, rows[-1]
@@ -71,7 +73,7 @@ def traces(frames, fps, finder):
 
 
 def _crop(frame, to_frame):
-    picture = cut_out(frame, to_frame, SIZE)
+    picture = warp_crop(frame, to_frame, SIZE)
     return picture * (128 / picture.mean())
 
 

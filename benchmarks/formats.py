@@ -17,7 +17,7 @@ import numpy as np
 import tifffile
 
 import fleeting
-from fleeting.analysis.scoring import match
+from fleeting.analysis.scoring import match_by_overlap
 from fleeting.camera.video import VideoFile
 
 
@@ -145,7 +145,7 @@ def agreement(ours, theirs):
     pairs = []
     for kind in {event.kind for event in a}:
         first, second = ([event for event in events if event.kind == kind] for events in (a, b))
-        pairs += [(first[i], second[j]) for i, j in match(first, second).items()]
+        pairs += [(first[i], second[j]) for i, j in match_by_overlap(first, second).items()]
     apart = [abs(getattr(x, name) - getattr(y, name)) for x, y in pairs for name in ("onset_s", "apex_s", "offset_s")]
     return 2 * len(pairs) / max(len(a) + len(b), 1), max(apart, default=0), all(x.aus == y.aus for x, y in pairs)
 

@@ -10,11 +10,11 @@ import numpy as np
 import fleeting
 from benchmarks import composed, floors, gpu_checks
 from benchmarks.harness import CLIP, FPS, apart, best_s, face_frames, pipeline_fps, row, updates
-from fleeting.app.live.analyst import Analyst, warm_up
-from fleeting.app.tools import Tools
-from fleeting.camera.drivers.interface import Setup
-from fleeting.camera.ledger import Stamp
-from fleeting.camera.ring import Ring
+from fleeting.app.live.analyst import LiveProcessor, warm_up
+from fleeting.app.tools import Engine
+from fleeting.camera.drivers.interface import CameraSettings
+from fleeting.camera.ledger import FrameMetadata
+from fleeting.camera.ring import RingBuffer
 from fleeting.kernels.spec import BackendError
 
 PARTS = "checks", "kernels", "torch", "pipeline", "live", "sanitizers"
@@ -81,8 +81,8 @@ def pipeline(tools, frames):
     ):
         rate = pipeline_fps(tools, source, count, 1 if count > minute else 3)
         row(f"640x480, {name}", f"{rate:,.0f} frames/s", f"{rate / upload:.2f} of the upload alone")
-    row("640x480, 1 min, on this host's CPU", f"{pipeline_fps(Tools('cpu'), frames, minute, 1):,.0f} frames/s")
-    several = [Tools("cuda") for _ in range(4)]
+    row("640x480, 1 min, on this host's CPU", f"{pipeline_fps(Engine('cpu'), frames, minute, 1):,.0f} frames/s")
+    several = [Engine("cuda") for _ in range(4)]
     with ThreadPoolExecutor(len(several)) as pool:
         seconds = best_s(lambda: list(pool.map(lambda own: sum(1 for _ in updates(own, pinned, minute)), several)), 1)
     row("four videos in threads, pinned", f"{len(several) * minute / seconds:,.0f} frames/s")
@@ -94,10 +94,10 @@ def pipeline(tools, frames):
 
 def live(tools, frames, seconds):
     """A session's own analyst and ring, fed at 200 fps."""
-    setup = Setup(FPS, (0, 0, *frames.shape[:0:-1]), "Mono8")
-    ring = Ring(np.empty((FPS, *setup.shape), np.uint8))
+    setup = CameraSettings(FPS, (0, 0, *frames.shape[:0:-1]), "Mono8")
+    ring = RingBuffer(np.empty((FPS, *setup.shape), np.uint8))
     warm_up(tools, setup)
-    analyst = Analyst(tools, ring, setup, 0, lambda _: None, lambda _: None)
+    analyst = LiveProcessor(tools, ring, setup, 0, lambda _: None, lambda _: None)
     threads = [threading.Thread(target=work) for work in (analyst.run, ring.drain)]
     for thread in threads:
         thread.start()
@@ -105,7 +105,7 @@ def live(tools, frames, seconds):
     for k in range(seconds * FPS):
         time.sleep(max(0, start + k / FPS - time.perf_counter()))
         now = time.perf_counter()
-        ring.publish(frames[k % len(frames)], Stamp(k / FPS, k, np.nan, now, now, -1, 0, False, {}))
+        ring.publish(frames[k % len(frames)], FrameMetadata(k / FPS, k, np.nan, now, now, -1, 0, False, {}))
     ring.close()
     for thread in threads:
         thread.join()
@@ -122,7 +122,7 @@ def main():
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part called {unknown.pop()}")
     try:
-        tools = Tools("cuda")
+        tools = Engine("cuda")
     except BackendError as error:
         raise SystemExit(str(error)) from error
     print(f"{tools.backend.device_name}, CuPy {tools.backend.xp.__version__}. The face's motion is simulated.")

@@ -8,16 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from fleeting.analysis.face.layout import PATCH
-from fleeting.analysis.face.template import REGIONS, SITES
+from fleeting.analysis.face.template import FLOW_POINTS, REGIONS
 from fleeting.analysis.follower import Follower
-from fleeting.kernels.backend import choose
+from fleeting.kernels.backend import choose_backend
 from fleeting.kernels.hog3d import describe_frames
 from fleeting.kernels.lbp_top import count_patterns
-from fleeting.kernels.likeness import compare
-from fleeting.kernels.measurer import Measurer
+from fleeting.kernels.likeness import compare_histograms
+from fleeting.kernels.measurer import BatchProcessor
 from fleeting.kernels.remapping import remap
-from fleeting.kernels.spec import BackendError, Descriptor, Head, Mask
-from fleeting.kernels.tim import mix, tim_matrix
+from fleeting.kernels.spec import BackendError, DescriptorParams, HeadModel, Mask
+from fleeting.kernels.tim import mix_frames, tim_matrix
 
 MEASURED = "poses", "bins", "sites", "displacements", "ticks", "features"
 SANITIZERS = "memcheck", "racecheck", "synccheck", "initcheck"
@@ -31,15 +31,15 @@ def measured(backend, halvings, dtype):
     level = 0.5 + 0.2 * np.sin(x / 3 + np.sin(y / 7)) + 0.2 * np.cos(y / 4 + np.sin(x / 9))
     frames = (level * np.iinfo(dtype).max).astype(dtype)
     weights = np.pad(np.ones((PATCH[0] // 2 - 2, PATCH[1] // 2 - 2), np.float32), 1)
-    head = Head(rng.random(PATCH, np.float32) / 50, weights, (63.5, 87.5), 64, halvings, 3, (0.6, 0.15))
+    head = HeadModel(rng.random(PATCH, np.float32) / 50, weights, (63.5, 87.5), 64, halvings, 3, (0.6, 0.15))
     pose = zoom * np.float32([[70, 0, 0, 100], [0, 70, 0, 120]])
-    measurer = Measurer(backend, head, pose, 1 / np.iinfo(dtype).max, frames[0])
-    windows = rng.random((len(SITES), PATCH[0] // 4, PATCH[1] // 4), np.float32)
+    measurer = BatchProcessor(backend, head, pose, 1 / np.iinfo(dtype).max, frames[0])
+    windows = rng.random((len(FLOW_POINTS), PATCH[0] // 4, PATCH[1] // 4), np.float32)
     windows *= windows > 0.98
     masks = [Mask(3 + 9 * k, 70 - 5 * k, rng.random((41, 50), np.float32) / 1000) for k in range(len(REGIONS))]
-    measurer.lay_out(Descriptor(), masks, windows / (16 * windows.sum((1, 2), keepdims=True)))
+    measurer.lay_out(DescriptorParams(), masks, windows / (16 * windows.sum((1, 2), keepdims=True)))
     follower, batches, times_s = Follower(backend, measurer.queue, 100), [], np.arange(len(frames)) / 100
-    follower.lay_out(np.column_stack([rng.normal(0, 0.5, (len(SITES), 3)), np.ones(len(SITES))]))
+    follower.lay_out(np.column_stack([rng.normal(0, 0.5, (len(FLOW_POINTS), 3)), np.ones(len(FLOW_POINTS))]))
     for part in frames[:9], *frames[9:, None], frames[:0]:
         described = measurer.start(part)
         now, times_s = np.split(times_s, [len(described.bins)])
@@ -53,20 +53,20 @@ def kernel_results(backend):
     """Every kernel, on small inputs of awkward sizes."""
     rng, put, home = np.random.default_rng(1), backend.xp.asarray, backend.to_host
     pixels, floats = rng.integers(0, 256, (11, 67, 45), np.uint8), rng.random((7, 33, 50), np.float32)
-    wide = Descriptor((2, 4, 0.5), 0.001, 12)
-    yield "hog3d", home(describe_frames(backend, pixels, Descriptor()))
+    wide = DescriptorParams((2, 4, 0.5), 0.001, 12)
+    yield "hog3d", home(describe_frames(backend, pixels, DescriptorParams()))
     yield "hog3d, wide filters", home(describe_frames(backend, pixels.astype(np.uint16) * 257, wide))
     yield "lbp_top", home(count_patterns(backend, put(np.stack([pixels, pixels[::-1]])), (3, 2, 2), 3))
-    yield "tim", home(mix(backend, put(floats), np.arange(7), tim_matrix(7, 10).astype(np.float32)))
+    yield "tim", home(mix_frames(backend, put(floats), np.arange(7), tim_matrix(7, 10).astype(np.float32)))
     yield "remap", home(remap(backend, put(floats), put(60 * floats[:2] - 5)))
-    yield "compare", compare(backend, put(floats[0]), put(floats[1]))
+    yield "compare", compare_histograms(backend, put(floats[0]), put(floats[1]))
     for halvings, dtype in (0, np.uint8), (2, np.uint16):
         for name, result in zip(MEASURED, measured(backend, halvings, dtype), strict=True):
             yield f"{name}, {halvings} halvings", result
 
 
 def kernels(cuda):
-    want, again = dict(kernel_results(choose("cpu")[0])), dict(kernel_results(cuda))
+    want, again = dict(kernel_results(choose_backend("cpu")[0])), dict(kernel_results(cuda))
     for name, got in kernel_results(cuda):
         error = np.linalg.norm(got.astype(float) - want[name]) / np.linalg.norm(want[name])
         yield f"{name}: as the CPU, and repeats", error < 1e-3 and np.array_equal(got, again[name]), f"{error:.0e}"
@@ -74,9 +74,9 @@ def kernels(cuda):
 
 def pipeline(frames):
     from benchmarks.harness import analysed
-    from fleeting.app.tools import Tools
+    from fleeting.app.tools import Engine
 
-    frames, tools = frames.copy(), Tools("cuda")
+    frames, tools = frames.copy(), Engine("cuda")
     frames[530:560] = 0  # the face is lost, and found again
 
     def same(a, b):
@@ -85,7 +85,7 @@ def pipeline(frames):
     def moments(update):
         return np.array([(event.onset_frame, event.apex_frame, event.offset_frame) for event in update.final])
 
-    got, want = analysed(tools, frames), analysed(Tools("cpu"), frames)
+    got, want = analysed(tools, frames), analysed(Engine("cpu"), frames)
     alike = len(want.final) >= 3 and [(e.kind, e.aus) for e in got.final] == [(e.kind, e.aus) for e in want.final]
     apart = np.abs(moments(got) - moments(want)).max() if alike else np.inf
     yield "events are the CPU's, within a frame", apart <= 1, f"{len(got.final)} events, at most {apart} apart"
@@ -93,7 +93,7 @@ def pipeline(frames):
     for size in 1, 7, 200:
         yield f"chunks of {size} change no bit", same(got, analysed(tools, frames, size)), ""
     with ThreadPoolExecutor(3) as pool:
-        together = list(pool.map(lambda size: analysed(Tools("cuda"), frames, size), (1, 64, 2048)))
+        together = list(pool.map(lambda size: analysed(Engine("cuda"), frames, size), (1, 64, 2048)))
     yield "three videos at once change no bit", all(same(got, other) for other in together), ""
 
     memory = tools.backend.xp.get_default_memory_pool()
@@ -126,6 +126,6 @@ def sanitizers():
 
 
 if __name__ == "__main__":
-    backend = choose("cuda")[0]
+    backend = choose_backend("cuda")[0]
     backend.xp.cuda.set_allocator(None)
     print(len(list(kernel_results(backend))), "results")

@@ -6,23 +6,23 @@ import cv2
 import numpy as np
 import skimage.data
 
-from fleeting.analysis.action_units import BOTH
+from fleeting.analysis.action_units import BOTH_SIDES
 from fleeting.analysis.face.geometry import LEFT
 from fleeting.analysis.pipeline import Update
 from fleeting.analysis.simulation.portrait import Portrait
 from fleeting.analysis.simulation.rig import Rig
 from fleeting.analysis.simulation.scene import Scene
 from fleeting.analysis.simulation.script import Movement
-from fleeting.app.tools import Tools
+from fleeting.app.tools import Engine
 from fleeting.camera.chunk import Chunk
 
 FPS = 200
 CLIP = 30, 176, 144  # for LBP-TOP
 SCRIPT = [  # four events in five seconds, which is more than people make
-    Movement("micro", ((4, BOTH),), 0.015, 1.0, 1.11, 1.15, 1.32),
+    Movement("micro", ((4, BOTH_SIDES),), 0.015, 1.0, 1.11, 1.15, 1.32),
     Movement("micro", ((12, (LEFT,)),), 0.02, 2.2, 2.29, 2.31, 2.45),
     Movement("blink", (), 1.0, 3.1, 3.18, 3.2, 3.38),
-    Movement("micro", ((1, BOTH), (2, BOTH)), 0.012, 4.0, 4.13, 4.2, 4.4),
+    Movement("micro", ((1, BOTH_SIDES), (2, BOTH_SIDES)), 0.012, 4.0, 4.13, 4.2, 4.4),
 ]
 
 
@@ -47,7 +47,7 @@ def row(what, value, beside=""):
 def face_frames(size, eye_px, seconds):
     """Forwards and then backwards, so that they loop with no jump."""
     grey = cv2.cvtColor(skimage.data.astronaut(), cv2.COLOR_RGB2GRAY)
-    portrait, rig = Portrait.of("astronaut", Tools("cpu").finder, grey), Rig(FPS, eye_px, size, noise=3)
+    portrait, rig = Portrait.of("astronaut", Engine("cpu").finder, grey), Rig(FPS, eye_px, size, noise=3)
     frames = list(Scene(np.random.default_rng(0), portrait, SCRIPT, rig, seconds / 2).frames())
     return np.array(frames + frames[::-1])
 

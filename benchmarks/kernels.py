@@ -15,7 +15,7 @@ from benchmarks import composed, floors
 from benchmarks.harness import CLIP, FPS, apart, best_s, face_frames, row
 from fleeting.analysis.spotting.features import FEATURES
 from fleeting.analysis.spotting.network import Network
-from fleeting.app.tools import Tools
+from fleeting.app.tools import Engine
 from fleeting.kernels.tim import tim_matrix
 
 # Without the last two, glibc may give each of the baselines' temporaries fresh pages, and make them three times slower.
@@ -68,7 +68,7 @@ def textures(floor, frames):
 
 def on_one_core(frames):
     cv2.setNumThreads(1)
-    tools = Tools("cpu")
+    tools = Engine("cpu")
     floor = floors.Floors(tools.backend)
     hog3d(floor, frames)
     textures(floor, frames)

@@ -13,7 +13,7 @@ import pandas as pd
 
 import fleeting
 from benchmarks.speed import FPS, face_frames, row
-from fleeting.app.learning.report import score_words
+from fleeting.app.learning.report import format_score
 from fleeting.app.learning.runs import HEADLINES
 from fleeting.camera.writer import write_video
 
@@ -29,7 +29,7 @@ def command(*arguments):
 def scores(folder):
     for score in pd.read_csv(folder / "scores.csv").to_dict("records"):
         if score["measure"] in (*HEADLINES, "by region"):
-            print(f"    {score['task']}, {score['measure']}: {score_words(score)}", flush=True)
+            print(f"    {score['task']}, {score['measure']}: {format_score(score)}", flush=True)
 
 
 def running(model, folder, seconds):

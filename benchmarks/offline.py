@@ -22,7 +22,7 @@ from fleeting.analysis.simulation.rig import Rig
 from fleeting.analysis.simulation.scene import Scene
 from fleeting.app.demo import SCRIPT, astronaut
 from fleeting.app.exports.export import FORMATS, export
-from fleeting.app.tools import Tools
+from fleeting.app.tools import Engine
 from fleeting.camera.images import numbered_images
 from fleeting.camera.inputs import open_input
 from fleeting.camera.writer import write_video
@@ -41,7 +41,7 @@ READERS = {
 def face_frames(size, eye_px, seconds):
     rig = Rig(FPS, eye_px, size, noise=3)
     return np.array(
-        list(Scene(np.random.default_rng(0), astronaut(Tools("cpu").finder), SCRIPT, rig, seconds).frames())
+        list(Scene(np.random.default_rng(0), astronaut(Engine("cpu").finder), SCRIPT, rig, seconds).frames())
     )
 
 

@@ -11,15 +11,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fleeting.analysis.face.finder import cut_out
-from fleeting.analysis.scoring import match
+from fleeting.analysis.face.finder import warp_crop
+from fleeting.analysis.scoring import match_by_overlap
 from fleeting.analysis.simulation.portrait import view
 from fleeting.analysis.simulation.rig import Rig
 from fleeting.analysis.simulation.scene import Scene
 from fleeting.analysis.simulation.script import LOWER_FACE, UPPER_FACE, expression, pick
 from fleeting.app.default_model import TEST_PEOPLE
-from fleeting.app.job import Job
-from fleeting.app.tools import Tools
+from fleeting.app.job import AnalysisJob
+from fleeting.app.tools import Engine
 from fleeting.camera.array import ArraySource
 from fleeting.storage.portraits import read_portraits
 
@@ -46,15 +46,15 @@ def script(rng):
 
 def skin_level(portrait):
     """The mean grey level of the cheeks and nose."""
-    return float(cut_out(portrait.picture, view(portrait.pose, (-0.7, 0.3), 32), (45, 12)).mean())
+    return float(warp_crop(portrait.picture, view(portrait.pose, (-0.7, 0.3), 32), (45, 12)).mean())
 
 
 def trials(tools, person, portrait, rig):
     rng = np.random.default_rng(person)
     movements, seconds = script(rng)
     source = ArraySource(np.array(list(Scene(rng, portrait, movements, rig, seconds).frames())), rig.fps)
-    events = [event for update in Job(tools, source).updates() for event in update.events]
-    found = match(movements, [event for event in events if event.state == "final" and event.kind == "micro"])
+    events = [event for update in AnalysisJob(tools, source).updates() for event in update.events]
+    found = match_by_overlap(movements, [event for event in events if event.state == "final" and event.kind == "micro"])
     about = {"rig": f"{rig.fps:g} fps, {rig.eye_px:g} px, exposure {rig.exposure:g}", "skin": skin_level(portrait)}
     return [about | {"amplitude": movement.amplitude, "found": i in found} for i, movement in enumerate(movements)]
 
@@ -62,7 +62,7 @@ def trials(tools, person, portrait, rig):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("portraits", type=Path)
-    tools = Tools()
+    tools = Engine()
     people = list(enumerate(read_portraits(parser.parse_args().portraits, tools.finder)))
     unseen = pd.DataFrame(row for rig in RIGS for person in people[:TEST_PEOPLE] for row in trials(tools, *person, rig))
     others = pd.DataFrame(row for person in people[TEST_PEOPLE:] for row in trials(tools, *person, USUAL))

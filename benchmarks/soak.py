@@ -16,7 +16,7 @@ from benchmarks.harness import face_frames
 from benchmarks.live import emulated
 from fleeting.app.dashboard import theme
 from fleeting.app.dashboard.window import Window
-from fleeting.app.review.study import Study
+from fleeting.app.review.study import StudyFolder
 
 
 def take_stock(sessions):
@@ -45,7 +45,7 @@ def main():
         features = emulated(Path(name), face_frames((640, 480), 112, 10))
         QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, name)
         theme.apply(QApplication([]))
-        (window := Window(Study(Path(name)))).resize(1920, 1080)
+        (window := Window(StudyFolder(Path(name)))).resize(1920, 1080)
         window.show()
         timer = QTimer(interval=round(60_000 * min(2, options.minutes / 3)))
         timer.timeout.connect(lambda: take_stock(window.study.sessions))

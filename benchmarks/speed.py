@@ -15,7 +15,7 @@ import psutil
 import fleeting
 from benchmarks import flow_spotter
 from benchmarks.harness import FPS, best_s, face_frames, row, updates
-from fleeting.app.tools import Tools
+from fleeting.app.tools import Engine
 from fleeting.camera.writer import LOSSLESS, Codec, write_video
 
 H264 = Codec("libx264", "yuv420p", {"crf": "18", "preset": "veryfast"})
@@ -64,10 +64,10 @@ def whole_pipeline(frames, seconds, folder):
 
 def from_memory(frames):
     print("fleeting.analyze, from memory, on the CPU")
-    finder = Tools("cpu").finder
+    finder = Engine("cpu").finder
     rate = len(frames) / best_s(lambda: fleeting.analyze(frames, FPS, backend="cpu"), 5)
     row("640x480, 10 s", f"{rate:,.0f} fps", f"{rate / FPS:.1f}x real time")
-    flow_rate = 500 / best_s(lambda: flow_spotter.traces(frames[::4], flow_spotter.MOST_FPS, finder), 2)
+    flow_rate = 500 / best_s(lambda: flow_spotter.traces(frames[::4], flow_spotter.MAX_FPS, finder), 2)
     row("  the optical-flow spotter", f"{flow_rate:,.0f} fps", f"ours is {rate / flow_rate:.1f}x, a frame analysed")
     for size, eye_px, seconds in ((320, 240), 60, 1), ((640, 480), 112, 1), ((2040, 1088), 300, 2):
         clip = face_frames(size, eye_px, seconds)
@@ -76,7 +76,7 @@ def from_memory(frames):
     print("The pipeline alone, on frames that loop")
     for name, loop, minutes in ("640x480", frames, 10), ("2040x1088", clip, 1):
         start = time.perf_counter()
-        count = sum(len(rows) for update in updates(Tools("cpu"), loop, 60 * minutes * FPS) for rows in update.rows)
+        count = sum(len(rows) for update in updates(Engine("cpu"), loop, 60 * minutes * FPS) for rows in update.rows)
         rate = count / (time.perf_counter() - start)
         row(f"{name}, {minutes} min", f"{rate:,.0f} fps", f"{rate / FPS:.1f}x real time")
 

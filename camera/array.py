@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.camera.chunk import MOST_STORED_FPS, ROTATIONS, Chunk, Losses, SourceError, check_rate, frames_a_chunk
+from fleeting.camera.chunk import MAX_STORED_FPS, ROTATIONS, Chunk, Losses, SourceError, check_rate, frames_per_chunk
 
 VIEW_FRAMES = 2048  # a chunk that is only a view costs no memory, and the pipeline overlaps its work within one
 
@@ -26,11 +26,11 @@ class ArraySource:
             raise SourceError(f"Frames must be {wanted}, not {frames.dtype} of shape {frames.shape}.")
         if len(frames) < 2:
             raise SourceError("The array holds fewer than two frames.")
-        self.fps = check_rate(self.name, fps, MOST_STORED_FPS)
+        self.fps = check_rate(self.name, fps, MAX_STORED_FPS)
         self.frames_expected: int | None = len(frames)
         self.losses, self.about = Losses(), dict[str, Any]()
         self._orientation = ROTATIONS[rotate]
-        self._frames, self._size = frames, frames_a_chunk(self.name, frames[0])
+        self._frames, self._size = frames, frames_per_chunk(self.name, frames[0])
         if frames.ndim == 3 and frames.flags.c_contiguous and not rotate:
             self._size = VIEW_FRAMES
 

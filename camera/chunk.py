@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MIN_FPS, MAX_FPS = 10, 2000  # of a camera, and of what the pipeline is given
-MOST_STORED_FPS = 1_000_000  # a file that is faster than MAX_FPS is thinned
+MAX_STORED_FPS = 1_000_000  # a file that is faster than MAX_FPS is thinned
 MIN_SIDE, MAX_SIDE = 32, 8192
 GAP_FRAMES = 3.5  # a pause longer than this is a gap; variable-rate video makes shorter ones all the time
 CHUNK_FRAMES = 64
@@ -88,7 +88,7 @@ class Chunk:
         return self.orientation.upright(pixels)
 
 
-class Choice(NamedTuple):
+class FaceSelection(NamedTuple):
     """From this frame on, the face at this point of the upright picture is the one to follow."""
 
     frame: int
@@ -113,7 +113,7 @@ class Losses:
     truncated: bool = False
 
 
-class Described(Protocol):
+class SourceInfo(Protocol):
     name: str
     fps: float
     fps_from: str
@@ -121,7 +121,7 @@ class Described(Protocol):
     about: dict[str, Any]  # what else run.json should say of it
 
 
-class Source(Described, Protocol):
+class Source(SourceInfo, Protocol):
     frames_expected: int | None
 
     def columns(self) -> dict[str, NDArray[Any]]:
@@ -131,7 +131,7 @@ class Source(Described, Protocol):
         """Frames before `from_s` may come without their pixels."""
 
 
-def pauses(before: Any, step: Any, after: Any, period: float) -> Any:
+def is_gap(before: Any, step: Any, after: Any, period: float) -> Any:
     """Whether a step between two frames is a gap. A long one beside another as long is only a lower rate."""
     alone = (step > 1.5 * before) & (step > 1.5 * after)
     return (step > GAP_FRAMES * period) & (alone | (step > 1 / MIN_FPS))
@@ -155,7 +155,7 @@ def check_size(name: str, height: int, width: int) -> None:
         raise SourceError(f"{name}: frames are {width}x{height}; each side must be {MIN_SIDE} to {MAX_SIDE} pixels.")
 
 
-def frames_a_chunk(name: str, frame: NDArray[Any]) -> int:
+def frames_per_chunk(name: str, frame: NDArray[Any]) -> int:
     """How many frames like this one make a chunk. Refuses a frame of a size that cannot be analysed."""
     check_size(name, frame.shape[0], frame.shape[1])
     return max(1, min(CHUNK_FRAMES, CHUNK_BYTES // frame.nbytes))

@@ -18,7 +18,7 @@ PROXY_SUFFIXES = ".lrv", ".lrf"  # GoPro's and DJI's
 PROXY_FOLDERS = "proxy", "proxies", "thmbnl", "@eadir", "__macosx", "$recycle.bin", "system volume information"
 _PROXY_NAME = re.compile(r".*[ ._-]proxy|lrv_.*")
 _SONY_PROXY = re.compile(r".*[0-9]s0[0-9]")  # in SUB, beside CLIP
-Passed = Callable[[Path, str], None]
+SkippedFiles = Callable[[Path, str], None]
 
 
 def holds_inputs(path: Path, leave: Callable[[Path], bool]) -> bool:
@@ -27,9 +27,11 @@ def holds_inputs(path: Path, leave: Callable[[Path], bool]) -> bool:
 
 
 def find_inputs(
-    folder: Path, leave: Callable[[Path], bool] = lambda _: False, passed: Passed = lambda *_: None,
+    folder: Path,
+    leave: Callable[[Path], bool] = lambda _: False,
+    passed: SkippedFiles = lambda *_: None,
     above: frozenset[Path] = frozenset(),
-) -> Iterator[Path]:  # fmt: skip
+) -> Iterator[Path]:
     """In order of name, through subfolders but for those to `leave`. `passed` hears of the rest, and why."""
     if is_recording(folder):
         yield folder

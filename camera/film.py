@@ -13,16 +13,18 @@ from fleeting.camera.inputs import is_stack, open_stack
 from fleeting.camera.recording import Recording, is_recording
 from fleeting.camera.stack import StackSource
 
-KEPT_BYTES = 150_000_000  # of frames last decoded, which serve steps back and loops
+CACHE_BYTES = 150_000_000  # of frames last decoded, which serve steps back and loops
 READ_ON = 12  # frames that are decoded sooner than a seek is made
 ANY_FPS = 100  # lets a file that states no rate open
 Pictures = Generator[tuple[int, NDArray[Any] | None], None, None]
 
 
-class Film:
+class FrameReader:
     """`video_s` is each frame's timestamp in a video file. Not safe to call from two threads at once."""
 
-    def __init__(self, path: Path, video_s: NDArray[np.float64], rotate: int = 0, kept_bytes: int = KEPT_BYTES) -> None:
+    def __init__(
+        self, path: Path, video_s: NDArray[np.float64], rotate: int = 0, kept_bytes: int = CACHE_BYTES
+    ) -> None:
         self._path, self._video_s, self._rotate = path, video_s, rotate
         self._kept_bytes = kept_bytes
         self._stack: StackSource | None = None
@@ -37,7 +39,7 @@ class Film:
         if self._stack or is_stack(self._path):
             self._stack = stack = self._stack or open_stack(self._path, ANY_FPS, self._rotate)
             pixels = stack.picture(frame)
-            self._kept = OrderedDict({frame: None if pixels is None else eight_bits(pixels, stack.bit_depth)})
+            self._kept = OrderedDict({frame: None if pixels is None else to_8_bit(pixels, stack.bit_depth)})
         elif frame not in self._kept:
             self._read(frame)
         if (picture := self._kept.get(frame)) is None:
@@ -68,7 +70,7 @@ class Film:
         assert self._recording
         for number, pixels in self._recording.pictures(start):
             upright = None if pixels is None else self._recording.chunk(number, pixels[None]).upright()[0]
-            yield number, None if upright is None else eight_bits(upright, self._recording.setup.bit_depth)
+            yield number, None if upright is None else to_8_bit(upright, self._recording.setup.bit_depth)
 
     def _from_video(self, start: int) -> Pictures:
         from fleeting.camera.video import VideoFile
@@ -84,8 +86,8 @@ class Film:
                     continue
                 number = at if known else number + 1
                 self._read_on = max(self._read_on, start - number)  # as far as a seek has to decode anyway
-                yield number, eight_bits(pixels, depth)
+                yield number, to_8_bit(pixels, depth)
 
 
-def eight_bits(pixels: NDArray[Any], bit_depth: int) -> NDArray[np.uint8]:
+def to_8_bit(pixels: NDArray[Any], bit_depth: int) -> NDArray[np.uint8]:
     return np.array(np.minimum(pixels >> bit_depth - 8, 255) if bit_depth > 8 else pixels, np.uint8)

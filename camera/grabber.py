@@ -7,25 +7,30 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
-from fleeting.camera.drivers.interface import WAIT_S, Camera, CameraError, Grab, Setup
-from fleeting.camera.ledger import Ledger
-from fleeting.camera.ring import Ring
+from fleeting.camera.drivers.interface import WAIT_S, Camera, CameraError, CameraSettings, GrabResult
+from fleeting.camera.ledger import FrameClock
+from fleeting.camera.ring import RingBuffer
 
 QUIET_S = 2.0  # with no frame, a camera counts as gone
 OPENING_S = 30.0  # with no answer, an attempt to open it is given up
 RETRY_S = 0.3
 
 
-class Grabber:
+class Acquisition:
     """A call into a lost camera may never return, so its thread is abandoned, and is no longer let near the ring."""
 
     def __init__(
-        self, ring: Ring, setup: Setup, reopen: Callable[[], Camera], seconds: float | None,
-        tell: Callable[[str], None], spawn: Callable[[str, Callable[[], None]], threading.Thread],
-    ) -> None:  # fmt: skip
+        self,
+        ring: RingBuffer,
+        setup: CameraSettings,
+        reopen: Callable[[], Camera],
+        seconds: float | None,
+        tell: Callable[[str], None],
+        spawn: Callable[[str, Callable[[], None]], threading.Thread],
+    ) -> None:
         self._ring, self._setup, self._reopen, self._tell, self._spawn = ring, setup, reopen, tell, spawn
         self._end_s = seconds - 0.5 / setup.fps if seconds else math.inf
-        self.ledger = Ledger(setup.fps, bool(setup.trigger))
+        self.ledger = FrameClock(setup.fps, bool(setup.trigger))
         self.ended, self.away = threading.Event(), False
         self._lock = threading.RLock()
         self._turn = 0  # of the one thread that may use the ring
@@ -70,7 +75,7 @@ class Grabber:
                 camera = None
                 self.ended.wait(RETRY_S)
 
-    def _take(self, grab: Grab | None, host_s: float) -> None:
+    def _take(self, grab: GrabResult | None, host_s: float) -> None:
         if grab is None:
             if self._setup.trigger:  # the pulses may pause
                 self._patience_s = QUIET_S

@@ -16,7 +16,7 @@ OPTIONS = {"crf": "20", "preset": "ultrafast", "bf": "0", "g": "25"}
 _TO_VIDEO_RANGE = np.rint(16 + np.arange(256) * 219 / 255).astype(np.uint8)
 
 
-def write_h264(path: Path, frames: Iterable[tuple[float, NDArray[Any]]], fps: float, comment: str = "") -> None:
+def write_mp4(path: Path, frames: Iterable[tuple[float, NDArray[Any]]], fps: float, comment: str = "") -> None:
     """`frames` are seconds with 8-bit grey or RGB pictures. An odd side gets one more row or column."""
     tick = Fraction(1, 90_000 * math.ceil(fps / 2000))
     with av.open(str(path.resolve()), "w", "mp4", {"movflags": "faststart"}) as container:

@@ -42,10 +42,15 @@ def open_cine(path: Path) -> Stack:
         every = float(np.median(np.diff(stamps))) * cine.frame_rate if length > 1 else 1
         flipped = Orientation(False, bool(setup["b_flip_h"]), bool(setup["b_flip_v"]))
         return Stack(
-            length, read, float(cine.frame_rate), stamps, orientation=flipped.turned(-setup.get("rotate", 0) % 360),
-            truncated=length < len(cine), close=opened.pop_all().close,
+            length,
+            read,
+            float(cine.frame_rate),
+            stamps,
+            orientation=flipped.turned(-setup.get("rotate", 0) % 360),
+            truncated=length < len(cine),
+            close=opened.pop_all().close,
             saved_every=round(every) if every > 1 and abs(every - round(every)) < 0.02 * every else 1,
-        )  # fmt: skip
+        )
 
 
 def open_seq(path: Path) -> Stack:

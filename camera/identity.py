@@ -8,7 +8,7 @@ from typing import Any
 SAMPLED_BYTES = 1 << 16
 
 
-def identity(path: Path, files: Sequence[Path] = ()) -> dict[str, Any]:
+def fingerprint(path: Path, files: Sequence[Path] = ()) -> dict[str, Any]:
     """The digest is of the size, and of the start, middle and end: reading all would take as long as analysing."""
     files = files or [path]
     sizes = [file.stat().st_size for file in files]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 
 from fleeting.camera.chunk import Source, SourceError, check_file
-from fleeting.camera.identity import identity
+from fleeting.camera.identity import fingerprint
 from fleeting.camera.images import numbered_images, open_images
 from fleeting.camera.recording import Recording, is_recording
 from fleeting.camera.stack import StackSource
@@ -20,13 +20,13 @@ STACKS = {  # FFmpeg reads every other file
 }
 
 
-class Stored(Source, Protocol):
+class StoredSource(Source, Protocol):
     def __enter__(self) -> Self: ...
 
     def __exit__(self, *_: object) -> None: ...
 
 
-def open_input(path: Path, fps: float | None = None, rotate: int = 0) -> Stored:
+def open_input(path: Path, fps: float | None = None, rotate: int = 0) -> StoredSource:
     """`rotate` is a clockwise turn, after whatever the file itself asks for."""
     if is_recording(path):
         return Recording(path, fps, rotate)
@@ -56,7 +56,7 @@ def open_stack(path: Path, fps: float | None, rotate: int) -> StackSource:
     return StackSource(path, stack, fps, rotate)
 
 
-def is_same(path: Path, run: Mapping[str, Any]) -> bool:
+def is_same_input(path: Path, run: Mapping[str, Any]) -> bool:
     """Whether that is the very input that a run analysed, wherever it is now."""
     try:
         if is_recording(path):
@@ -64,7 +64,7 @@ def is_same(path: Path, run: Mapping[str, Any]) -> bool:
         if path.is_dir() and not (files := list(numbered_images(path).values())):
             return False
         pixels = path.with_suffix(".mraw") if path.suffix.casefold() in (".cih", ".cihx") else path
-        found = identity(path, files if path.is_dir() else [pixels])
+        found = fingerprint(path, files if path.is_dir() else [pixels])
     except (OSError, SourceError):
         return False
     return bool(found["input_digest"] == run.get("input_digest"))

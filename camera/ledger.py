@@ -4,16 +4,16 @@ import math
 from typing import NamedTuple
 
 from fleeting.camera.chunk import GAP_FRAMES
-from fleeting.camera.drivers.interface import SDK_BUFFER_S, Grab
+from fleeting.camera.drivers.interface import SDK_BUFFER_S, GrabResult
 
 CAUSES = TRANSPORT, FAILED_GRAB, RING, DISK = "transport", "failed_grab", "ring", "disk"
-MOST_DRIFT = 500e-6  # between a camera's clock and the host's; crystals are within 100e-6
+MAX_DRIFT = 500e-6  # between a camera's clock and the host's; crystals are within 100e-6
 EARLY_S = 0.5  # a frame that claims to be from this far in the future shows that the camera's clock has jumped
-PULL, MOST_PULL = 0.02, 0.25  # a clockless camera's times follow the host by this share, and by at most this of a frame
+PULL, MAX_PULL = 0.02, 0.25  # a clockless camera's times follow the host by this share, and by at most this of a frame
 SHORTEST_STEP_S = 1e-5
 
 
-class Stamp(NamedTuple):
+class FrameMetadata(NamedTuple):
     time_s: float
     device_id: int  # -1 where the camera has none
     device_s: float  # NaN likewise
@@ -25,11 +25,11 @@ class Stamp(NamedTuple):
     lost: dict[str, int]  # just before this frame, by cause
 
 
-class Ledger:
+class FrameClock:
     """`lag_s` is the host's clock less capture time.
 
     A frame can arrive late but never early, so the lag is the lowest that frames have shown of late. It may creep up by
-    `MOST_DRIFT`, and so follows a drifting clock.
+    `MAX_DRIFT`, and so follows a drifting clock.
     """
 
     def __init__(self, fps: float, triggered: bool = False) -> None:
@@ -37,7 +37,7 @@ class Ledger:
         self.lost = dict.fromkeys(CAUSES, 0)
         self.gaps = self.uneven_intervals = self.connection = 0
         self.time_s, self.lag_s = 0.0, math.nan
-        self._last: Grab | None = None
+        self._last: GrabResult | None = None
         self._pending: dict[str, int] = {}
         self._origin_s, self._started_s, self._failed = 0.0, 0.0, 0
         self._gap = self._away = False
@@ -49,7 +49,7 @@ class Ledger:
     def disconnected(self) -> None:
         self._away = True
 
-    def arrived(self, grab: Grab, host_s: float) -> None:
+    def arrived(self, grab: GrabResult, host_s: float) -> None:
         """Follow this with `keep` or `drop`."""
         before_s = self.time_s
         if self._last is None:
@@ -57,19 +57,26 @@ class Ledger:
         else:
             lag_s = self._started_s if grab.device_s is None else self.lag_s  # times that follow the host cannot drift
             self._advance(self._last, grab, host_s - lag_s - self.time_s)
-        creep_s = (MOST_PULL if grab.device_s is None else MOST_DRIFT) * (self.time_s - before_s)
+        creep_s = (MAX_PULL if grab.device_s is None else MAX_DRIFT) * (self.time_s - before_s)
         self.lag_s = min(self.lag_s + creep_s, host_s - grab.age_s - self.time_s)
         self._last, self._host_s, self._failed, self._away = grab._replace(pixels=None), host_s, 0, False
 
-    def keep(self) -> Stamp:
+    def keep(self) -> FrameMetadata:
         assert self._last is not None
         _, number, device_s, lines, _ = self._last
         lost, gap = self._pending, self._gap or bool(self._pending)
         self._pending, self._gap, self.gaps = {}, False, self.gaps + gap
-        return Stamp(
-            self.time_s, -1 if number is None else number % 2**63, math.nan if device_s is None else device_s,
-            self._host_s, self.time_s + self.lag_s, -1 if lines is None else lines, self.connection, gap, lost,
-        )  # fmt: skip
+        return FrameMetadata(
+            self.time_s,
+            -1 if number is None else number % 2**63,
+            math.nan if device_s is None else device_s,
+            self._host_s,
+            self.time_s + self.lag_s,
+            -1 if lines is None else lines,
+            self.connection,
+            gap,
+            lost,
+        )
 
     def drop(self) -> None:
         self._lose(RING, 1)
@@ -84,7 +91,7 @@ class Ledger:
             self.lost[cause] += frames
             self._pending[cause] = self._pending.get(cause, 0) + frames
 
-    def _advance(self, last: Grab, grab: Grab, waited_s: float) -> None:
+    def _advance(self, last: GrabResult, grab: GrabResult, waited_s: float) -> None:
         """`waited_s` is the host's word on the time since the last frame's capture. It errs on the long side."""
         period, step_s, counted = self._period, None, None
         clocked = grab.device_s is not None and last.device_s is not None
@@ -103,7 +110,7 @@ class Ledger:
             if counted is None or self._triggered or late_s > 1.5 * SDK_BUFFER_S:
                 step_s = waited_s
             else:
-                pull_s = 0 if clocked else min(max(PULL * late_s, -MOST_PULL * period), MOST_PULL * period)
+                pull_s = 0 if clocked else min(max(PULL * late_s, -MAX_PULL * period), MAX_PULL * period)
                 step_s = counted * period + pull_s
             time_s = self.time_s + step_s
             self._origin_s = (grab.device_s or 0.0) - time_s

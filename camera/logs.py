@@ -11,7 +11,7 @@ SEPARATORS = ",;\t"
 FORMULA_STARTS = "=", "+", "-", "@", "'"
 
 
-def as_line(values: Iterable[Any]) -> str:
+def csv_line(values: Iterable[Any]) -> str:
     """NaN is an empty cell. Text is put on one line, and such that no spreadsheet takes it for a formula."""
 
     def cell(value: Any) -> Any:
@@ -24,7 +24,7 @@ def as_line(values: Iterable[Any]) -> str:
     return line.getvalue()
 
 
-class Log:
+class CsvAppender:
     """It stays open, so that on Windows no other program can lock it in the middle of a session."""
 
     def __init__(self, path: Path, columns: Iterable[str]) -> None:
@@ -32,7 +32,7 @@ class Log:
         self.add(columns)
 
     def add(self, values: Iterable[Any]) -> None:
-        line = as_line(values).encode(errors="replace")
+        line = csv_line(values).encode(errors="replace")
         self._file.seek(self._size)  # over whatever a full disk left of the last one
         while (written := self._file.tell() - self._size) < len(line):
             self._file.write(line[written:])
@@ -42,7 +42,7 @@ class Log:
         self._file.close()
 
 
-def read_log(path: Path, columns: Mapping[str, type]) -> list[tuple[Any, ...]]:
+def read_csv_log(path: Path, columns: Mapping[str, type]) -> list[tuple[Any, ...]]:
     """A last line that a crash tore is left out. Anything else that is wrong raises a `ValueError` that names it."""
     try:
         lines = path.read_text("utf-8-sig").split("\n")

@@ -9,19 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.camera.chunk import check_rate, check_size
-from fleeting.camera.drivers.interface import PIXEL_FORMAT, Camera, CameraError, Request, Setup
+from fleeting.camera.drivers.interface import PIXEL_FORMAT, Camera, CameraError, CameraRequest, CameraSettings
 
 PROBE_S = 0.5
 FIRST_FRAME_S = 5.0
 TOLERANCE = 0.03  # of the frame rate
 
 
-def off_rate(request: Request, setup: Setup) -> bool:
+def misses_requested_rate(request: CameraRequest, setup: CameraSettings) -> bool:
     """If so, the first of the notes that `try_out` gives says it in words."""
     return request.fps is not None and abs(setup.fps / request.fps - 1) > TOLERANCE
 
 
-def try_out(camera: Camera, request: Request) -> tuple[Setup, NDArray[Any] | None]:
+def probe_camera(camera: Camera, request: CameraRequest) -> tuple[CameraSettings, NDArray[Any] | None]:
     """The camera's setup, with the rate that it really gives, and one of its pictures unless it awaits a trigger."""
     setup = camera.configure(request)
     if not PIXEL_FORMAT.fullmatch(setup.pixel_format):
@@ -34,7 +34,7 @@ def try_out(camera: Camera, request: Request) -> tuple[Setup, NDArray[Any] | Non
         raise CameraError(f"The camera sends {picture.shape[1]}x{picture.shape[0]} pixels, which is not its region.")
     if abs(rate / setup.fps - 1) > TOLERANCE:
         setup = replace(setup, fps=round(rate, 2))
-    if request.fps and off_rate(request, setup):
+    if request.fps and misses_requested_rate(request, setup):
         cure = " Shorten the exposure, or choose a smaller region or 8-bit pixels." * (setup.fps < request.fps)
         note = f"The camera gives {setup.fps:.4g} fps, not the {request.fps:g} that were asked for.{cure}"
         setup = replace(setup, notes=(note, *setup.notes))

@@ -8,7 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def read_ahead(chunks: Iterator[T], depth: int = 3) -> Generator[T, None, None]:
+def prefetch(chunks: Iterator[T], depth: int = 3) -> Generator[T, None, None]:
     """The same chunks, made in another thread. Its errors are raised here, and closing this stops it."""
     reader = ThreadPoolExecutor(1, "reader")
     try:

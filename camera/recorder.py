@@ -14,25 +14,25 @@ import av
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
-from fleeting.camera.chunk import Choice
-from fleeting.camera.drivers.interface import Setup
-from fleeting.camera.ledger import DISK, Stamp
-from fleeting.camera.logs import Log
+from fleeting.camera.chunk import FaceSelection
+from fleeting.camera.drivers.interface import CameraSettings
+from fleeting.camera.ledger import DISK, FrameMetadata
+from fleeting.camera.logs import CsvAppender
 from fleeting.camera.recording import (
     CHOICES,
     FORMAT_VERSION,
+    FRAME_RECORD,
     HEADER,
     LOSSES,
-    STAMP,
     TIMES,
     VIDEO,
     VIDEO_TICK,
     Loss,
+    frame_records,
     pts,
-    stamp_rows,
     whole_rows,
 )
-from fleeting.camera.ring import Ring
+from fleeting.camera.ring import RingBuffer
 from fleeting.camera.writer import LOSSLESS
 
 FILE_S = 180.0
@@ -42,7 +42,7 @@ ATTEMPTS = 3  # files in which to try one frame
 class VideoPart:
     """One file of a recording."""
 
-    def __init__(self, path: Path, setup: Setup, start_s: float) -> None:
+    def __init__(self, path: Path, setup: CameraSettings, start_s: float) -> None:
         self.start_s = start_s
         self._container = av.open(f"file:{path.absolute()}", "w", "nut", container_options={"flush_packets": "1"})
         rate = Fraction(setup.fps).limit_denominator(1001)
@@ -69,7 +69,7 @@ class VideoPart:
             self._container.close()
 
 
-def cost(setup: Setup, picture: NDArray[Any]) -> tuple[int, float]:
+def recording_cost(setup: CameraSettings, picture: NDArray[Any]) -> tuple[int, float]:
     """The bytes and the seconds that recording a picture like this takes."""
     part, times = VideoPart(Path("unwritten"), setup, 0), []
     for n in range(4):
@@ -83,36 +83,39 @@ def cost(setup: Setup, picture: NDArray[Any]) -> tuple[int, float]:
 class Recorder:
     """A frame's stamp is written after its picture, so the stamps never promise a picture that is not there."""
 
-    def __init__(self, folder: Path, setup: Setup, about: dict[str, Any], tell: Callable[[str], None]) -> None:
+    def __init__(self, folder: Path, setup: CameraSettings, about: dict[str, Any], tell: Callable[[str], None]) -> None:
         self._folder, self._setup, self._tell, self._with_video = folder, setup, tell, about["video"]
         self.frames = self.bytes = self.unwritten = 0
         self.part: VideoPart | None = None
         self._connection, self._time_s = 0, 0.0
         header = {"format_version": FORMAT_VERSION, **about, "setup": asdict(setup)}
         (folder / HEADER).write_text(json.dumps(header, indent=2) + "\n")
-        self._losses, self.choices = Log(folder / LOSSES, Loss._fields), Log(folder / CHOICES, Choice._fields)
+        self._losses, self.choices = (
+            CsvAppender(folder / LOSSES, Loss._fields),
+            CsvAppender(folder / CHOICES, FaceSelection._fields),
+        )
         self._logged: Counter[str] = Counter()
         (folder / TIMES).touch()
         if self._with_video:
             (folder / VIDEO).mkdir()
 
-    def run(self, ring: Ring) -> None:
+    def run(self, ring: RingBuffer) -> None:
         try:
             with (self._folder / TIMES).open("ab") as times:
                 while stamp := ring.to_recorder.get():
                     if self._with_video:
                         self._write_picture(ring.slot(self.frames), stamp)
                     self._write_losses(stamp.lost, stamp.time_s)
-                    times.write(stamp_rows([stamp]).tobytes())
+                    times.write(frame_records([stamp]).tobytes())
                     times.flush()
                     ring.recorded = self.frames = self.frames + 1
                     self._time_s = stamp.time_s
         finally:
             self._end_part()
 
-    def settle(self, ring: Ring, lost: dict[str, int]) -> None:
+    def settle(self, ring: RingBuffer, lost: dict[str, int]) -> None:
         """Once the ring is closed and `run` has ended. `lost` is all that the ledger counted, by cause."""
-        self.frames = len(whole_rows(self._folder / TIMES, STAMP))
+        self.frames = len(whole_rows(self._folder / TIMES, FRAME_RECORD))
         self.unwritten = ring.published - self.frames
         rest = Counter(lost | {DISK: self.unwritten}) - self._logged
         self._write_losses(rest, self._time_s + 1 / self._setup.fps)
@@ -126,7 +129,7 @@ class Recorder:
             self._losses.add(Loss(self.frames, round(time_s, 6), cause, frames))
             self._logged[cause] += frames
 
-    def _write_picture(self, pixels: NDArray[Any], stamp: Stamp) -> None:
+    def _write_picture(self, pixels: NDArray[Any], stamp: FrameMetadata) -> None:
         if self.part and (stamp.time_s - self.part.start_s >= FILE_S or stamp.connection != self._connection):
             self._end_part()
         self._connection = stamp.connection

@@ -14,23 +14,23 @@ from numpy.typing import NDArray
 
 from fleeting.camera.chunk import (
     ROTATIONS,
-    Choice,
     Chunk,
+    FaceSelection,
     Losses,
     SourceError,
     check_rate,
     check_size,
-    frames_a_chunk,
+    frames_per_chunk,
     without_pixels,
 )
-from fleeting.camera.drivers.interface import Setup
-from fleeting.camera.ledger import CAUSES, Stamp
-from fleeting.camera.logs import read_log
+from fleeting.camera.drivers.interface import CameraSettings
+from fleeting.camera.ledger import CAUSES, FrameMetadata
+from fleeting.camera.logs import read_csv_log
 
 FORMAT_VERSION = 1
 HEADER, TIMES, LOSSES, CHOICES, VIDEO = "recording.json", "times.bin", "losses.csv", "choices.csv", "video"
 VIDEO_TICK = Fraction(1, 1_000_000)
-STAMP = np.dtype([
+FRAME_RECORD = np.dtype([
     ("time_s", "<f8"), ("device_id", "<i8"), ("device_s", "<f8"), ("host_s", "<f8"), ("capture_host_s", "<f8"),
     ("lines", "<i8"), ("connection", "<i4"), ("gap", "<i4"),
 ])  # fmt: skip
@@ -47,9 +47,9 @@ def is_recording(path: Path) -> bool:
     return (path / HEADER).is_file()
 
 
-def stamp_rows(stamps: list[Stamp]) -> NDArray[Any]:
+def frame_records(stamps: list[FrameMetadata]) -> NDArray[Any]:
     """As they are stored, which is without their losses."""
-    return np.array([stamp[:-1] for stamp in stamps], STAMP)
+    return np.array([stamp[:-1] for stamp in stamps], FRAME_RECORD)
 
 
 def pts(time_s: Any, start_s: float) -> Any:
@@ -64,10 +64,10 @@ def whole_rows(path: Path, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def read_losses(folder: Path) -> list[Loss]:
-    return list(map(Loss._make, read_log(folder / LOSSES, get_type_hints(Loss))))
+    return list(map(Loss._make, read_csv_log(folder / LOSSES, get_type_hints(Loss))))
 
 
-def totals(losses: list[Loss]) -> dict[str, int]:
+def total_losses(losses: list[Loss]) -> dict[str, int]:
     return {cause: sum(loss.frames for loss in losses if loss.cause == cause) for cause in CAUSES}
 
 
@@ -84,12 +84,15 @@ class Recording:
             self.about: dict[str, Any] = dict(json.loads((folder / HEADER).read_bytes()))
             if (version := self.about.pop("format_version")) > FORMAT_VERSION:
                 raise SourceError(f"{folder} has format version {version}, which is too new. Upgrade fleeting.")
-            self.setup, self._orientation = Setup(**self.about["setup"]), ROTATIONS[self.about["rotate"]].turned(rotate)
+            self.setup, self._orientation = (
+                CameraSettings(**self.about["setup"]),
+                ROTATIONS[self.about["rotate"]].turned(rotate),
+            )
             self.fps = check_rate(self.name, self.setup.fps)
             check_size(self.name, *self.setup.shape)
             self._blank = np.zeros(self.setup.shape, self.setup.dtype)
-            self.stamps, lost = np.array(whole_rows(folder / TIMES, STAMP)), totals(read_losses(folder))
-            self.choices = list(map(Choice._make, read_log(folder / CHOICES, get_type_hints(Choice))))
+            self.stamps, lost = np.array(whole_rows(folder / TIMES, FRAME_RECORD)), total_losses(read_losses(folder))
+            self.choices = list(map(FaceSelection._make, read_csv_log(folder / CHOICES, get_type_hints(FaceSelection))))
         except SourceError:
             raise
         except (OSError, ValueError, TypeError, LookupError) as error:
@@ -150,11 +153,11 @@ class Recording:
                             at = index + 1
 
     def chunk(self, first: int, pixels: NDArray[Any]) -> Chunk:
-        chunk = chunk_of(self.setup, 0, pixels, self.stamps[first : first + len(pixels)])
+        chunk = chunk_from_camera(self.setup, 0, pixels, self.stamps[first : first + len(pixels)])
         return replace(chunk, orientation=self._orientation)
 
     def chunks(self, from_s: float = 0.0) -> Iterator[Chunk]:
-        size, first = frames_a_chunk(self.name, self._blank), int(np.searchsorted(self.stamps["time_s"], from_s))
+        size, first = frames_per_chunk(self.name, self._blank), int(np.searchsorted(self.stamps["time_s"], from_s))
         for start in range(0, first, 1024):
             yield self.chunk(start, without_pixels(min(1024, first - start)))
         for missing, run in groupby(self.pictures(first), lambda numbered: numbered[1] is None):
@@ -164,7 +167,7 @@ class Recording:
                 yield self.chunk(batch[0][0], pixels)
 
 
-def chunk_of(setup: Setup, rotate: int, pixels: NDArray[Any], stamps: NDArray[Any]) -> Chunk:
+def chunk_from_camera(setup: CameraSettings, rotate: int, pixels: NDArray[Any], stamps: NDArray[Any]) -> Chunk:
     """The one way from a camera's frames to a chunk, live or recorded."""
     times_s, gaps = np.ascontiguousarray(stamps["time_s"]), stamps["gap"] != 0
     return Chunk(pixels, times_s, stamps["device_id"], gaps, setup.bit_depth, ROTATIONS[rotate], setup.mosaic)

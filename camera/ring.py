@@ -5,17 +5,17 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fleeting.camera.ledger import Stamp
+from fleeting.camera.ledger import FrameMetadata
 
 RING_S = 4.0
-MOST_BYTES = 2 << 30
+MAX_BYTES = 2 << 30
 
 
 def slots_for(fps: float, frame_bytes: int) -> int:
-    return min(round(RING_S * fps), MOST_BYTES // frame_bytes)
+    return min(round(RING_S * fps), MAX_BYTES // frame_bytes)
 
 
-class Ring:
+class RingBuffer:
     """Frame n lies in slot n modulo the ring's length, and each reader gets its stamp by a queue; None ends that.
 
     A slot is the recorder's until it has moved `recorded` past it. When none is free, the newest frame is dropped. Any
@@ -26,8 +26,8 @@ class Ring:
         slots.fill(0)  # so that no page is first touched while frames are coming
         self.slots = slots
         self.published = self.recorded = 0
-        self.to_recorder: SimpleQueue[Stamp | None] = SimpleQueue()
-        self.to_analysis: SimpleQueue[Stamp | None] = SimpleQueue()
+        self.to_recorder: SimpleQueue[FrameMetadata | None] = SimpleQueue()
+        self.to_analysis: SimpleQueue[FrameMetadata | None] = SimpleQueue()
 
     @property
     def fill(self) -> float:
@@ -37,7 +37,7 @@ class Ring:
         pixels: NDArray[Any] = self.slots[frame % len(self.slots)]
         return pixels
 
-    def publish(self, pixels: NDArray[Any], stamp: Stamp) -> None:
+    def publish(self, pixels: NDArray[Any], stamp: FrameMetadata) -> None:
         self.slot(self.published)[:] = pixels
         self.published += 1
         self.to_analysis.put(stamp)

@@ -24,7 +24,7 @@ RECENT = 16
 
 
 @dataclass(frozen=True)
-class Sifted:
+class FilteredChunk:
     """Consecutive frames. Those that are not `held` are in `chunk`."""
 
     chunk: Chunk
@@ -34,26 +34,30 @@ class Sifted:
 
 
 @dataclass
-class Repeats:
+class DuplicateCounts:
     frames_repeated: int = 0
     frames_identical: int = 0  # to the one before, in video with no noise, where that can be stillness
     scene_cuts: int = 0
 
 
-class Sieve:
+class DuplicateDetector:
     """A video that was converted to a higher rate repeats frames in a rhythm, which is learnt from its start. Apart
     from that, only an exact copy in noisy video is a repeat, so that no change in the picture is ever thrown away.
     """
 
     def __init__(self, chunks: Iterator[Chunk], fps: float) -> None:
-        self.found, self.fps, self._chunks = Repeats(), fps, chunks  # the rate of fresh frames, known by the first
+        self.found, self.fps, self._chunks = (
+            DuplicateCounts(),
+            fps,
+            chunks,
+        )  # the rate of fresh frames, known by the first
         self._stride = math.ceil(fps / THINNED_FPS) if fps > MAX_FPS else 1
         self._recent = deque[tuple[float, float]](maxlen=RECENT)  # fresh frames' changes, and shares of pixels changed
         self._last: NDArray[Any] | None = None
         self._rhythm = self._run = 0  # the most repeats that the rhythm has in a row, and those so far
         self._fresh_s, self._slot, self._gap = 0.0, -1, False
 
-    def __iter__(self) -> Iterator[Sifted]:
+    def __iter__(self) -> Iterator[FilteredChunk]:
         start, frames, size = [], 0, 0
         for chunk in self._chunks:
             start.append(chunk)
@@ -66,7 +70,7 @@ class Sieve:
                 yield from self._sift(chunk)
             else:
                 self._last = None
-                yield whole(chunk)
+                yield unfiltered(chunk)
 
     def _learn(self, samples: list[NDArray[np.float32]]) -> None:
         self.fps /= self._stride
@@ -90,7 +94,7 @@ class Sieve:
             self.fps, self._rhythm = round(float(fps), 3), math.ceil(np.quantile(repeated, 0.8))
             self._recent.extend(zip(changes[~mask], shares[~mask], strict=True))
 
-    def _sift(self, chunk: Chunk) -> Iterator[Sifted]:
+    def _sift(self, chunk: Chunk) -> Iterator[FilteredChunk]:
         pixels, count, gaps = chunk.pixels, len(chunk.ids), chunk.gaps.copy()
         last = self._last if self._last is not None and self._last.shape == pixels.shape[1:] else None
         sample = np.concatenate([_sample(pixels[:1] if last is None else last[None]), _sample(pixels)])
@@ -132,11 +136,11 @@ class Sieve:
         return bool(change > least and np.abs(after * before.mean() / max(after.mean(), 1) - before).mean() > least)
 
 
-def whole(chunk: Chunk) -> Sifted:
-    return Sifted(chunk, chunk.times_s, np.zeros(len(chunk.ids), bool))
+def unfiltered(chunk: Chunk) -> FilteredChunk:
+    return FilteredChunk(chunk, chunk.times_s, np.zeros(len(chunk.ids), bool))
 
 
-def _parts(chunk: Chunk, held: NDArray[np.bool_], frozen: NDArray[np.bool_]) -> Iterator[Sifted]:
+def _parts(chunk: Chunk, held: NDArray[np.bool_], frozen: NDArray[np.bool_]) -> Iterator[FilteredChunk]:
     # Leaving frames out copies the rest, so only a short stretch about them is cut from a long view.
     copied = np.unique(np.flatnonzero(held) // CHUNK_FRAMES) * CHUNK_FRAMES
     edges = sorted(
@@ -145,9 +149,11 @@ def _parts(chunk: Chunk, held: NDArray[np.bool_], frozen: NDArray[np.bool_]) -> 
     for part in map(slice, edges, edges[1:]):
         frames = chunk.part(part)
         if frozen[part.start]:
-            yield Sifted(replace(frames, pixels=without_pixels(len(frames.ids))), frames.times_s, held[part], True)
+            yield FilteredChunk(
+                replace(frames, pixels=without_pixels(len(frames.ids))), frames.times_s, held[part], True
+            )
         else:
-            yield Sifted(frames.part(~held[part]) if held[part].any() else frames, frames.times_s, held[part])
+            yield FilteredChunk(frames.part(~held[part]) if held[part].any() else frames, frames.times_s, held[part])
 
 
 def _sample(pixels: NDArray[Any]) -> NDArray[np.float32]:

@@ -15,18 +15,18 @@ from numpy.typing import NDArray
 
 from fleeting.camera.chunk import (
     GAP_FRAMES,
+    MAX_STORED_FPS,
     MIN_FPS,
-    MOST_STORED_FPS,
     Chunk,
     Losses,
     Orientation,
     SourceError,
     check_rate,
-    frames_a_chunk,
-    pauses,
+    frames_per_chunk,
+    is_gap,
     without_pixels,
 )
-from fleeting.camera.identity import identity
+from fleeting.camera.identity import fingerprint
 
 DEPTH_FRAMES = 5  # looked at to learn how many of 16 bits are in use
 
@@ -53,7 +53,7 @@ class StackSource:
     def __init__(self, path: Path, stack: Stack, fps: float | None = None, rotate: int = 0) -> None:
         self.name, self._stack, self._orientation = str(path), stack, stack.orientation.turned(rotate)
         try:
-            self.about: dict[str, Any] = identity(path, stack.files)
+            self.about: dict[str, Any] = fingerprint(path, stack.files)
             self._start(fps)
         except BaseException:
             stack.close()
@@ -78,7 +78,7 @@ class StackSource:
         if not seen:
             raise SourceError(f"{self.name} is damaged, or its pixels are not grey or RGB of 8 to 16 bits.")
         self._blank = np.empty_like(self._orientation.upright(seen[len(seen) // 2][None])[0])
-        self._size = frames_a_chunk(self.name, self._blank)
+        self._size = frames_per_chunk(self.name, self._blank)
         in_use = max(int(frame.max()) for frame in seen).bit_length()
         self.bit_depth = 8 if self._blank.itemsize == 1 else max(8, in_use + in_use % 2)
 
@@ -90,7 +90,7 @@ class StackSource:
         if stamps is not None and ((steps := np.diff(stamps)) > 0).all():
             period = float(steps[steps < 1.5 * np.median(steps)].mean())
             missed = np.where(
-                pauses(np.append(0, steps[:-1]), steps, np.append(steps[1:], 0), period), steps / period, 1
+                is_gap(np.append(0, steps[:-1]), steps, np.append(steps[1:], 0), period), steps / period, 1
             ).round()
             self._ids = np.append(0, missed.cumsum()).astype(np.int64)
             if fps is None and not (stated and abs(stated * period / every - 1) < 0.02):
@@ -99,7 +99,7 @@ class StackSource:
             stamps = None
         if fps is None and not stated:
             raise SourceError(f"{self.name} does not state its capture rate. Give it as --fps, or in a manifest.")
-        self.fps = check_rate(self.name, fps if fps is not None else stated or 0, MOST_STORED_FPS)
+        self.fps = check_rate(self.name, fps if fps is not None else stated or 0, MAX_STORED_FPS)
         self._times_s = np.round(self._ids / self.fps if fps or stamps is None else stamps - stamps[0], 9)
         step = every if stamps is None else 1
         lost = np.diff(self._ids, prepend=-step) // step - 1

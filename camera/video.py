@@ -18,14 +18,14 @@ from numpy.typing import NDArray
 
 from fleeting.camera.chunk import (
     GAP_FRAMES,
-    MOST_STORED_FPS,
+    MAX_STORED_FPS,
     Chunk,
     Losses,
     SourceError,
     check_rate,
     check_size,
-    frames_a_chunk,
-    pauses,
+    frames_per_chunk,
+    is_gap,
     without_pixels,
 )
 from fleeting.camera.ffmpeg import (
@@ -37,7 +37,7 @@ from fleeting.camera.ffmpeg import (
     open_container,
     orientation_of,
 )
-from fleeting.camera.identity import identity
+from fleeting.camera.identity import fingerprint
 from fleeting.camera.retiming import CAPTURE_TAG, Ramp, phone_copy
 
 PROBE_FRAMES = 12  # read ahead to learn the rate
@@ -60,7 +60,7 @@ class VideoFile:
     def __init__(self, path: Path, fps: float | None = None, rotate: int = 0) -> None:
         self.name, self.losses, self._stamps = str(path), Losses(), array("d")
         self._container = open_container(path)
-        self.about: dict[str, Any] = identity(path)
+        self.about: dict[str, Any] = fingerprint(path)
         try:
             self._start(fps, rotate)
         except BaseException:
@@ -97,7 +97,7 @@ class VideoFile:
         tag = self._container.metadata.get(CAPTURE_TAG, "")
         if fps is None and is_number(tag) and float(tag) > 1.5 * (self._file_fps or 0):
             fps, self.fps_from = float(tag), CAPTURE_TAG
-        self.fps = check_rate(self.name, fps if fps is not None else self._file_fps or 0, MOST_STORED_FPS)
+        self.fps = check_rate(self.name, fps if fps is not None else self._file_fps or 0, MAX_STORED_FPS)
         tags = self._container.metadata | stream.metadata
         self.about |= {"retimed": "", "from_phone": phone_copy(tags, self.fps, self.fps_from)}
         self._length_s = max(0.0, declared_end_s(self._container, stream) - self._origin_s)
@@ -156,7 +156,7 @@ class VideoFile:
             stamp += step
             step, after = step if step > 0 else period, (following.time_s or stamp) - stamp
             # A decoding error can take the frames just before it too, so the timestamps have the last word.
-            hole = frame.lost_before > 0 or pauses(before, step, after, period)
+            hole = frame.lost_before > 0 or is_gap(before, step, after, period)
             lost = max(frame.lost_before, round(step / period) - 1) if hole else 0
             time_s, number, before = time_s + step, number + 1 + lost, step
             damaged = frame.picture is not None and frame.picture.is_corrupt
@@ -223,7 +223,7 @@ class VideoFile:
         if grey is None:
             return without_pixels(1024)
         shape = grey.shape[::-1] if self._orientation.transposed else grey.shape
-        return np.empty((frames_a_chunk(self.name, grey), *shape), grey.dtype)
+        return np.empty((frames_per_chunk(self.name, grey), *shape), grey.dtype)
 
 
 def _chunk(pixels: NDArray[Any], marks: list[tuple[float, int, bool]], depth: int) -> Chunk:

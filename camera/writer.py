@@ -24,9 +24,12 @@ LOSSLESS = Codec("ffvhuff", "gray")
 
 
 def write_video(
-    path: Path, frames: Iterable[NDArray[Any]], fps: float, codec: Codec = LOSSLESS,
+    path: Path,
+    frames: Iterable[NDArray[Any]],
+    fps: float,
+    codec: Codec = LOSSLESS,
     on_progress: Callable[[int], None] = lambda _: None,
-) -> None:  # fmt: skip
+) -> None:
     with av.open(str(path.resolve()), "w") as container:
         rate = Fraction(fps).limit_denominator(1001)
         stream = cast(VideoStream, container.add_stream(codec.name, rate, dict(codec.options)))

@@ -14,21 +14,21 @@ from numpy.typing import NDArray
 from fleeting.kernels import cpu_descriptor
 from fleeting.kernels.cpu_counting import QUEUE
 from fleeting.kernels.cpu_jit import kernel
-from fleeting.kernels.spec import Array
+from fleeting.kernels.spec import DeviceArray
 from fleeting.kernels.tiles import HEIGHT, WIDTH
 
 FRAMES_APART = 8  # fewer than this are done before another thread has paid for itself
 _compiled = cache(kernel)
 
 
-def read_only(array: Array) -> Array:
+def read_only(array: DeviceArray) -> DeviceArray:
     """Numba compiles once for writeable arrays and again for read-only ones, so pixels always go in as the latter."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
-def aligned(*shape: int) -> Array:
+def aligned(*shape: int) -> DeviceArray:
     """Zeros that start on a cache line."""
     room = np.zeros(math.prod(shape) + cpu_descriptor.LINE, np.float32)
     return room[-room.ctypes.data // 4 % cpu_descriptor.LINE :][: math.prod(shape)].reshape(shape)
@@ -41,7 +41,7 @@ class CpuQueue:
         self._thread = ThreadPoolExecutor(1, "kernels") if threaded else None
         self._running: list[Future[None]] = []
 
-    def upload(self, frames: NDArray[Any], room: Array) -> Array:
+    def upload(self, frames: NDArray[Any], room: DeviceArray) -> DeviceArray:
         return read_only(frames)
 
     def start(self, work: Callable[[], None], frames: int, key: Hashable) -> None:
@@ -58,7 +58,7 @@ class CpuQueue:
     reset = wait
 
 
-class Cpu:
+class CpuBackend:
     name = "cpu"
     xp: Any = np
     tile_size = cpu_descriptor.TILE
@@ -66,19 +66,19 @@ class Cpu:
     def __init__(self) -> None:
         self.teams: int = numba.config.NUMBA_NUM_THREADS
 
-    def to_host(self, array: Array) -> NDArray[Any]:
+    def to_host(self, array: DeviceArray) -> NDArray[Any]:
         return np.asarray(array)
 
     def host_array(self, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
         return np.empty(shape, dtype)
 
-    def copy(self, to: Array, source: Array) -> None:
+    def copy(self, to: DeviceArray, source: DeviceArray) -> None:
         to[...] = source
 
     def queue(self) -> CpuQueue:
         return CpuQueue(self.teams > 1)
 
-    def explaining(self) -> AbstractContextManager[None]:
+    def translate_errors(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def spread(self, work: Callable[[int, int, int], None], items: int, least: int, most_parts: int = 1024) -> None:
@@ -93,16 +93,32 @@ class Cpu:
             list(others)
 
     def describe(
-        self, cube: Array, first: int, tiles: Array, weights: Array, taps: tuple[Array, Array, Array], limits: Array,
-        histograms: Array, cells: Array,
-    ) -> None:  # fmt: skip
+        self,
+        cube: DeviceArray,
+        first: int,
+        tiles: DeviceArray,
+        weights: DeviceArray,
+        taps: tuple[DeviceArray, DeviceArray, DeviceArray],
+        limits: DeviceArray,
+        histograms: DeviceArray,
+        cells: DeviceArray,
+    ) -> None:
         rows, columns = tiles.max(0)[[HEIGHT, WIDTH]].tolist()
         plane = (rows + len(taps[1]) + 1) * cpu_descriptor.row_stride(columns, taps[2]) + 4 * cpu_descriptor.LINE
         cpu_descriptor.describe_tiles(
-            read_only(cube.reshape(-1)), cube.shape, first, tiles, weights, taps, limits, histograms, cells,
-            aligned(cpu_descriptor.PLANES, plane), aligned(QUEUE),
+            read_only(cube.reshape(-1)),
+            cube.shape,
+            first,
+            tiles,
+            weights,
+            taps,
+            limits,
+            histograms,
+            cells,
+            aligned(cpu_descriptor.PLANES, plane),
+            aligned(QUEUE),
             np.empty(max(map(len, taps)) + 2 * cpu_descriptor.PAIRS, np.int64),
-        )  # fmt: skip
+        )
 
     def run(self, function: Callable[..., None], items: int, *arguments: Any, warps: int = 8) -> None:
         _compiled(function)(*arguments)

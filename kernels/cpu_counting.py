@@ -8,7 +8,7 @@ import numpy as np
 
 from fleeting.kernels.binning import bin_of, is_steeper, magnitude, vote
 from fleeting.kernels.lanes import WIDTH, flip, load_some, total
-from fleeting.kernels.spec import LEAST_SQUARE, NO_CHANGE, SLOPED, STEEP, TIME_SCALE, XY_SLOPED, XY_STEEP, Array
+from fleeting.kernels.spec import MIN_SQUARE, NO_CHANGE, SLOPED, STEEP, TIME_SCALE, XY_SLOPED, XY_STEEP, DeviceArray
 from fleeting.kernels.team import HALF, ONE, Number, f32, load, store, where, zeros
 
 TIE = f32(1e-37)  # puts a vector that is exactly upright in the second quadrant of its half
@@ -18,16 +18,16 @@ LAG = 8  # vectors; a power of two
 QUEUE = 3 * LAG * WIDTH
 
 
-def _add(sums: Array, votes: Array) -> Array:
+def _add(sums: DeviceArray, votes: DeviceArray) -> DeviceArray:
     return sums[0] + votes[0], sums[1] + votes[1], sums[2] + votes[2], sums[3] + votes[3]
 
 
-def _add_if(mask: Number, sums: Array, votes: Array) -> Array:
+def _add_if(mask: Number, sums: DeviceArray, votes: DeviceArray) -> DeviceArray:
     a, b, c, d = _add(sums, votes)
     return where(mask, a, sums[0]), where(mask, b, sums[1]), where(mask, c, sums[2]), where(mask, d, sums[3])
 
 
-def _tally_space(sums: Array, votes: Array, bounds: Array) -> Array:
+def _tally_space(sums: DeviceArray, votes: DeviceArray, bounds: DeviceArray) -> DeviceArray:
     """Bins on an axis need only two sums, so the flat and the steep votes share a set of four."""
     ((flat, by_a, upright, by_b), diagonal), (a, b, size) = sums, votes
     sloped, steep = is_steeper(a, b, bounds[0]), is_steeper(a, b, bounds[1])
@@ -37,7 +37,7 @@ def _tally_space(sums: Array, votes: Array, bounds: Array) -> Array:
     return on_axes, _add(diagonal, (rest, rest * half, rest * side, rest * (half * side)))
 
 
-def _tally_time(sums: Array, votes: Array, bounds: Array) -> Array:
+def _tally_time(sums: DeviceArray, votes: DeviceArray, bounds: DeviceArray) -> DeviceArray:
     """All votes, those that are at least sloped, and the steep ones."""
     a, b, size = votes
     side = a * b - TIE
@@ -49,7 +49,7 @@ def _tally_time(sums: Array, votes: Array, bounds: Array) -> Array:
     )
 
 
-def _quadrant(sums: Array, half: int, side: int) -> Number:
+def _quadrant(sums: DeviceArray, half: int, side: int) -> Number:
     return ((sums[0] + half * sums[1]) + side * (sums[2] + half * sums[3])) * (HALF * HALF)
 
 
@@ -58,7 +58,7 @@ def _settle(votes: Number, of_all: Number) -> Number:
     return HALF * total(votes) if total(votes) > ROUNDING * of_all else f32(0)
 
 
-def _share_space(histogram: Array, sums: Array) -> None:
+def _share_space(histogram: DeviceArray, sums: DeviceArray) -> None:
     on_axes, diagonal = sums
     of_all = total(on_axes[0] + on_axes[2] + diagonal[0])
     for corner in range(4):
@@ -67,7 +67,7 @@ def _share_space(histogram: Array, sums: Array) -> None:
         histogram[bin_of(0, corner >> 1, corner & 1, 1)] = _settle(_quadrant(diagonal, half, half * (1 - axis)), of_all)
 
 
-def _share_time(histogram: Array, plane: int, sums: Array) -> None:
+def _share_time(histogram: DeviceArray, plane: int, sums: DeviceArray) -> None:
     of_all = total(sums[0][0])
     for corner in range(4):
         steeper = zeros()
@@ -77,17 +77,17 @@ def _share_time(histogram: Array, plane: int, sums: Array) -> None:
             steeper = these
 
 
-def _weighed(size: Number, weights: Array, at: int, many: int) -> Number:
+def _weighed(size: Number, weights: DeviceArray, at: int, many: int) -> Number:
     """Lanes past the tile's edge hold leftovers, which must count for nothing even if they overflow."""
     share = load_some(weights, at, many) if len(weights) else load_some(ONES, 0, many)
     return where(share > 0, share * size, f32(0))
 
 
-def _difference(now: Array, at: int, step: int) -> Number:
+def _difference(now: DeviceArray, at: int, step: int) -> Number:
     return load(now, at + step) - load(now, at - step)
 
 
-def _queued(queue: Array, turn: int, a: Number, b: Number, size: Number) -> Array:
+def _queued(queue: DeviceArray, turn: int, a: Number, b: Number, size: Number) -> DeviceArray:
     """Swap a vector's votes for those of LAG turns ago.
 
     Sums that wait for a root fill the CPU's scheduler and stall it. Adding up older votes is 30% faster.
@@ -101,10 +101,16 @@ def _queued(queue: Array, turn: int, a: Number, b: Number, size: Number) -> Arra
 
 
 def _count_space(
-    histogram: Array, now: Array, start: int, box: Array, weights: Array, limits: Array, queue: Array
+    histogram: DeviceArray,
+    now: DeviceArray,
+    start: int,
+    box: DeviceArray,
+    weights: DeviceArray,
+    limits: DeviceArray,
+    queue: DeviceArray,
 ) -> None:
     _, _, rows, columns, stride = box
-    plain, least = 0 if len(weights) else columns // WIDTH * WIDTH, limits[LEAST_SQUARE]
+    plain, least = 0 if len(weights) else columns // WIDTH * WIDTH, limits[MIN_SQUARE]
     none, bounds = (zeros(), zeros(), zeros(), zeros()), (limits[XY_SLOPED], limits[XY_STEEP])
     sums, turn = (none, none), 0
     for y in range(rows):
@@ -122,12 +128,19 @@ def _count_space(
 
 
 def _count_time(
-    histogram: Array, plane: int, ring: Array, start: int, box: Array, weights: Array, limits: Array, queue: Array
+    histogram: DeviceArray,
+    plane: int,
+    ring: DeviceArray,
+    start: int,
+    box: DeviceArray,
+    weights: DeviceArray,
+    limits: DeviceArray,
+    queue: DeviceArray,
 ) -> None:
     """One plane at a time, since the sums of both would not fit the registers."""
     (before, now, after), (_, _, rows, columns, stride) = ring, box
     plain, step = 0 if len(weights) else columns // WIDTH * WIDTH, stride if plane == 1 else 1
-    least, no_change, scale = limits[LEAST_SQUARE], limits[NO_CHANGE], limits[TIME_SCALE]
+    least, no_change, scale = limits[MIN_SQUARE], limits[NO_CHANGE], limits[TIME_SCALE]
     none, bounds = (zeros(), zeros(), zeros(), zeros()), (limits[SLOPED], limits[STEEP])
     sums, turn = (none, none, none), 0
     for y in range(rows):
@@ -144,7 +157,15 @@ def _count_time(
     _share_time(histogram, plane, sums)
 
 
-def count(histogram: Array, ring: Array, start: int, box: Array, weights: Array, limits: Array, queue: Array) -> None:
+def count(
+    histogram: DeviceArray,
+    ring: DeviceArray,
+    start: int,
+    box: DeviceArray,
+    weights: DeviceArray,
+    limits: DeviceArray,
+    queue: DeviceArray,
+) -> None:
     """The tile begins at `start` in each of three smoothed frames. With no `weights`, each pixel's is 1.
 
     `queue` holds QUEUE zeros, and is left so.

@@ -6,7 +6,7 @@ Every inner loop works on whole vectors (see `lanes`), with no scatter. Planes a
 from fleeting.kernels.cpu_counting import count
 from fleeting.kernels.cpu_jit import kernel
 from fleeting.kernels.lanes import WIDTH, around, fours, load_some, load_sum, store_some
-from fleeting.kernels.spec import CELL, TERMS, Array
+from fleeting.kernels.spec import CELL, TERMS, DeviceArray
 from fleeting.kernels.team import HALF, Number, clamp, f32, load, store, zeros
 from fleeting.kernels.tiles import CELL_SUMS, UNWEIGHTED
 
@@ -16,24 +16,26 @@ PAIRS = 3  # of taps, applied in one pass
 PLANES = 5  # of scratch, each a tile and its halo: two for filtering, and a ring of three
 
 
-def row_stride(columns: int, along_x: Array) -> int:
+def row_stride(columns: int, along_x: DeviceArray) -> int:
     """A row's right halo may run on into the next row's unused start."""
     return (columns + len(along_x) + LINE) // LINE * LINE
 
 
-def _tap(taps: Array, k: int) -> Number:
+def _tap(taps: DeviceArray, k: int) -> Number:
     """The one that is k from the middle."""
     return taps[len(taps) // 2 + k] if k <= len(taps) // 2 else f32(0)
 
 
-def _weighed(source: Array, i: int, many: int, at: Array, weights: Array) -> Number:
+def _weighed(source: DeviceArray, i: int, many: int, at: DeviceArray, weights: DeviceArray) -> Number:
     out = weights[0] * load_some(source, at[0] + i, many)
     out += weights[1] * load_sum(source, at[1] + i, at[2] + i, many)
     out += weights[2] * load_sum(source, at[3] + i, at[4] + i, many)
     return out + weights[3] * load_sum(source, at[5] + i, at[6] + i, many)
 
 
-def _filter(out: Array, to: int, size: int, source: Array, start: int, steps: Array, taps: Array) -> None:
+def _filter(
+    out: DeviceArray, to: int, size: int, source: DeviceArray, start: int, steps: DeviceArray, taps: DeviceArray
+) -> None:
     """A symmetric filter, whose taps k from the middle read `steps[2k - 1]` and `steps[2k]` on from `start`."""
     for k in range(0, max(len(taps) // 2, 1), PAIRS):
         s = steps[2 * k :]
@@ -51,7 +53,15 @@ def _filter(out: Array, to: int, size: int, source: Array, start: int, steps: Ar
             store_some(out, to + body, last + load_some(out, to + body, size - body if k else 0), size - body)
 
 
-def _filter_both(out: Array, size: int, source: Array, start: int, steps: Array, down: Array, across: Array) -> None:
+def _filter_both(
+    out: DeviceArray,
+    size: int,
+    source: DeviceArray,
+    start: int,
+    steps: DeviceArray,
+    down: DeviceArray,
+    across: DeviceArray,
+) -> None:
     """Short filters along y and x in one pass. Sliding in registers is twice as fast as loading off a cache line."""
     at = steps[0], steps[1], steps[2], steps[3], steps[4], steps[5], steps[6]
     weights = _tap(down, 0), _tap(down, 1), _tap(down, 2), _tap(down, 3)
@@ -65,20 +75,27 @@ def _filter_both(out: Array, size: int, source: Array, start: int, steps: Array,
         left, middle, right = middle, right, coming
 
 
-def _aim(steps: Array, taps: Array, stride: int, middle: int, last: int) -> None:
+def _aim(steps: DeviceArray, taps: DeviceArray, stride: int, middle: int, last: int) -> None:
     """Where a filter's taps read, about item `middle` of those from 0 to `last`, which are `stride` apart."""
     for k in range(len(steps)):
         reach = min((k + 1) // 2, len(taps) // 2)
         steps[k] = (clamp(middle + (reach if k & 1 else -reach), 0, last) - middle) * stride
 
 
-def _copy(plane: Array, to: int, start: int, size: int) -> None:
+def _copy(plane: DeviceArray, to: int, start: int, size: int) -> None:
     for i in range(0, size, WIDTH):
         store_some(plane, to + i, load(plane, start + i), size - i)
 
 
 def _smooth(
-    out: Array, pixels: Array, shape: Array, t: int, box: Array, taps: Array, scratch: Array, steps: Array
+    out: DeviceArray,
+    pixels: DeviceArray,
+    shape: DeviceArray,
+    t: int,
+    box: DeviceArray,
+    taps: DeviceArray,
+    scratch: DeviceArray,
+    steps: DeviceArray,
 ) -> None:
     """Polikovsky et al. 2013, eq. 2, on the tile and a border of one pixel."""
     frames, height, width = shape
@@ -116,11 +133,11 @@ def _smooth(
         _copy(out, LINE + (rows + 1) * stride, LINE + rows * stride, columns)
 
 
-def _both(before: Array, now: Array, at: int) -> Number:
+def _both(before: DeviceArray, now: DeviceArray, at: int) -> Number:
     return load(before, at) + load(now, at)
 
 
-def _cells(out: Array, before: Array, now: Array, box: Array) -> None:
+def _cells(out: DeviceArray, before: DeviceArray, now: DeviceArray, box: DeviceArray) -> None:
     """Gradients are taken halfway between the two frames, where their difference is centred."""
     top, left, rows, columns, stride = box
     for row in range(rows // CELL):
@@ -141,9 +158,19 @@ def _cells(out: Array, before: Array, now: Array, box: Array) -> None:
 
 @kernel
 def describe_tiles(
-    pixels: Array, shape: tuple[int, int, int], first: int, tiles: Array, weights: Array, taps: Array, limits: Array,
-    histograms: Array, cells: Array, scratch: Array, queue: Array, steps: Array,
-) -> None:  # fmt: skip
+    pixels: DeviceArray,
+    shape: tuple[int, int, int],
+    first: int,
+    tiles: DeviceArray,
+    weights: DeviceArray,
+    taps: DeviceArray,
+    limits: DeviceArray,
+    histograms: DeviceArray,
+    cells: DeviceArray,
+    scratch: DeviceArray,
+    queue: DeviceArray,
+    steps: DeviceArray,
+) -> None:
     """Fill `histograms` (frames, tiles, 32) and `cells`, from frame `first` of flat `pixels`."""
     for index in range(len(tiles)):
         top, left, rows, columns, weights_at = tiles[index]

@@ -2,16 +2,16 @@
 
 from fleeting.kernels.cpu_jit import kernel
 from fleeting.kernels.patterns import RADIUS, code, unsigned
-from fleeting.kernels.spec import Array
+from fleeting.kernels.spec import DeviceArray
 
 
-def _code_run(out: Array, pixels: Array, start: int, across: int, down: int, ring: Array) -> None:
+def _code_run(out: DeviceArray, pixels: DeviceArray, start: int, across: int, down: int, ring: DeviceArray) -> None:
     radius, near, a, b, c = ring
     for i in range(len(out)):
         out[i] = code(pixels, start + i, across, down, radius, near, a, b, c)
 
 
-def _count_run(counts: Array, codes: Array, start: int, stop: int, bins: Array) -> None:
+def _count_run(counts: DeviceArray, codes: DeviceArray, start: int, stop: int, bins: DeviceArray) -> None:
     xy, xt, yt = counts[0], counts[1], counts[2]
     for i in range(unsigned(start), unsigned(stop)):
         xy[bins[codes[0, i]]] += 1
@@ -20,7 +20,9 @@ def _count_run(counts: Array, codes: Array, start: int, stop: int, bins: Array) 
 
 
 @kernel
-def count_patterns(counts: Array, pixels: Array, height: int, width: int, plan: Array, codes: Array) -> None:
+def _count_on_cpu(
+    counts: DeviceArray, pixels: DeviceArray, height: int, width: int, plan: DeviceArray, codes: DeviceArray
+) -> None:
     """Add one flat clip to `counts` (rows, columns, spans, planes, patterns). Each `along` holds the blocks' edges."""
     along_y, along_x, along_t, ring, bins = plan
     edge = ring[RADIUS]

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.kernels import cuda_descriptor, cuda_jit
-from fleeting.kernels.spec import Array, BackendError
+from fleeting.kernels.spec import BackendError, DeviceArray
 
 BLOCKS = 512  # about as many of the descriptor's as a large GPU runs at once
 LONGEST_SLAB = 128  # frames a block. Each also filters a few on both sides, which it does not report
-MOST_SLABS = 65535
+MAX_SLABS = 65535
 FULL = "the GPU's memory is full"
 _CAUSES = {
     "cudaErrorInsufficientDriver": "NVIDIA's driver is missing, or is too old for this CuPy",
@@ -41,13 +41,13 @@ def _opened(device: int) -> str:
 class CudaQueue:
     """A stream for work and one for uploads, so that several videos, and copies and kernels, run side by side."""
 
-    def __init__(self, cuda: "Cuda") -> None:
+    def __init__(self, cuda: "CudaBackend") -> None:
         self._cuda, self._api = cuda, cuda.xp.cuda
         self._working, self._uploading = (self._api.Stream(non_blocking=True) for _ in range(2))
         self._event = self._api.Event(disable_timing=True)
         self._graphs: dict[Hashable, Any] = {}
 
-    def upload(self, frames: NDArray[Any], room: Array) -> Array:
+    def upload(self, frames: NDArray[Any], room: DeviceArray) -> DeviceArray:
         self._cuda.copy(room := room[: len(frames)], frames, self._uploading)
         return room
 
@@ -80,7 +80,7 @@ class CudaQueue:
         self._graphs.clear()
 
 
-class Cuda:
+class CudaBackend:
     name = "cuda"
     tile_size = cuda_descriptor.TILE
     teams = 32
@@ -95,7 +95,7 @@ class Cuda:
             raise BackendError(cause(error)) from error
         self.xp: Any = cupy
 
-    def to_host(self, array: Array) -> NDArray[Any]:
+    def to_host(self, array: DeviceArray) -> NDArray[Any]:
         return np.asarray(array.get())
 
     def host_array(self, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
@@ -103,7 +103,7 @@ class Cuda:
 
         return np.asarray(cupyx.empty_pinned(shape, dtype))
 
-    def copy(self, to: Array, source: Array, stream: Any = None) -> None:
+    def copy(self, to: DeviceArray, source: DeviceArray, stream: Any = None) -> None:
         runtime, stream = self.xp.cuda.runtime, stream or self.xp.cuda.get_current_stream()
         places = (a.ctypes.data if isinstance(a, np.ndarray) else a.data.ptr for a in (to, source))
         if to.nbytes:
@@ -113,7 +113,7 @@ class Cuda:
         return CudaQueue(self)
 
     @contextmanager
-    def explaining(self) -> Iterator[None]:
+    def translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (MemoryError, RuntimeError) as error:
@@ -125,17 +125,33 @@ class Cuda:
         work(0, 0, items)
 
     def describe(
-        self, cube: Array, first: int, tiles: Array, weights: Array, taps: tuple[Array, Array, Array], limits: Array,
-        histograms: Array, cells: Array,
-    ) -> None:  # fmt: skip
+        self,
+        cube: DeviceArray,
+        first: int,
+        tiles: DeviceArray,
+        weights: DeviceArray,
+        taps: tuple[DeviceArray, DeviceArray, DeviceArray],
+        limits: DeviceArray,
+        histograms: DeviceArray,
+        cells: DeviceArray,
+    ) -> None:
         count = len(histograms)
-        slab = max(min(-(-count * len(tiles) // BLOCKS), LONGEST_SLAB), -(-count // MOST_SLABS))
+        slab = max(min(-(-count * len(tiles) // BLOCKS), LONGEST_SLAB), -(-count // MAX_SLABS))
         sizes = map(np.int32, (*cube.shape[1:], first, slab))
         self.launch(
-            cuda_descriptor.describe_tiles, (len(tiles), -(-count // slab)), cuda_descriptor.WARPS,
-            cube.reshape(len(cube), -1), *sizes, tiles, weights, *taps, limits, histograms, cells,
+            cuda_descriptor.describe_tiles,
+            (len(tiles), -(-count // slab)),
+            cuda_descriptor.WARPS,
+            cube.reshape(len(cube), -1),
+            *sizes,
+            tiles,
+            weights,
+            *taps,
+            limits,
+            histograms,
+            cells,
             **cuda_descriptor.constants(taps, weighted=len(weights) > 1),
-        )  # fmt: skip
+        )
 
     def run(self, function: Callable[..., None], items: int, *arguments: Any, warps: int = 8) -> None:
         self.launch(function, (max(items, 1),), warps, *arguments)

@@ -10,8 +10,8 @@ from fleeting.kernels.cuda_jit import WARP, block_x, block_y, jit, local_array, 
 from fleeting.kernels.spec import (
     BINS,
     CELL,
-    LEAST_SQUARE,
     LEVEL,
+    MIN_SQUARE,
     NO_CHANGE,
     SLOPED,
     STEEP,
@@ -24,12 +24,12 @@ from fleeting.kernels.spec import (
     XY_STEEP,
     YT,
     YY,
-    Array,
+    DeviceArray,
     T,
     X,
-    Y,
-)  # fmt: skip
-from fleeting.kernels.team import HALF, ONE, Number, clamp, f32, first_lane, first_row, i32, member, sync, zero
+    Y,  # fmt: skip
+)
+from fleeting.kernels.team import HALF, ONE, Number, clamp, f32, i32, sync, thread_index, thread_lane, thread_row, zero
 from fleeting.kernels.tiles import CELL_SUMS, HEIGHT, LEFT, TOP, WEIGHTS_AT, WIDTH
 
 WARPS = 4
@@ -47,15 +47,17 @@ WIDE = PLANE_STRIDE = 0  # of a tile with its halo
 WEIGHTED = False
 
 
-def constants(taps: tuple[Array, Array, Array], weighted: bool) -> dict[str, int]:
+def constants(taps: tuple[DeviceArray, DeviceArray, DeviceArray], weighted: bool) -> dict[str, int]:
     t, y, x = (len(along) // 2 for along in taps)
     sizes = {"WIDE": WARPS * ACROSS - 2 + 2 * x, "PLANE_STRIDE": STRIDE + 2 * x}
     return {"REACH_T": t, "REACH_Y": y, "REACH_X": x, "WEIGHTED": weighted, "RESIDENT_WARPS": 16, **sizes}
 
 
-def _filter_down(plane: Array, frame: Array, height: int, width: int, box: Array, taps: Array) -> None:
+def _filter_down(
+    plane: DeviceArray, frame: DeviceArray, height: int, width: int, box: DeviceArray, taps: DeviceArray
+) -> None:
     seen = local_array(DOWN + 2 * REACH_Y)
-    for item in range(member(), RUNS_DOWN * WIDE, THREADS):
+    for item in range(thread_index(), RUNS_DOWN * WIDE, THREADS):
         y, x = item // WIDE * DOWN, item % WIDE
         top, column = box[TOP] - 1 - REACH_Y + y, clamp(box[LEFT] - 1 - REACH_X + x, 0, width - 1)
         for k in jit.range(DOWN + 2 * REACH_Y, unroll=True):
@@ -68,9 +70,11 @@ def _filter_down(plane: Array, frame: Array, height: int, width: int, box: Array
     sync()
 
 
-def _filter_across_and_on(ring: Array, at: int, partial: Array, plane: Array, along_x: Array, along_t: Array) -> None:
+def _filter_across_and_on(
+    ring: DeviceArray, at: int, partial: DeviceArray, plane: DeviceArray, along_x: DeviceArray, along_t: DeviceArray
+) -> None:
     """Each pixel adds to the `partial` sums of the frames that it reaches, and completes that of the oldest."""
-    y, x = first_lane(), first_row() * ACROSS
+    y, x = thread_lane(), thread_row() * ACROSS
     for i in jit.range(ACROSS, unroll=True):
         value = zero()
         for k in jit.range(2 * REACH_X + 1, unroll=True):
@@ -83,9 +87,9 @@ def _filter_across_and_on(ring: Array, at: int, partial: Array, plane: Array, al
     sync()
 
 
-def _repeat_edges(ring: Array, at: int, height: int, width: int, box: Array) -> None:
+def _repeat_edges(ring: DeviceArray, at: int, height: int, width: int, box: DeviceArray) -> None:
     """The gradient repeats the edge of the smoothed frame, not that of the raw one. A warp takes each side."""
-    rows, columns, side, k = box[HEIGHT], box[WIDTH], first_row(), first_lane() + 1
+    rows, columns, side, k = box[HEIGHT], box[WIDTH], thread_row(), thread_lane() + 1
     if side == 0 and box[TOP] == 0 and k <= columns:
         ring[at + k] = ring[at + STRIDE + k]
     if side == 1 and box[TOP] + rows == height and k <= columns:
@@ -98,20 +102,27 @@ def _repeat_edges(ring: Array, at: int, height: int, width: int, box: Array) -> 
 
 
 def _count(
-    counts: Array, plane: int, a: Number, b: Number, second: Number, size: Number, sloped: Number, steep: Number
+    counts: DeviceArray, plane: int, a: Number, b: Number, second: Number, size: Number, sloped: Number, steep: Number
 ) -> None:
     steepness = 2 if is_steeper(a, b, steep) else i32(is_steeper(a, b, sloped))
-    counts[bin_of(plane, b < 0, second, steepness) * COUNTS + member()] += size
+    counts[bin_of(plane, b < 0, second, steepness) * COUNTS + thread_index()] += size
 
 
 def _vote(
-    counts: Array, ring: Array, before: int, now: int, after: int, box: Array, weights: Array, limits: Array
+    counts: DeviceArray,
+    ring: DeviceArray,
+    before: int,
+    now: int,
+    after: int,
+    box: DeviceArray,
+    weights: DeviceArray,
+    limits: DeviceArray,
 ) -> None:
-    rows, columns, weights_at, x = box[HEIGHT], box[WIDTH], box[WEIGHTS_AT], first_lane()
-    least, no_change, sloped, steep = limits[LEAST_SQUARE], limits[NO_CHANGE], limits[SLOPED], limits[STEEP]
+    rows, columns, weights_at, x = box[HEIGHT], box[WIDTH], box[WEIGHTS_AT], thread_lane()
+    least, no_change, sloped, steep = limits[MIN_SQUARE], limits[NO_CHANGE], limits[SLOPED], limits[STEEP]
     xy_sloped, xy_steep, scale = limits[XY_SLOPED], limits[XY_STEEP], limits[TIME_SCALE]
     for k in jit.range(WARP // WARPS, unroll=True):
-        y = first_row() * (WARP // WARPS) + k
+        y = thread_row() * (WARP // WARPS) + k
         if x < columns and y < rows:
             at, weight = (y + 1) * STRIDE + x + 1, zero() + ONE
             gx, gy = ring[now + at + 1] - ring[now + at - 1], ring[now + at + STRIDE] - ring[now + at - STRIDE]
@@ -124,26 +135,26 @@ def _vote(
     sync()
 
 
-def _add_up(out: Array, counts: Array, by_warp: Array) -> None:
+def _add_up(out: DeviceArray, counts: DeviceArray, by_warp: DeviceArray) -> None:
     """Lane k of each warp empties that warp's counts of bin k; the first warp then adds the warps."""
-    mine, total = first_lane() * COUNTS + first_row() * WARP, zero()
+    mine, total = thread_lane() * COUNTS + thread_row() * WARP, zero()
     for k in jit.range(WARP, unroll=True):
         total += counts[mine + k]
         counts[mine + k] = zero()
-    by_warp[member()] = total
+    by_warp[thread_index()] = total
     sync()
-    if first_row() == 0:
+    if thread_row() == 0:
         for k in range(1, WARPS):
-            total += by_warp[k * WARP + first_lane()]
-        out[first_lane()] = HALF * total  # differences were left at twice the gradient
+            total += by_warp[k * WARP + thread_lane()]
+        out[thread_lane()] = HALF * total  # differences were left at twice the gradient
 
 
-def _middle(ring: Array, before: int, now: int, at: int) -> Array:
+def _middle(ring: DeviceArray, before: int, now: int, at: int) -> DeviceArray:
     return (ring[before + at] + ring[now + at]) * HALF
 
 
-def _cells(out: Array, ring: Array, before: int, now: int, box: Array) -> None:
-    row, column = member() // (WARP // CELL), member() % (WARP // CELL)
+def _cells(out: DeviceArray, ring: DeviceArray, before: int, now: int, box: DeviceArray) -> None:
+    row, column = thread_index() // (WARP // CELL), thread_index() % (WARP // CELL)
     if row * CELL < box[HEIGHT] and column * CELL < box[WIDTH]:
         xx, xy, yy, xt, yt = zero(), zero(), zero(), zero(), zero()
         tt, sx, sy, st, level = zero(), zero(), zero(), zero(), zero()
@@ -162,16 +173,27 @@ def _cells(out: Array, ring: Array, before: int, now: int, box: Array) -> None:
 
 
 def describe_tiles(
-    cube: Array, height: int, width: int, first: int, slab: int, tiles: Array, weights: Array,
-    along_t: Array, along_y: Array, along_x: Array, limits: Array, histograms: Array, cells: Array,
-) -> None:  # fmt: skip
+    cube: DeviceArray,
+    height: int,
+    width: int,
+    first: int,
+    slab: int,
+    tiles: DeviceArray,
+    weights: DeviceArray,
+    along_t: DeviceArray,
+    along_y: DeviceArray,
+    along_x: DeviceArray,
+    limits: DeviceArray,
+    histograms: DeviceArray,
+    cells: DeviceArray,
+) -> None:
     """Polikovsky et al. 2013, eq. 2 and 4. `cube` is (frames, pixels), and a block takes `slab` frames of one tile."""
     plane, ring = shared_memory(f32, RUNS_DOWN * DOWN * PLANE_STRIDE), shared_memory(f32, 3 * SMOOTHED)
     counts, by_warp = shared_memory(f32, BINS * COUNTS), shared_memory(f32, THREADS)
     partial = local_array((2 * REACH_T + 1) * ACROSS)
-    for k in range(member(), BINS * COUNTS, THREADS):
+    for k in range(thread_index(), BINS * COUNTS, THREADS):
         counts[k] = zero()
-    for k in range(member(), RUNS_DOWN * DOWN * PLANE_STRIDE, THREADS):
+    for k in range(thread_index(), RUNS_DOWN * DOWN * PLANE_STRIDE, THREADS):
         plane[k] = zero()  # the last two outputs of a row read past its halo, and are never used
     sync()
     box, last, start = tiles[block_x()], i32(cube.shape[0]) - 1, first + block_y() * slab

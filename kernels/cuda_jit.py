@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fleeting.kernels.spec import Array
+from fleeting.kernels.spec import DeviceArray
 from fleeting.kernels.team import Number, i32, rebind
 
 WARP = 32
@@ -46,12 +46,12 @@ def _sync() -> None:
     jit.syncthreads()
 
 
-def shared_memory(dtype: type, size: int) -> Array:
+def shared_memory(dtype: type, size: int) -> DeviceArray:
     """An array that a block's threads share."""
     raise RuntimeError("shared memory exists only inside a CUDA kernel")
 
 
-def local_array(size: int) -> Array:
+def local_array(size: int) -> DeviceArray:
     """Floats of one thread, zero at first. They lie in registers if every loop that indexes them is unrolled."""
     raise RuntimeError("local arrays exist only inside a CUDA kernel")
 
@@ -77,14 +77,14 @@ def _local_array() -> Any:
 def block_names(namespace: Any, rows: int) -> dict[str, Any]:
     """What the names in `team` mean in a block of `rows` warps, given `cupyx.jit` or a stand-in for it."""
     return {
-        "first_row": _first_row,
-        "first_lane": _first_lane,
+        "thread_row": _first_row,
+        "thread_lane": _first_lane,
         "sync": _sync,
-        "first_team": block_x,
-        "teams": _teams,
-        "ROWS": rows,
-        "LANES": WARP,
-        "SWEEP": WARP,
+        "block_index": block_x,
+        "block_count": _teams,
+        "BLOCK_ROWS": rows,
+        "BLOCK_LANES": WARP,
+        "VECTOR_STEP": WARP,
         "jit": namespace,
         "shared_memory": namespace.shared_memory,
     }

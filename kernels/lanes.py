@@ -234,7 +234,7 @@ def _store(array: Any, at: int, vector: Any) -> None:
 
 # What these names of `team` mean on the CPU.
 NAMES = {
-    "SWEEP": WIDTH,
+    "VECTOR_STEP": WIDTH,
     "load": _load,
     "store": _store,
     **{function.__name__[1:]: intrinsic(function) for function in (_zeros, _where, _sqrt, _whole, _pair_at)},

@@ -6,34 +6,44 @@ from numpy.typing import NDArray
 from fleeting.kernels.backend import Backend
 from fleeting.kernels.cuda_jit import WARP
 from fleeting.kernels.patterns import unsigned
-from fleeting.kernels.spec import Array
-from fleeting.kernels.team import LANES, ROWS, first_lane, first_row, first_team, i32, reorders, teams, zero
+from fleeting.kernels.spec import DeviceArray
+from fleeting.kernels.team import (
+    BLOCK_LANES,
+    BLOCK_ROWS,
+    allow_reordering,
+    block_count,
+    block_index,
+    i32,
+    thread_lane,
+    thread_row,
+    zero,
+)
 
 STRETCH = 1024  # values at a time: a few hundred rows of this stay in cache, and their float32 sum stays exact enough
 
 
-def _compare(out: Array, a: Array, b: Array, start: int, stop: int) -> None:
+def _compare(out: DeviceArray, a: DeviceArray, b: DeviceArray, start: int, stop: int) -> None:
     dot, shared = zero(), zero()
-    for k in range(start + first_lane(), stop, LANES):
+    for k in range(start + thread_lane(), stop, BLOCK_LANES):
         ours, theirs = a[unsigned(k)], b[unsigned(k)]
         dot += ours * theirs
         shared += ours if ours < theirs else theirs
-    out[0, first_lane()] += dot
-    out[1, first_lane()] += shared
+    out[0, thread_lane()] += dot
+    out[1, thread_lane()] += shared
 
 
-reorders(_compare)
+allow_reordering(_compare)
 
 
-def _compare_all(out: Array, rows: Array, others: Array) -> None:
+def _compare_all(out: DeviceArray, rows: DeviceArray, others: DeviceArray) -> None:
     size = i32(rows.shape[1])
     for start in range(0, size, STRETCH):
-        for j in range(first_team(), i32(others.shape[0]), teams()):
-            for i in range(first_row(), i32(rows.shape[0]), ROWS):
+        for j in range(block_index(), i32(others.shape[0]), block_count()):
+            for i in range(thread_row(), i32(rows.shape[0]), BLOCK_ROWS):
                 _compare(out[j, i], rows[i], others[j], start, min(start + STRETCH, size))
 
 
-def compare(backend: Backend, rows: Array, others: Array) -> NDArray[np.float64]:
+def compare_histograms(backend: Backend, rows: DeviceArray, others: DeviceArray) -> NDArray[np.float64]:
     """(2, rows, others) on the host: dot products, then intersections (Pfister et al. 2011, eq. 3)."""
     out = backend.xp.zeros((len(others), len(rows), 2, WARP if backend.name == "cuda" else 1), np.float64)
     backend.run(_compare_all, len(others), out, rows, others)

@@ -6,52 +6,52 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.kernels.backend import Backend, Describer, Pooler
-from fleeting.kernels.parcel import Parcel, Shape
-from fleeting.kernels.spec import BINS, FIT_SIZE, TERMS, Array, Descriptor, Floats, Head, Mask
-from fleeting.kernels.steadier import MOST_FRAMES, Steadier
+from fleeting.kernels.backend import Backend, CellPooler, RegionHistograms
+from fleeting.kernels.parcel import Shape, StagingBuffer
+from fleeting.kernels.spec import BINS, FIT_SIZE, TERMS, DescriptorParams, DeviceArray, Float32Array, HeadModel, Mask
+from fleeting.kernels.steadier import MAX_BATCH_FRAMES, Stabilizer
 
 BATCH_BYTES = 96 << 20
 
 
-class Described(NamedTuple):
+class DeviceBatch(NamedTuple):
     """The frames that a batch describes, which lag its own by the descriptor's delay.
 
     These lie in the backend's memory, and are good for what is queued before the next `start`.
     """
 
-    fits: Array
-    bins: Array
-    sums: Array  # (frames, sites, TERMS)
-    patches: Array  # good until the second `start` from now
+    fits: DeviceArray
+    bins: DeviceArray
+    sums: DeviceArray  # (frames, sites, TERMS)
+    patches: DeviceArray  # good until the second `start` from now
     key: Hashable  # the same for arrays in the same places
 
 
-class Batch(NamedTuple):
-    new_fits: Floats  # of the frames that were started
-    fits: Floats  # of those that were described
-    bins: Floats
+class BatchResult(NamedTuple):
+    new_fits: Float32Array  # of the frames that were started
+    fits: Float32Array  # of those that were described
+    bins: Float32Array
 
 
-class Measurer:
+class BatchProcessor:
     """Call `lay_out`, then `start` and `result` in turn. Between those two, more work may only be put on `queue`."""
 
-    def __init__(self, backend: Backend, head: Head, pose: Floats, gain: float, frame: NDArray[Any]) -> None:
-        self._backend, self.queue, self._steadier = backend, backend.queue(), Steadier(backend, head, pose, gain)
+    def __init__(self, backend: Backend, head: HeadModel, pose: Float32Array, gain: float, frame: NDArray[Any]) -> None:
+        self._backend, self.queue, self._steadier = backend, backend.queue(), Stabilizer(backend, head, pose, gain)
         self._frame_shape, self._dtype, self._patch_shape = frame.shape, frame.dtype, head.depth.shape
-        self.most_frames = max(1, min(MOST_FRAMES, BATCH_BYTES // frame.nbytes))
+        self.most_frames = max(1, min(MAX_BATCH_FRAMES, BATCH_BYTES // frame.nbytes))
         self.glide, self._capacity, self._side = self._steadier.glide, 0, 0
         # The patches that the temporal filter may still need, their fits, and the first that has not been described.
         self._cube, self._fits = (backend.xp.empty((0, *row), np.float32) for row in (self._patch_shape, (FIT_SIZE,)))
         self._next = self._new = self._described = 0
-        self._ahead: tuple[NDArray[Any], Array] | None = None
+        self._ahead: tuple[NDArray[Any], DeviceArray] | None = None
 
-    def lay_out(self, descriptor: Descriptor, masks: Sequence[Mask], windows: Floats) -> None:
+    def lay_out(self, descriptor: DescriptorParams, masks: Sequence[Mask], windows: Float32Array) -> None:
         """The descriptor's delay must stay the same."""
         self.close()
         shape = self._patch_shape[0], self._patch_shape[1]
-        self._describer = Describer(self._backend, shape, np.dtype(np.float32), descriptor, masks, cells=True)
-        self._pooler, self._delay = Pooler(self._backend, windows), descriptor.delay
+        self._describer = RegionHistograms(self._backend, shape, np.dtype(np.float32), descriptor, masks, cells=True)
+        self._pooler, self._delay = CellPooler(self._backend, windows), descriptor.delay
         self._room = self._describer.room(self._capacity + self._delay)
 
     def _shapes(self, held: int, described: int) -> tuple[Shape, Shape]:
@@ -63,7 +63,7 @@ class Measurer:
         empty, described, held = self._backend.xp.empty, capacity + self._delay, capacity + 2 * self._delay
         self._frames = [empty((capacity, *self._frame_shape), self._dtype) for _ in range(2)]
         self._patches = [empty((held, *self._patch_shape), np.float32) for _ in range(2)]
-        self._parcels = [Parcel(self._backend, *self._shapes(held, described)) for _ in range(2)]
+        self._parcels = [StagingBuffer(self._backend, *self._shapes(held, described)) for _ in range(2)]
         self._sums = empty((described, self._pooler.sites, TERMS), np.float32)
         self._room = self._describer.room(described)
         self._backend.copy(cube := self._patches[self._side][: len(self._cube)], self._cube)
@@ -71,7 +71,7 @@ class Measurer:
         self.queue.reset()
         self._cube, self._fits = cube, fits
 
-    def start(self, frames: NDArray[Any], following: NDArray[Any] | None = None) -> Described:
+    def start(self, frames: NDArray[Any], following: NDArray[Any] | None = None) -> DeviceBatch:
         """`following` will be the next call's `frames`, and goes up meanwhile. No frames means that none will come."""
         count, most = len(frames), max(len(frames), 0 if following is None else len(following), 1)
         if most > self._capacity:
@@ -102,12 +102,12 @@ class Measurer:
         self._next, self._new, self._described = first + described, count, described
         if following is not None:
             self._ahead = following, self.queue.upload(following, self._frames[1 - side])
-        return Described(fits[first : self._next], bins, sums, cube[first : self._next], key)
+        return DeviceBatch(fits[first : self._next], bins, sums, cube[first : self._next], key)
 
-    def result(self) -> Batch:
+    def result(self) -> BatchResult:
         self.queue.wait()
         fits, bins = self._parcels[self._side].opened()
-        return Batch(fits[len(fits) - self._new :], fits[self._next - len(bins) : self._next], bins)
+        return BatchResult(fits[len(fits) - self._new :], fits[self._next - len(bins) : self._next], bins)
 
     def take_back(self, frames: int) -> int:
         """Forget the last result's newest frames. Returns how many of those that it described still hold."""

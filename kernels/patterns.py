@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.kernels.spec import Array
+from fleeting.kernels.spec import DeviceArray
 from fleeting.kernels.team import Number, i32
 
 PLANES, PATTERNS = 3, 59  # XY, XT and YT; the 58 uniform patterns, and one bin for all others
@@ -28,11 +28,13 @@ def uniform_bins() -> NDArray[np.uint8]:
     return np.where(uniform, uniform.cumsum() - 1, PATTERNS - 1).astype(np.uint8)
 
 
-def _pixel(pixels: Array, at: Number) -> Number:
+def _pixel(pixels: DeviceArray, at: Number) -> Number:
     return i32(pixels[unsigned(at)])
 
 
-def _diagonal(pixels: Array, at: Number, across: Number, down: Number, near: Number, a: int, b: int, c: int) -> Number:
+def _diagonal(
+    pixels: DeviceArray, at: Number, across: Number, down: Number, near: Number, a: int, b: int, c: int
+) -> Number:
     """The bilinear sample, times UNIT."""
     corner = at + near * (across + down)
     sides = i32(_pixel(pixels, corner + across) + _pixel(pixels, corner + down))
@@ -40,7 +42,7 @@ def _diagonal(pixels: Array, at: Number, across: Number, down: Number, near: Num
 
 
 def code(
-    pixels: Array, at: Number, across: Number, down: Number, radius: Number, near: Number, a: int, b: int, c: int
+    pixels: DeviceArray, at: Number, across: Number, down: Number, radius: Number, near: Number, a: int, b: int, c: int
 ) -> Number:
     """Bit k is whether the sample k eighths of a turn anticlockwise from `across` is at least the centre.
 

@@ -1,27 +1,39 @@
 """Weighted sums in a fixed order, for teams of threads (see `team`). A frame is an item."""
 
-from fleeting.kernels.spec import BINS, TERMS, Array
-from fleeting.kernels.team import LANES, ROWS, first_lane, first_row, first_team, i32, member, teams, zero
+from fleeting.kernels.spec import BINS, TERMS, DeviceArray
+from fleeting.kernels.team import (
+    BLOCK_LANES,
+    BLOCK_ROWS,
+    block_count,
+    block_index,
+    i32,
+    thread_index,
+    thread_lane,
+    thread_row,
+    zero,
+)
 
 
-def add_tiles(out: Array, histograms: Array, starts: Array) -> None:
+def add_tiles(out: DeviceArray, histograms: DeviceArray, starts: DeviceArray) -> None:
     """Add tile histograms up by region."""
-    for t in range(first_team(), i32(out.shape[0]), teams()):
-        for region in range(first_row(), i32(out.shape[1]), ROWS):
-            for k in range(first_lane(), BINS, LANES):
+    for t in range(block_index(), i32(out.shape[0]), block_count()):
+        for region in range(thread_row(), i32(out.shape[1]), BLOCK_ROWS):
+            for k in range(thread_lane(), BINS, BLOCK_LANES):
                 total = zero()
                 for index in range(starts[region], starts[region + 1]):
                     total += histograms[t, index, k]
                 out[t, region, k] = total
 
 
-def pool_cells(out: Array, cells: Array, starts: Array, members: Array, weights: Array) -> None:
+def pool_cells(
+    out: DeviceArray, cells: DeviceArray, starts: DeviceArray, members: DeviceArray, weights: DeviceArray
+) -> None:
     """Sum (frames, terms, cells) into (frames, sites, terms), by a sparse matrix stored row by row.
 
     A thread takes half of the terms at once, so that their sums need not wait for one another.
     """
-    for t in range(first_team(), i32(out.shape[0]), teams()):
-        for item in range(member(), 2 * i32(out.shape[1]), ROWS * LANES):
+    for t in range(block_index(), i32(out.shape[0]), block_count()):
+        for item in range(thread_index(), 2 * i32(out.shape[1]), BLOCK_ROWS * BLOCK_LANES):
             site, at, values = item >> 1, (item & 1) * (TERMS // 2), cells[t]
             a, b, c, d, e = zero(), zero(), zero(), zero(), zero()
             for k in range(starts[site], starts[site + 1]):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.kernels.spec import ALIGN_CELL, CELL, MEAN_LEVEL, Descriptor, Head, Mask
+from fleeting.kernels.spec import ALIGN_CELL, CELL, MEAN_LEVEL, DescriptorParams, HeadModel, Mask
 
 Doubles = NDArray[np.float64]
 
@@ -31,7 +31,7 @@ def _gradient(array: Doubles, axis: int) -> Doubles:
     return (_shift(array, 1, axis) - _shift(array, -1, axis)) / 2
 
 
-def histograms(cube: NDArray[Any], descriptor: Descriptor, masks: Sequence[Mask] | None = None) -> Doubles:
+def histograms(cube: NDArray[Any], descriptor: DescriptorParams, masks: Sequence[Mask] | None = None) -> Doubles:
     """Polikovsky et al. 2013, eq. 4: (frames, regions, 32)."""
     smoothed = smooth(cube, descriptor.sigma)
     gt, gy, gx = (_gradient(smoothed, axis) for axis in range(3))
@@ -57,7 +57,7 @@ def _block_sum(array: Doubles, side: int) -> Doubles:
     return np.asarray(array.reshape(*lead, height // side, side, width // side, side).sum((-3, -1)))
 
 
-def cell_sums(cube: NDArray[Any], descriptor: Descriptor) -> Doubles:
+def cell_sums(cube: NDArray[Any], descriptor: DescriptorParams) -> Doubles:
     """(frames, terms, rows, columns), between each frame and the one before."""
     now = smooth(cube, descriptor.sigma)
     level, t = (now + _shift(now, -1, 0)) / 2, now - _shift(now, -1, 0)
@@ -96,7 +96,7 @@ def _align(patch: Doubles, key: Doubles, surface: Doubles, weights: Doubles, tol
     return np.linalg.solve(system, -np.einsum("c,ac,pc->ap", say, moments[:, 2], places).ravel()).reshape(2, 4)
 
 
-def steady(frames: NDArray[Any], head: Head, pose: Doubles, gain: float) -> tuple[Doubles, Doubles]:
+def stabilize(frames: NDArray[Any], head: HeadModel, pose: Doubles, gain: float) -> tuple[Doubles, Doubles]:
     """Each frame's steadied patch and its pose."""
     rows, columns = np.indices(head.depth.shape)
     surface = np.stack([(columns - head.origin[0]) / head.eye_px, (rows - head.origin[1]) / head.eye_px, head.depth])

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = Any  # a NumPy or CuPy array, whichever the backend holds
-Floats: TypeAlias = NDArray[np.floating[Any]]  # float32
+DeviceArray: TypeAlias = Any  # a NumPy or CuPy array, whichever the backend holds
+Float32Array: TypeAlias = NDArray[np.floating[Any]]  # float32
 
 BINS = 32
-WAY_BINS = {  # those that motion each way in the picture fills
+DIRECTION_BINS = {  # those that motion each way in the picture fills
     "up": [8, 9, 10, 14, 15, 16],
     "down": [11, 12, 13, 17, 18, 19],
     "left": [20, 21, 22, 26, 27, 28],
@@ -28,7 +28,7 @@ TERMS = 10
 
 # What bounds votes and bins: the least squared length of central differences that were not halved; the squared
 # cosecants of the angles between bins, in the XY plane and in those with time; and the temporal gradient's factor.
-LEAST_SQUARE, XY_SLOPED, XY_STEEP, NO_CHANGE, SLOPED, STEEP, TIME_SCALE = range(7)
+MIN_SQUARE, XY_SLOPED, XY_STEEP, NO_CHANGE, SLOPED, STEEP, TIME_SCALE = range(7)
 
 # A steadied frame's row: its 2x4 pose, then these.
 GAIN, MISMATCH = 8, 9
@@ -42,7 +42,7 @@ class BackendError(ValueError):
 
 
 @dataclass(frozen=True)
-class Descriptor:
+class DescriptorParams:
     """Settings of the 32-bin descriptor (Polikovsky et al. 2013, section 3.5)."""
 
     sigma: tuple[float, float, float] = (1.0, 1.0, 1.0)  # t, y, x
@@ -63,12 +63,12 @@ class Descriptor:
         """How many frames on each side of a frame reach its result."""
         return len(gaussian_taps(self.sigma[0])) // 2 + 1
 
-    def taps(self, dtype: np.dtype[Any]) -> tuple[Floats, Floats, Floats]:
+    def taps(self, dtype: np.dtype[Any]) -> tuple[Float32Array, Float32Array, Float32Array]:
         """The filters along t, y and x. The first also scales integer pixels to 0..1."""
         along_t, along_y, along_x = map(gaussian_taps, self.sigma)
         return along_t / np.float32(np.iinfo(dtype).max if dtype.kind in "iu" else 1), along_y, along_x
 
-    def limits(self) -> Floats:
+    def limits(self) -> Float32Array:
         """In the order named above."""
         start = math.radians(self.no_change_deg)
         width = (math.pi - 2 * start) / 6
@@ -77,7 +77,7 @@ class Descriptor:
         return np.array([min(2 * self.threshold, 1e19) ** 2, *bounds, self.time_scale], np.float32)
 
 
-def gaussian_taps(sigma: float) -> Floats:
+def gaussian_taps(sigma: float) -> Float32Array:
     radius = int(3 * sigma + 0.5)
     taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / max(sigma, 1e-6)) ** 2)
     return np.asarray(taps / taps.sum(), np.float32)
@@ -89,18 +89,18 @@ class Mask:
 
     top: int
     left: int
-    weights: Floats
+    weights: Float32Array
 
 
 @dataclass(frozen=True)
-class Head:
+class HeadModel:
     """What the steadier knows of a face.
 
     A pose is a 2x4 matrix that takes (u, v, depth, 1) to a frame's (x, y). u and v are in eye distances.
     """
 
-    depth: Floats  # of each patch pixel; its height is a multiple of 2 * ALIGN_CELL, and its width of 32
-    weights: Floats  # of each pixel of the half-size patch, in the alignment
+    depth: Float32Array  # of each patch pixel; its height is a multiple of 2 * ALIGN_CELL, and its width of 32
+    weights: Float32Array  # of each pixel of the half-size patch, in the alignment
     origin: tuple[float, float]  # the patch's (x, y) where u = v = 0
     eye_px: float  # patch pixels in one eye distance
     halvings: int  # how often a frame is halved before it is sampled

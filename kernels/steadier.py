@@ -6,20 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.kernels.backend import Backend
-from fleeting.kernels.spec import ALIGN_CELL, FIT_SIZE, GAIN, KEY_FIT, TERMS, Array, Floats, Head
-from fleeting.kernels.steadying import steady
+from fleeting.kernels.spec import ALIGN_CELL, FIT_SIZE, GAIN, KEY_FIT, TERMS, DeviceArray, Float32Array, HeadModel
+from fleeting.kernels.steadying import register_frames
 from fleeting.kernels.warping import GRID_SIZE
 
-MOST_FRAMES = 256  # in one call
+MAX_BATCH_FRAMES = 256  # in one call
 SCRATCH_BYTES = 256 << 20  # a very large face is steadied by fewer teams
 FRAMES_A_THREAD = 8
 WARPS = 32
 
 
-class Steadier:
+class Stabilizer:
     """Follows one face from a known pose. All of its state lives in the backend's arrays, so calls can be replayed."""
 
-    def __init__(self, backend: Backend, head: Head, pose: Floats, gain: float) -> None:
+    def __init__(self, backend: Backend, head: HeadModel, pose: Float32Array, gain: float) -> None:
         xp, (height, width) = backend.xp, head.depth.shape
         rows, columns = np.mgrid[:height, :width]
         surface = np.stack(
@@ -30,7 +30,7 @@ class Steadier:
         centres = _block_mean(half_surface * head.weights, ALIGN_CELL).reshape(3, -1) * ALIGN_CELL**2
         places = np.vstack([centres / np.maximum(area, 1e-6), np.ones_like(area), area])
         bounds = np.stack([surface.min((1, 2)), surface.max((1, 2))], axis=1)
-        states = np.zeros((MOST_FRAMES // head.key_frames + 3, 2, FIT_SIZE), np.float32)
+        states = np.zeros((MAX_BATCH_FRAMES // head.key_frames + 3, 2, FIT_SIZE), np.float32)
         states[0, KEY_FIT, : GAIN + 1] = *pose.ravel(), gain
         # Room for the face to turn on its side and to come half as near again.
         reach = 1.5 * np.linalg.norm(pose[:, :3], 2) * np.linalg.norm(np.ptp(bounds, axis=1))
@@ -40,29 +40,46 @@ class Steadier:
         keys = xp.zeros((len(states), 3, height // 2, width // 2), np.float32)
         constants = surface, half_surface, head.weights, places, bounds, head.tolerances
         self._arguments = (
-            xp.zeros(1, np.int32), np.int32(head.key_frames), xp.asarray(states), keys, self._glide,
+            xp.zeros(1, np.int32),
+            np.int32(head.key_frames),
+            xp.asarray(states),
+            keys,
+            self._glide,
             *(xp.asarray(np.ascontiguousarray(array, np.float32)) for array in constants),
-            np.float32(head.eye_px / 2), np.int32(head.halvings),
-        )  # fmt: skip
+            np.float32(head.eye_px / 2),
+            np.int32(head.halvings),
+        )
         shapes = (
-            (3, side, side), (4, GRID_SIZE), (height // 2, width // 2), (height // 2 // ALIGN_CELL, TERMS, width // 2),
-            (TERMS, len(area)), (10, 9),
-        )  # fmt: skip
+            (3, side, side),
+            (4, GRID_SIZE),
+            (height // 2, width // 2),
+            (height // 2 // ALIGN_CELL, TERMS, width // 2),
+            (TERMS, len(area)),
+            (10, 9),
+        )
         self._scratch = [xp.zeros((self._teams, *shape), np.float32) for shape in shapes]
 
-    def glide(self, change: Floats) -> None:
+    def glide(self, change: Float32Array) -> None:
         """From now on, add this 2x4 `change` to the pose at each new key frame."""
         self._backend.copy(self._glide[:GAIN], change.astype(np.float32).ravel())
 
-    def __call__(self, frames: Array, patches: Array, fits: Array) -> None:
-        """Fill `patches` and `fits` for the next frames, of which there are at most MOST_FRAMES."""
+    def __call__(self, frames: DeviceArray, patches: DeviceArray, fits: DeviceArray) -> None:
+        """Fill `patches` and `fits` for the next frames, of which there are at most MAX_BATCH_FRAMES."""
 
         def run(part: int, start: int, stop: int, key_frames: bool = False) -> None:
             self._backend.run(
-                steady, 1 if key_frames else min(stop - start, self._teams),
-                frames, patches, fits, np.int32(start), np.int32(stop), np.bool_(key_frames), *self._arguments,
-                *([array[part:] for array in self._scratch] if part else self._scratch), warps=WARPS,
-            )  # fmt: skip
+                register_frames,
+                1 if key_frames else min(stop - start, self._teams),
+                frames,
+                patches,
+                fits,
+                np.int32(start),
+                np.int32(stop),
+                np.bool_(key_frames),
+                *self._arguments,
+                *([array[part:] for array in self._scratch] if part else self._scratch),
+                warps=WARPS,
+            )
 
         run(0, 0, len(frames), key_frames=True)
         if not self._only_keys:

@@ -20,30 +20,30 @@ from fleeting.kernels.spec import (
     XY,
     YT,
     YY,
-    Array,
+    DeviceArray,
     T,
     X,
     Y,
 )
 from fleeting.kernels.team import (
+    BLOCK_LANES,
+    BLOCK_ROWS,
     HALF,
-    LANES,
     ONE,
-    ROWS,
-    SWEEP,
+    VECTOR_STEP,
     Number,
+    allow_reordering,
+    block_count,
+    block_index,
     clamp,
     f32,
-    first_lane,
-    first_row,
-    first_team,
     i32,
     load,
-    member,
-    reorders,
     store,
     sync,
-    teams,
+    thread_index,
+    thread_lane,
+    thread_row,
     zero,
     zeros,
 )
@@ -53,16 +53,16 @@ FLAT = f32(2e-5)  # a cell's squared gradient under which it counts as featurele
 ENOUGH = f32(2e-4)  # and above which more contrast earns it no more say
 SHAPE_DAMPING = f32(1e-3)  # holds back all of the pose but its shift, which few cells can determine
 # A lost face is followed blindly until the host looks. These keep the fit finite, and so every index in bounds.
-MOST_GAIN, FARTHEST = f32(10), f32(1e6)
+MAX_GAIN, FARTHEST = f32(10), f32(1e6)
 MOMENTUM = f32(0.8)  # the share of the last key's motion that is expected to go on
 AREA = 4  # the row of `places` that holds each cell's weight; before it are u, v, depth and 1
 
 
-def _sum_columns(columns: Array, patch: Array, key: Array, weights: Array) -> None:
+def _sum_columns(columns: DeviceArray, patch: DeviceArray, key: DeviceArray, weights: DeviceArray) -> None:
     """Each term, summed down each column of each row of cells."""
-    stretches = (i32(patch.shape[1]) + SWEEP - 1) // SWEEP
-    for item in range(first_row(), i32(columns.shape[0]) * stretches, ROWS):
-        row, x = item // stretches, item % stretches * SWEEP + first_lane()
+    stretches = (i32(patch.shape[1]) + VECTOR_STEP - 1) // VECTOR_STEP
+    for item in range(thread_row(), i32(columns.shape[0]) * stretches, BLOCK_ROWS):
+        row, x = item // stretches, item % stretches * VECTOR_STEP + thread_lane()
         if x < i32(patch.shape[1]):
             xx, xy, yy, xt, yt = zeros(), zeros(), zeros(), zeros(), zeros()
             tt, sx, sy, st, level = zeros(), zeros(), zeros(), zeros(), zeros()
@@ -78,7 +78,7 @@ def _sum_columns(columns: Array, patch: Array, key: Array, weights: Array) -> No
     sync()
 
 
-def _store_five(out: Array, term: int, x: int, a: Number, b: Number, c: Number, d: Number, e: Number) -> None:
+def _store_five(out: DeviceArray, term: int, x: int, a: Number, b: Number, c: Number, d: Number, e: Number) -> None:
     store(out[term], x, a)
     store(out[term + 1], x, b)
     store(out[term + 2], x, c)
@@ -86,17 +86,17 @@ def _store_five(out: Array, term: int, x: int, a: Number, b: Number, c: Number, 
     store(out[term + 4], x, e)
 
 
-def _across(columns: Array, left: int) -> Number:
+def _across(columns: DeviceArray, left: int) -> Number:
     total = zero()
     for k in range(ALIGN_CELL):
         total += columns[left + k]
     return total
 
 
-def _measure_cells(sums: Array, columns: Array, places: Array, tolerance: Number) -> None:
+def _measure_cells(sums: DeviceArray, columns: DeviceArray, places: DeviceArray, tolerance: Number) -> None:
     """Each cell's moments about its own means, so that a change of brightness is not taken for motion."""
     across = i32(columns.shape[2]) // ALIGN_CELL
-    for cell in range(member(), i32(sums.shape[1]), ROWS * LANES):
+    for cell in range(thread_index(), i32(sums.shape[1]), BLOCK_ROWS * BLOCK_LANES):
         own, left = columns[cell // across], max(cell % across, 0) * ALIGN_CELL
         share, level = ONE / max(places[AREA, cell], f32(1e-6)), _across(own[LEVEL], left)
         sx, sy, st = _across(own[X], left) * share, _across(own[Y], left) * share, _across(own[T], left) * share
@@ -113,16 +113,16 @@ def _measure_cells(sums: Array, columns: Array, places: Array, tolerance: Number
     sync()
 
 
-reorders(_across)
+allow_reordering(_across)
 
 
-def _normal_equations(system: Array, sums: Array, places: Array) -> None:
+def _normal_equations(system: DeviceArray, sums: DeviceArray, places: DeviceArray) -> None:
     """Unknown 4a + p is how far axis a moves for a unit of place p. The ninth column is the right-hand side.
 
     The ninth row holds the totals of XX, YY, TT and LEVEL over the cells, and the tenth their area.
     """
-    for i in range(first_row(), 10, ROWS):
-        for j in range(first_lane(), 9, LANES):
+    for i in range(thread_row(), 10, BLOCK_ROWS):
+        for j in range(thread_lane(), 9, BLOCK_LANES):
             if i < 8:
                 term = XX + (i >> 2) + (j >> 2) if j < 8 else XT + (i >> 2)
                 system[i, j] = weighted_dot(sums[term], places[i & 3], places[j & 3 if j < 8 else 3])
@@ -135,14 +135,14 @@ def _normal_equations(system: Array, sums: Array, places: Array) -> None:
     sync()
 
 
-def _solve(system: Array) -> None:
-    for i in range(member(), 8, ROWS * LANES):
+def _solve(system: DeviceArray) -> None:
+    for i in range(thread_index(), 8, BLOCK_ROWS * BLOCK_LANES):
         system[i, i] += f32(1e-3) + (f32(0) if (i & 3) == 3 else SHAPE_DAMPING * HALF * (system[8, 0] + system[8, 1]))
     sync()
     eliminate(system, 8)
 
 
-def _update(fit: Array, system: Array, half_eye_px: Number) -> None:
+def _update(fit: DeviceArray, system: DeviceArray, half_eye_px: Number) -> None:
     """Move the pose and the gain."""
     xu, xv, yu, yv = fit[0], fit[1], fit[4], fit[5]
     for p in range(4):
@@ -151,50 +151,70 @@ def _update(fit: Array, system: Array, half_eye_px: Number) -> None:
         fit[p] = clamp(fit[p] + xu * du + xv * dv, -FARTHEST, FARTHEST)
         fit[4 + p] = clamp(fit[4 + p] + yu * du + yv * dv, -FARTHEST, FARTHEST)
     level = system[8, 3] / system[9, 0]
-    fit[GAIN] = min(fit[GAIN] * f32(MEAN_LEVEL) / max(level, f32(1e-6)), MOST_GAIN)
+    fit[GAIN] = min(fit[GAIN] * f32(MEAN_LEVEL) / max(level, f32(1e-6)), MAX_GAIN)
     fit[MISMATCH] = system[8, 2] / system[9, 0]
 
 
-def _make_key(key: Array, image: Array, grid: Array, fit: Array, surface: Array) -> None:
+def _make_key(key: DeviceArray, image: DeviceArray, grid: DeviceArray, fit: DeviceArray, surface: DeviceArray) -> None:
     """A key is a half-size patch and its two gradients."""
     sample(key[0], image, grid, fit, surface, fit[GAIN])
     height, width = i32(key.shape[1]), i32(key.shape[2])
-    for y in range(1 + first_row(), height - 1, ROWS):
-        for x in range(1 + first_lane(), width - 1, LANES):
+    for y in range(1 + thread_row(), height - 1, BLOCK_ROWS):
+        for x in range(1 + thread_lane(), width - 1, BLOCK_LANES):
             key[1, y, x] = (key[0, y, x + 1] - key[0, y, x - 1]) * HALF
             key[2, y, x] = (key[0, y + 1, x] - key[0, y - 1, x]) * HALF
     sync()
 
 
-def _renew(state: Array, old: Array, fit: Array, glide: Array, since_key: int) -> None:
-    for k in range(member(), FIT_SIZE, ROWS * LANES):
+def _renew(state: DeviceArray, old: DeviceArray, fit: DeviceArray, glide: DeviceArray, since_key: int) -> None:
+    for k in range(thread_index(), FIT_SIZE, BLOCK_ROWS * BLOCK_LANES):
         moved = (fit[k] - old[KEY_FIT, k]) / f32(max(since_key, 1))
         state[VELOCITY, k] = MOMENTUM * moved if (k & 3) == 3 else f32(0)
         state[KEY_FIT, k] = fit[k] + glide[k]
     sync()
 
 
-def steady(
-    frames: Array, patches: Array, fits: Array, start: int, stop: int, key_frames: bool,
-    clock: Array, period: int, states: Array, keys: Array, glide: Array,
-    surface: Array, half_surface: Array, weights: Array, places: Array, bounds: Array, tolerances: Array,
-    half_eye_px: Number, halvings: int,
-    images: Array, grids: Array, half_patches: Array, columns: Array, sums: Array, systems: Array,
-) -> None:  # fmt: skip
+def register_frames(
+    frames: DeviceArray,
+    patches: DeviceArray,
+    fits: DeviceArray,
+    start: int,
+    stop: int,
+    key_frames: bool,
+    clock: DeviceArray,
+    period: int,
+    states: DeviceArray,
+    keys: DeviceArray,
+    glide: DeviceArray,
+    surface: DeviceArray,
+    half_surface: DeviceArray,
+    weights: DeviceArray,
+    places: DeviceArray,
+    bounds: DeviceArray,
+    tolerances: DeviceArray,
+    half_eye_px: Number,
+    halvings: int,
+    images: DeviceArray,
+    grids: DeviceArray,
+    half_patches: DeviceArray,
+    columns: DeviceArray,
+    sums: DeviceArray,
+    systems: DeviceArray,
+) -> None:
     """Fill `patches` and `fits` from `start` to `stop`: for the key frames, or for those between them.
 
     The key frames go first, with one team, since each is aligned to the one before. That pass also moves `clock`, the
     count of frames so far. The others are then independent. `states` and `keys` are rings, and each team has its own
     row of the scratch arrays. A segment's first frame has no key, and so keeps the pose in the first state.
     """
-    me, first = first_team(), clock[0] - (0 if key_frames else i32(frames.shape[0]))
+    me, first = block_index(), clock[0] - (0 if key_frames else i32(frames.shape[0]))
     image, grid, half_patch, system = images[me], grids[me], half_patches[me], systems[me]
-    for t in range(start + me, stop, teams()):
+    for t in range(start + me, stop, block_count()):
         if ((first + t) % period == 0) == key_frames:
             number, fit = (first + t + period - 1) // period, fits[t]
             slot, following = number % i32(keys.shape[0]), (number + 1) % i32(keys.shape[0])
             since_key = first + t - max(number - 1, 0) * period
-            for k in range(member(), FIT_SIZE, ROWS * LANES):
+            for k in range(thread_index(), FIT_SIZE, BLOCK_ROWS * BLOCK_LANES):
                 fit[k] = states[slot, KEY_FIT, k] + f32(since_key) * states[slot, VELOCITY, k]
             sync()
             pyramid(image, grid, frames[t], fit, bounds, halvings)
@@ -204,7 +224,7 @@ def steady(
                 _measure_cells(sums[me], columns[me], places, tolerances[step])
                 _normal_equations(system, sums[me], places)
                 _solve(system)
-                if member() == 0:
+                if thread_index() == 0:
                     _update(fit, system, half_eye_px)
                 sync()
             sample(patches[t], image[0], grid[0], fit, surface, fit[GAIN])
@@ -212,5 +232,5 @@ def steady(
                 _renew(states[following], states[slot], fit, glide, since_key)
                 _make_key(keys[following], image[1], grid[1], states[following, KEY_FIT], half_surface)
     sync()
-    if key_frames and member() == 0:
+    if key_frames and thread_index() == 0:
         clock[0] = first + i32(frames.shape[0])

@@ -1,11 +1,11 @@
 """Lets one plain function serve both Numba and CuPy.
 
-Shared code is written for a team of threads: it strides over rows by `ROWS` from `first_row()`, over columns by `LANES`
+Shared code is written for a team of threads: it strides over rows by `BLOCK_ROWS` from `first_row()`, over columns by `BLOCK_LANES`
 from `first_lane()`, and calls `sync()` between stages. A function that is given to `Backend.run` also
 strides over its items by `teams()` from `first_team()`. Here the team is one thread, which is what the CPU
 compiles. The CUDA compiler swaps these names for a thread block's.
 
-Where a loop steps by `SWEEP` and reads by `load`, a value is one float to a CUDA thread and a vector of them to the
+Where a loop steps by `VECTOR_STEP` and reads by `load`, a value is one float to a CUDA thread and a vector of them to the
 CPU (see `lanes`). Its row must be a whole number of vectors long, and `where` stands in for `if`.
 
 CuPy's subset of Python sets the style of such code: no slices, no tuples as arguments, no chained comparisons, no
@@ -21,9 +21,9 @@ import numpy as np
 
 Number: TypeAlias = Any  # a scalar, typed by the compiler at hand
 
-ROWS = 1
-LANES = 1
-SWEEP = 1
+BLOCK_ROWS = 1
+BLOCK_LANES = 1
+VECTOR_STEP = 1
 f32 = np.float32
 i32: Callable[[Any], Number] = np.int32
 sqrt, log, arcsin, arctan2 = np.sqrt, np.log, np.arcsin, np.arctan2
@@ -31,19 +31,19 @@ HALF = f32(0.5)
 ONE = f32(1)
 
 
-def first_team() -> int:
+def block_index() -> int:
     return 0
 
 
-def teams() -> int:
+def block_count() -> int:
     return 1
 
 
-def first_row() -> int:
+def thread_row() -> int:
     return 0
 
 
-def first_lane() -> int:
+def thread_lane() -> int:
     return 0
 
 
@@ -82,16 +82,16 @@ def pair_at(image: Any, row: Number, column: Number) -> tuple[Number, Number]:
     return image[i32(row), i32(column)], image[i32(row), i32(column) + 1]
 
 
-def member() -> int:
+def thread_index() -> int:
     """This thread's number in its team."""
-    return first_row() * LANES + first_lane()
+    return thread_row() * BLOCK_LANES + thread_lane()
 
 
 def clamp(value: Number, low: Number, high: Number) -> Number:
     return min(max(value, low), high)
 
 
-def reorders(*functions: Callable[..., Any]) -> None:
+def allow_reordering(*functions: Callable[..., Any]) -> None:
     """Let Numba reorder the sums in these functions, which a reduction needs to be vectorised.
 
     The order is fixed once compiled, so runs still repeat exactly. CuPy takes no decorators, so this is not one.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.kernels.spec import CELL, Floats, Mask
+from fleeting.kernels.spec import CELL, Float32Array, Mask
 
 # A tile's row: where it is, and where its vote weights start (or one of the two values below).
 TOP, LEFT, HEIGHT, WIDTH, WEIGHTS_AT = range(5)
@@ -18,7 +18,7 @@ CELL_SUMS = -2
 class Tiling:
     tiles: NDArray[np.int32]  # each region's tiles in turn, then those that sum cells
     starts: NDArray[np.int32]  # each region's first tile, then the first cell tile
-    weights: Floats
+    weights: Float32Array
 
 
 def tile(shape: tuple[int, int], masks: Sequence[Mask] | None, cells: bool, size: tuple[int, int]) -> Tiling:

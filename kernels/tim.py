@@ -5,30 +5,30 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.kernels.backend import Backend, choose
+from fleeting.kernels.backend import Backend, choose_backend
 from fleeting.kernels.patterns import unsigned
-from fleeting.kernels.spec import Array
-from fleeting.kernels.team import LANES, ROWS, first_lane, first_row, first_team, i32, teams
+from fleeting.kernels.spec import DeviceArray
+from fleeting.kernels.team import BLOCK_LANES, BLOCK_ROWS, block_count, block_index, i32, thread_lane, thread_row
 
-MOST_FRAMES = 4096  # in and out: the matrix grows with the square
+MAX_FRAMES = 4096  # in and out: the matrix grows with the square
 STRETCH = 512  # pixels at a time, so that those of all the frames stay in cache
 
 
-def tim(clip: Array, frames: int = 10) -> Array:
+def tim(clip: DeviceArray, frames: int = 10) -> DeviceArray:
     """The temporal interpolation of Pfister et al. 2011: a (T, H, W) clip as `frames` frames over the same time.
 
     The result is float64, or float32 if the clip is, and may overshoot the clip's range. A CuPy array runs on the GPU
     and gives a CuPy array.
     """
-    backend, _ = choose("cuda" if hasattr(clip, "__cuda_array_interface__") else "cpu")
+    backend, _ = choose_backend("cuda" if hasattr(clip, "__cuda_array_interface__") else "cpu")
     clip = backend.xp.asarray(clip)
     if clip.ndim != 3 or clip.dtype.kind not in "iuf" or not clip.size:
         raise ValueError(f"clip must be grey frames of shape (T, H, W), not {clip.dtype} of shape {clip.shape}")
-    if not isinstance(frames, int | np.integer) or frames < 1 or max(frames, len(clip)) > MOST_FRAMES:
-        raise ValueError(f"frames and the clip's length must be 1 to {MOST_FRAMES}, not {frames} and {len(clip)}")
+    if not isinstance(frames, int | np.integer) or frames < 1 or max(frames, len(clip)) > MAX_FRAMES:
+        raise ValueError(f"frames and the clip's length must be 1 to {MAX_FRAMES}, not {frames} and {len(clip)}")
     kind = np.float32 if clip.dtype == np.float32 else np.float64
     clip = backend.xp.ascontiguousarray(clip, clip.dtype if clip.dtype in (np.uint8, np.uint16) else kind)
-    return mix(backend, clip, np.arange(len(clip)), tim_matrix(len(clip), frames).astype(kind))
+    return mix_frames(backend, clip, np.arange(len(clip)), tim_matrix(len(clip), frames).astype(kind))
 
 
 @lru_cache(64)
@@ -41,7 +41,9 @@ def tim_matrix(length: int, frames: int) -> NDArray[np.float64]:
     )
 
 
-def mix(backend: Backend, store: Array, slots: NDArray[np.integer], matrix: NDArray[np.floating]) -> Array:
+def mix_frames(
+    backend: Backend, store: DeviceArray, slots: NDArray[np.integer], matrix: NDArray[np.floating]
+) -> DeviceArray:
     """`matrix` times the frames `store[slots]`, which are not copied."""
     xp = backend.xp
     out = xp.zeros((len(matrix), *store.shape[1:]), matrix.dtype)
@@ -50,20 +52,20 @@ def mix(backend: Backend, store: Array, slots: NDArray[np.integer], matrix: NDAr
     return out
 
 
-def _mix(out: Array, store: Array, slots: Array, matrix: Array) -> None:
+def _mix(out: DeviceArray, store: DeviceArray, slots: DeviceArray, matrix: DeviceArray) -> None:
     """Four frames are added at a time, which spares three of every four reads and writes of the sum."""
     length, size = i32(slots.shape[0]), i32(out.shape[1])
-    for start in range(first_team() * STRETCH, size, teams() * STRETCH):
+    for start in range(block_index() * STRETCH, size, block_count() * STRETCH):
         count = min(size - start, i32(STRETCH))
-        for j in range(first_row(), i32(out.shape[0]), ROWS):
+        for j in range(thread_row(), i32(out.shape[0]), BLOCK_ROWS):
             row, weights = out[j], matrix[j]
             for i in range(0, length - 3, 4):
                 a, b, c, d = store[slots[i]], store[slots[i + 1]], store[slots[i + 2]], store[slots[i + 3]]
                 wa, wb, wc, wd = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
-                for k in range(first_lane(), count, LANES):
+                for k in range(thread_lane(), count, BLOCK_LANES):
                     x = unsigned(start + k)
                     row[x] += wa * a[x] + wb * b[x] + wc * c[x] + wd * d[x]
             for i in range(length - length % 4, length):
                 weight, source = weights[i], store[slots[i]]
-                for k in range(first_lane(), count, LANES):
+                for k in range(thread_lane(), count, BLOCK_LANES):
                     row[unsigned(start + k)] += weight * source[unsigned(start + k)]

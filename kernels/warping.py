@@ -3,23 +3,23 @@
 Each image has a `grid`, which says where it lies in the frame. Filters keep only the pixels that they fully cover.
 """
 
-from fleeting.kernels.spec import Array
+from fleeting.kernels.spec import DeviceArray
 from fleeting.kernels.team import (
-    LANES,
+    BLOCK_LANES,
+    BLOCK_ROWS,
     ONE,
-    ROWS,
-    SWEEP,
+    VECTOR_STEP,
     Number,
     clamp,
     f32,
-    first_lane,
-    first_row,
     i32,
     load,
-    member,
     pair_at,
     store,
     sync,
+    thread_index,
+    thread_lane,
+    thread_row,
     whole,
 )
 
@@ -34,7 +34,9 @@ TWO = f32(2)
 THREE = f32(3)
 
 
-def _span(pose: Array, row: int, bounds: Array, size: int, halvings: int, room: int) -> tuple[Number, Number]:
+def _span(
+    pose: DeviceArray, row: int, bounds: DeviceArray, size: int, halvings: int, room: int
+) -> tuple[Number, Number]:
     """Start and length, along one axis of the frame, of the box that holds the posed face.
 
     The start is a multiple of the coarsest step, so that the halved pixels do not shift as the face moves.
@@ -50,9 +52,11 @@ def _span(pose: Array, row: int, bounds: Array, size: int, halvings: int, room: 
     return start, i32(min(stop - start, room))
 
 
-def crop(grid: Array, frame: Array, pose: Array, bounds: Array, halvings: int, side: int) -> None:
+def crop(
+    grid: DeviceArray, frame: DeviceArray, pose: DeviceArray, bounds: DeviceArray, halvings: int, side: int
+) -> None:
     """The part of the frame that holds the face, within what fits in `side` pixels after the first filter."""
-    if member() == 0:
+    if thread_index() == 0:
         room = side if halvings == 0 else 2 * side
         left, width = _span(pose, 0, bounds, i32(frame.shape[1]), halvings, room)
         top, height = _span(pose, 1, bounds, i32(frame.shape[0]), halvings, room)
@@ -61,54 +65,56 @@ def crop(grid: Array, frame: Array, pose: Array, bounds: Array, halvings: int, s
     sync()
 
 
-def _spread3(row: Array, x: int) -> Number:
+def _spread3(row: DeviceArray, x: int) -> Number:
     return f32(row[x]) + TWO * f32(row[x + 1]) + f32(row[x + 2])
 
 
-def _spread4(row: Array, x: int) -> Number:
+def _spread4(row: DeviceArray, x: int) -> Number:
     return f32(row[x]) + f32(row[x + 3]) + THREE * (f32(row[x + 1]) + f32(row[x + 2]))
 
 
-def _derive(out: Array, grid: Array, inset: Number, stride: Number, columns: Number, rows: Number) -> None:
-    if member() == 0:
+def _derive(out: DeviceArray, grid: DeviceArray, inset: Number, stride: Number, columns: Number, rows: Number) -> None:
+    if thread_index() == 0:
         out[X0], out[Y0] = grid[X0] + inset * grid[STEP], grid[Y0] + inset * grid[STEP]
         out[STEP], out[WIDTH], out[HEIGHT] = stride * grid[STEP], f32(columns), f32(rows)
     sync()
 
 
-def soften(out: Array, out_grid: Array, source: Array, grid: Array) -> None:
+def soften(out: DeviceArray, out_grid: DeviceArray, source: DeviceArray, grid: DeviceArray) -> None:
     """Filter by [1 2 1] both ways."""
     start, top = max(i32(grid[LEFT]), 0), i32(grid[TOP])  # `max` tells the compiler that no index wraps round
     columns, rows = i32(grid[WIDTH]) - 2, i32(grid[HEIGHT]) - 2
-    for y in range(first_row(), rows, ROWS):
+    for y in range(thread_row(), rows, BLOCK_ROWS):
         a, b, c, row = source[top + y], source[top + y + 1], source[top + y + 2], out[y]
-        for x in range(first_lane(), columns, LANES):
+        for x in range(thread_lane(), columns, BLOCK_LANES):
             row[x] = (_spread3(a, start + x) + TWO * _spread3(b, start + x) + _spread3(c, start + x)) * SIXTEENTH
     _derive(out_grid, grid, ONE, ONE, columns, rows)
 
 
-def halve(out: Array, out_grid: Array, source: Array, grid: Array) -> None:
+def halve(out: DeviceArray, out_grid: DeviceArray, source: DeviceArray, grid: DeviceArray) -> None:
     """Filter by [1 3 3 1] both ways and keep every second pixel."""
     start, top = max(i32(grid[LEFT]), 0), i32(grid[TOP])
     columns, rows = (i32(grid[WIDTH]) - 2) >> 1, (i32(grid[HEIGHT]) - 2) >> 1
-    for y in range(first_row(), rows, ROWS):
+    for y in range(thread_row(), rows, BLOCK_ROWS):
         a, b, c, d = source[top + 2 * y], source[top + 2 * y + 1], source[top + 2 * y + 2], source[top + 2 * y + 3]
         row = out[y]
-        for x in range(first_lane(), columns, LANES):
+        for x in range(thread_lane(), columns, BLOCK_LANES):
             at = start + 2 * x
             row[x] = (_spread4(a, at) + _spread4(d, at) + THREE * (_spread4(b, at) + _spread4(c, at))) * SIXTY_FOURTH
     _derive(out_grid, grid, f32(1.5), TWO, columns, rows)
 
 
-def sample(out: Array, image: Array, grid: Array, pose: Array, surface: Array, gain: Number) -> None:
+def sample(
+    out: DeviceArray, image: DeviceArray, grid: DeviceArray, pose: DeviceArray, surface: DeviceArray, gain: Number
+) -> None:
     """Fill a patch bilinearly. `surface` holds u, v and depth for each of its pixels."""
     x0, y0, step = grid[X0], grid[Y0], grid[STEP]
     xu, xv, xd, x1 = pose[0] / step, pose[1] / step, pose[2] / step, (pose[3] - x0) / step
     yu, yv, yd, y1 = pose[4] / step, pose[5] / step, pose[6] / step, (pose[7] - y0) / step
     right, bottom = grid[WIDTH] - f32(1.001), grid[HEIGHT] - f32(1.001)
-    for y in range(first_row(), i32(out.shape[0]), ROWS):
+    for y in range(thread_row(), i32(out.shape[0]), BLOCK_ROWS):
         u, v, depth, row = surface[0, y], surface[1, y], surface[2, y], out[y]
-        for x in range(first_lane(), i32(out.shape[1]), SWEEP):
+        for x in range(thread_lane(), i32(out.shape[1]), VECTOR_STEP):
             px = clamp(xu * load(u, x) + xv * load(v, x) + xd * load(depth, x) + x1, f32(0), right)
             py = clamp(yu * load(u, x) + yv * load(v, x) + yd * load(depth, x) + y1, f32(0), bottom)
             ix, iy = whole(px), whole(py)
@@ -119,7 +125,9 @@ def sample(out: Array, image: Array, grid: Array, pose: Array, surface: Array, g
     sync()
 
 
-def pyramid(images: Array, grids: Array, frame: Array, pose: Array, bounds: Array, halvings: int) -> None:
+def pyramid(
+    images: DeviceArray, grids: DeviceArray, frame: DeviceArray, pose: DeviceArray, bounds: DeviceArray, halvings: int
+) -> None:
     """Leave the face in images[0] for the patch, and in images[1] for the half-size patch. grids[3] is the frame's."""
     crop(grids[3], frame, pose, bounds, halvings, i32(images.shape[1]))
     if halvings == 0:

@@ -8,19 +8,19 @@ import numpy as np
 
 from fleeting.analysis.segment import PER_FRAME, Measurements
 from fleeting.analysis.simulation.script import Movement
-from fleeting.analysis.training.clips import Clip
-from fleeting.storage.files import check_version, replacing
+from fleeting.analysis.training.clips import SimulatedClip
+from fleeting.storage.files import atomic_write, check_version
 
-FORMAT_VERSION = 1
+CLIP_CACHE_VERSION = 1
 
 
-def save_clip(path: Path, clip: Clip) -> None:
+def save_clip(path: Path, clip: SimulatedClip) -> None:
     header = {
-        "format_version": FORMAT_VERSION,
+        "format_version": CLIP_CACHE_VERSION,
         "fps": clip.fps,
         "script": [asdict(movement) for movement in clip.script],
     }
-    with replacing(path) as draft, draft.open("wb") as file:
+    with atomic_write(path) as draft, draft.open("wb") as file:
         np.savez(
             file,
             header=json.dumps(header),
@@ -29,12 +29,14 @@ def save_clip(path: Path, clip: Clip) -> None:
         )
 
 
-def load_clip(path: Path) -> Clip:
+def load_clip(path: Path) -> SimulatedClip:
     with np.load(path, allow_pickle=False) as arrays:
         header = json.loads(str(arrays["header"]))
-        check_version(path, header.get("format_version"), FORMAT_VERSION)
+        check_version(path, header.get("format_version"), CLIP_CACHE_VERSION)
         script = [
             Movement(**m | {"actions": tuple((unit, tuple(sides)) for unit, sides in m["actions"])})
             for m in header["script"]
         ]
-        return Clip(header["fps"], Measurements(0, *(arrays[name] for name in PER_FRAME)), script, arrays["covered"])
+        return SimulatedClip(
+            header["fps"], Measurements(0, *(arrays[name] for name in PER_FRAME)), script, arrays["covered"]
+        )

@@ -19,7 +19,7 @@ _INDEX = {name: index for index, name in enumerate(MEASURES)}
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def naming_file_in_errors(path: Path) -> Iterator[None]:
     """Arrow's errors do not say which file they are about."""
     try:
         yield
@@ -60,7 +60,7 @@ class ParquetColumns:
         first, last = np.searchsorted(self._starts, [start, max(start, stop - 1)], "right") - 1
         groups, kept = range(first, min(last + 1, len(self._starts) - 1)), self._kept
         if kept[:2] != (tuple(names), groups):  # playing asks for one frame after another
-            with naming(self._path):
+            with naming_file_in_errors(self._path):
                 table = self._read(names, groups)
                 values = np.empty((len(names), table.num_rows), np.float32)
                 for name, out in zip(names, values, strict=True):

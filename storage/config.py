@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from fleeting.analysis.settings import Settings
-from fleeting.analysis.take import Take
-from fleeting.camera.chunk import Choice
+from fleeting.analysis.take import InputOptions
+from fleeting.camera.chunk import FaceSelection
 from fleeting.storage.files import StorageError, check_version
 from fleeting.storage.regions_file import load_regions
 from fleeting.storage.results_folder import FORMAT_VERSION, RUN
 
-SETTINGS, TAKE = ([field.name for field in fields(kind)] for kind in (Settings, Take))
+SETTINGS, INPUT_OPTIONS = ([field.name for field in fields(kind)] for kind in (Settings, InputOptions))
 FILES = "model", "regions", "manifest", "trials"  # named from the file's own folder
-KEYS = [*SETTINGS, *TAKE, "model", "manifest", "trials", "backend", "pictures"]
-MOST_BYTES = 1 << 20
+KEYS = [*SETTINGS, *INPUT_OPTIONS, "model", "manifest", "trials", "backend", "pictures"]
+MAX_BYTES = 1 << 20
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -25,13 +25,13 @@ def read_config(path: Path) -> dict[str, Any]:
     from charset_normalizer import from_bytes
 
     path = path / RUN if path.is_dir() else path
-    if path.stat().st_size > MOST_BYTES:
-        raise StorageError(f"{path} is over {MOST_BYTES >> 20} MB, so it does not hold settings.")
+    if path.stat().st_size > MAX_BYTES:
+        raise StorageError(f"{path} is over {MAX_BYTES >> 20} MB, so it does not hold settings.")
     text = str(from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best())
     try:
         config = _of_run(path, json.loads(text)) if path.suffix.casefold() == ".json" else _of_toml(path, text)
-        Settings(**picked(config, SETTINGS))
-        Take(**picked(config, TAKE))
+        Settings(**pick_keys(config, SETTINGS))
+        InputOptions(**pick_keys(config, INPUT_OPTIONS))
     except StorageError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
@@ -39,7 +39,7 @@ def read_config(path: Path) -> dict[str, Any]:
     return config
 
 
-def picked(config: dict[str, Any], keys: list[str]) -> dict[str, Any]:
+def pick_keys(config: dict[str, Any], keys: list[str]) -> dict[str, Any]:
     return {key: config[key] for key in keys if key in config}
 
 
@@ -73,10 +73,10 @@ def _of_toml(path: Path, text: str) -> dict[str, Any]:
 
 def _of_run(path: Path, run: dict[str, Any]) -> dict[str, Any]:
     check_version(path, run.get("format_version"), FORMAT_VERSION)
-    config: dict[str, Any] = picked(run["settings"], SETTINGS) | picked(run.get("options", {}), TAKE)
+    config: dict[str, Any] = pick_keys(run["settings"], SETTINGS) | pick_keys(run.get("options", {}), INPUT_OPTIONS)
     config |= {"pictures": bool(run.get("pictures", True)), "model_sha256": run["model_sha256"]}
     if run["model_file"]:
         config["model"] = Path(run["model_file"])
     if config.get("face", "largest") == "largest":  # someone was clicked on
-        config["choices"] = [Choice(int(c["frame"]), float(c["x"]), float(c["y"])) for c in run["choices"]]
+        config["choices"] = [FaceSelection(int(c["frame"]), float(c["x"]), float(c["y"])) for c in run["choices"]]
     return config

@@ -10,9 +10,9 @@ import pandas as pd
 
 from fleeting.analysis.events import Event
 from fleeting.analysis.learning.evaluation import Evaluation
-from fleeting.analysis.learning.samples import Features
-from fleeting.analysis.learning.spotting_score import Found
-from fleeting.storage.files import StorageError, replacing, write_csv
+from fleeting.analysis.learning.samples import FeatureArrays
+from fleeting.analysis.learning.spotting_score import VideoDetections
+from fleeting.storage.files import StorageError, atomic_write, write_csv
 from fleeting.storage.tables import EVENT_COLUMNS, event_cells
 
 FORMAT_VERSION = 1
@@ -54,14 +54,14 @@ class EvaluationFolder:
             self._csv(f"{evaluation.method}_events.csv", ("subject", "video", *EVENT_COLUMNS), events)
             self._submissions(evaluation.method, evaluation.found)
 
-    def add_features(self, method: str, videos: Iterable[tuple[str, dict[int, Features]]]) -> None:
+    def add_features(self, method: str, videos: Iterable[tuple[str, dict[int, FeatureArrays]]]) -> None:
         arrays: dict[str, Any] = {
             f"{video}/{index}/{name}": array
             for video, features in videos
             for index, own in features.items()
             for name, array in own.items()
         }
-        with replacing(self.claim(f"{method}_features.npz")) as draft, draft.open("wb") as file:
+        with atomic_write(self.claim(f"{method}_features.npz")) as draft, draft.open("wb") as file:
             np.savez(file, **arrays)
 
     def complete(self, evaluations: list[Evaluation], problems: list[str], account: dict[str, Any]) -> None:
@@ -73,14 +73,14 @@ class EvaluationFolder:
         self._account(self._files, complete=True, **account)
 
     def _account(self, files: set[str], **account: Any) -> None:
-        with replacing(self.folder / ACCOUNT) as draft:
+        with atomic_write(self.folder / ACCOUNT) as draft:
             content = {"format_version": FORMAT_VERSION, **account, "files": sorted(files)}
             draft.write_text(json.dumps(content, indent=2) + "\n")
 
-    def _submissions(self, method: str, videos: list[Found]) -> None:
+    def _submissions(self, method: str, videos: list[VideoDetections]) -> None:
         """Frames have the corpus's own numbers."""
 
-        def frames(found: Found, event: Event) -> list[int]:
+        def frames(found: VideoDetections, event: Event) -> list[int]:
             footage = found.video.footage
             return [footage.first_number + round(time_s * footage.fps) for time_s in (event.onset_s, event.offset_s)]
 

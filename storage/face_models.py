@@ -13,7 +13,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Literal
 
-from fleeting.storage.files import StorageError, replacing
+from fleeting.storage.files import StorageError, atomic_write
 
 Origin = Literal["auto", "google", "pip"]
 STORE = "https://storage.googleapis.com/mediapipe-assets"
@@ -89,7 +89,7 @@ def fetch(origin: Origin) -> list[bytes]:
             continue
         folder().mkdir(parents=True, exist_ok=True)
         for model, content in zip(MODELS, contents, strict=True):
-            with replacing(folder() / model.file) as path:
+            with atomic_write(folder() / model.file) as path:
                 path.write_bytes(content)
         return contents
     raise StorageError(

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from platformdirs import user_cache_path
 
-from fleeting.analysis.learning.samples import Features
+from fleeting.analysis.learning.samples import FeatureArrays
 from fleeting.camera.images import numbered_images
 from fleeting.camera.recording import TIMES, VIDEO, is_recording
-from fleeting.storage.files import replacing
+from fleeting.storage.files import atomic_write
 
-FORMAT_VERSION = 1
+FEATURE_CACHE_VERSION = 1
 
 
-def usual_folder() -> Path:
+def default_cache_folder() -> Path:
     return user_cache_path("fleeting", appauthor=False) / "features"
 
 
@@ -30,20 +30,20 @@ def cache_files(folder: Path, video: Path, dependencies: Iterable[object]) -> li
     for path in files:
         with path.open("rb") as file:
             content += hashlib.file_digest(file, "sha256").digest()
-    keys = (json.dumps([FORMAT_VERSION, list(numbered), own]).encode() + content for own in dependencies)
+    keys = (json.dumps([FEATURE_CACHE_VERSION, list(numbered), own]).encode() + content for own in dependencies)
     return [folder / f"{hashlib.sha256(key).hexdigest()[:40]}.npz" for key in keys]
 
 
-def save_features(path: Path, features: dict[int, Features]) -> None:
+def save_features(path: Path, features: dict[int, FeatureArrays]) -> None:
     arrays: dict[str, Any] = {f"{i}.{name}": array for i, own in features.items() for name, array in own.items()}
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as draft, draft.open("wb") as file:
+    with atomic_write(path) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)
 
 
-def load_features(path: Path) -> dict[int, Features] | None:
+def load_features(path: Path) -> dict[int, FeatureArrays] | None:
     """None if they are not there or are damaged, and must be measured again."""
-    features: dict[int, Features] = {}
+    features: dict[int, FeatureArrays] = {}
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
             for key in arrays:

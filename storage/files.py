@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from fleeting.camera.logs import as_line
+from fleeting.camera.logs import csv_line
 
 
 class StorageError(ValueError):
@@ -15,7 +15,7 @@ class StorageError(ValueError):
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """A place to write, which becomes `path` only if the block ends well."""
     draft = path.with_name(f".{os.getpid()}.{path.name}")
     try:
@@ -27,12 +27,12 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
     """With the mark by which Excel knows UTF-8."""
-    with replacing(path) as draft, draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
-        file.write(as_line(header))
-        file.writelines(map(as_line, rows))
+    with atomic_write(path) as draft, draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+        file.write(csv_line(header))
+        file.writelines(map(csv_line, rows))
 
 
-def relative(path: Path, folder: Path) -> str:
+def relative_path(path: Path, folder: Path) -> str:
     """The way from a folder to a path, which stays true when both are moved together."""
     try:
         return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
@@ -46,7 +46,7 @@ def check_new(path: Path, overwrite: bool) -> Path:
     return path
 
 
-def numbered(out: Path, name: str) -> Iterator[Path]:
+def numbered_paths(out: Path, name: str) -> Iterator[Path]:
     """`name`, `name-2` and so on, to find one that is free."""
     return (out / (name if n == 1 else f"{name}-{n}") for n in count(1))
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple, get_type_hints
 
-from fleeting.camera.logs import read_log
+from fleeting.camera.logs import read_csv_log
 
 MARKERS = "markers.csv"
-MOST_CHARACTERS = 2000
+MAX_CHARACTERS = 2000
 
 
 class Marker(NamedTuple):
@@ -18,5 +18,5 @@ class Marker(NamedTuple):
 
 def read_markers(folder: Path) -> list[Marker]:
     """In order of time."""
-    rows = read_log(folder / MARKERS, get_type_hints(Marker)) if (folder / MARKERS).exists() else []
+    rows = read_csv_log(folder / MARKERS, get_type_hints(Marker)) if (folder / MARKERS).exists() else []
     return sorted(map(Marker._make, rows), key=lambda marker: marker.time_s)

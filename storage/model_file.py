@@ -15,35 +15,46 @@ import numpy as np
 
 from fleeting.analysis.events import Classifier
 from fleeting.analysis.methods.machines import Forest, Svm
-from fleeting.analysis.methods.pfister import Pfister, Stage
-from fleeting.analysis.methods.polikovsky import Polikovsky
-from fleeting.analysis.methods.trained import Trained
-from fleeting.analysis.methods.window import Window
-from fleeting.analysis.spotting.network import Model
-from fleeting.storage.files import StorageError, check_version, replacing
+from fleeting.analysis.methods.pfister import PfisterClassifier, Stage
+from fleeting.analysis.methods.polikovsky import PolikovskyClassifier
+from fleeting.analysis.methods.trained import TrainedModel
+from fleeting.analysis.methods.window import WindowClassifier
+from fleeting.analysis.spotting.network import Weights
+from fleeting.storage.files import StorageError, atomic_write, check_version
 
 FORMAT_VERSION = 1
-DEFAULT = Path(__file__).with_name("default_model.npz")
-MOST_BYTES = 1 << 30
+DEFAULT_MODEL = Path(__file__).with_name("default_model.npz")
+MAX_BYTES = 1 << 30
 _MATRICES = ("entry", "windows", "mixes", "exit")
 _MACHINES: dict[str, type[Svm] | type[Forest]] = {"Svm": Svm, "Forest": Forest}
-_ACCOUNT = [field.name for field in fields(Trained)][1:]
+_ACCOUNT = [field.name for field in fields(TrainedModel)][1:]
 _DAMAGE = (
-    OSError, EOFError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError, MemoryError, RuntimeError,
-    SyntaxError, TokenError, zipfile.BadZipFile, zlib.error,
-)  # fmt: skip
+    OSError,
+    EOFError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    MemoryError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def _taken_apart(classifier: Classifier) -> tuple[dict[str, Any], dict[str, Any]]:
     """What goes in the header, and the arrays."""
-    if isinstance(classifier, Window):
+    if isinstance(classifier, WindowClassifier):
         network = classifier.network
         header = {"dilations": network.dilations, "calibration": network.calibration, "labels": classifier.labels}
         return header, {name: m.astype(np.float16) for name, m in zip(_MATRICES, network.matrices, strict=True)}
-    if isinstance(classifier, Polikovsky):
+    if isinstance(classifier, PolikovskyClassifier):
         arrays = {"reach": classifier.reach, "clusters": classifier.clusters, "planes": classifier.planes}
         return {"tags": classifier.tags, "labels": classifier.labels}, arrays
-    assert isinstance(classifier, Pfister)
+    assert isinstance(classifier, PfisterClassifier)
     stages = [{"tim": s.length, "classes": s.classes, "machine": type(s.machine).__name__} for s in classifier.stages]
     return {"window_s": classifier.window_s, "stages": stages, "classes_are_units": classifier.classes_are_units}, {
         f"phase{phase}_{name}": array
@@ -53,45 +64,47 @@ def _taken_apart(classifier: Classifier) -> tuple[dict[str, Any], dict[str, Any]
 
 
 def _put_together(header: dict[str, Any], arrays: Mapping[str, Any]) -> Classifier:
-    if header["method"] == Pfister.method:
+    if header["method"] == PfisterClassifier.method:
         stages = []
         for phase, stage in enumerate(header["stages"], 1):
             kind = _MACHINES[stage["machine"]]
             machine = kind(*(arrays[f"phase{phase}_{field.name}"] for field in fields(kind)))
             classes = tuple(map(str, stage["classes"]))
             stages.append(Stage(int(stage["tim"]), classes, machine, arrays[f"phase{phase}_support"]))
-        return Pfister(float(header["window_s"]), tuple(stages), bool(header["classes_are_units"]))
+        return PfisterClassifier(float(header["window_s"]), tuple(stages), bool(header["classes_are_units"]))
     labels = {str(found): str(label) for found, label in header["labels"].items()}
-    if header["method"] == Polikovsky.method:
-        return Polikovsky(
+    if header["method"] == PolikovskyClassifier.method:
+        return PolikovskyClassifier(
             tuple(map(str, header["tags"])), arrays["reach"], arrays["clusters"], arrays["planes"], labels
         )
-    if header["method"] != Window.method:
+    if header["method"] != WindowClassifier.method:
         raise ValueError(f"its method is {header['method']!r}")
     entry, windows, mixes, exit = (np.ascontiguousarray(arrays[name], np.float32) for name in _MATRICES)
     slope, offset = map(float, header["calibration"])
-    return Window(Model(entry, windows, mixes, exit, tuple(map(int, header["dilations"])), (slope, offset)), labels)
+    return WindowClassifier(
+        Weights(entry, windows, mixes, exit, tuple(map(int, header["dilations"])), (slope, offset)), labels
+    )
 
 
-def save_model(path: Path, model: Trained) -> None:
+def save_model(path: Path, model: TrainedModel) -> None:
     own, arrays = _taken_apart(model.classifier)
     header = {"format_version": FORMAT_VERSION, "method": model.classifier.method, **own}
     header |= {name: getattr(model, name) for name in _ACCOUNT}
-    with replacing(path) as draft, draft.open("wb") as file:
+    with atomic_write(path) as draft, draft.open("wb") as file:
         np.savez_compressed(file, header=json.dumps(header), **arrays)
 
 
-def load_model(path: Path = DEFAULT) -> tuple[Trained, str]:
+def load_model(path: Path = DEFAULT_MODEL) -> tuple[TrainedModel, str]:
     """The model, and its file's SHA-256."""
     try:
         with zipfile.ZipFile(path) as archive:
-            if max(path.stat().st_size, sum(member.file_size for member in archive.infolist())) > MOST_BYTES:
-                raise ValueError(f"it is over {MOST_BYTES >> 20} MB")
+            if max(path.stat().st_size, sum(member.file_size for member in archive.infolist())) > MAX_BYTES:
+                raise ValueError(f"it is over {MAX_BYTES >> 20} MB")
         content = path.read_bytes()
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
             header = dict(json.loads(str(arrays["header"])))
             check_version(path, header.get("format_version"), FORMAT_VERSION)
-            model = Trained(_put_together(header, arrays), *(header[name] for name in _ACCOUNT))
+            model = TrainedModel(_put_together(header, arrays), *(header[name] for name in _ACCOUNT))
     except StorageError:
         raise
     except _DAMAGE as error:

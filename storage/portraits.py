@@ -7,14 +7,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.finder import Finder
+from fleeting.analysis.face.finder import FaceLandmarker
 from fleeting.analysis.simulation.portrait import Portrait
 from fleeting.storage.files import StorageError
 
 SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 
 
-def read_portraits(folder: Path, finder: Finder, people: slice = slice(None)) -> list[Portrait]:
+def read_portraits(folder: Path, finder: FaceLandmarker, people: slice = slice(None)) -> list[Portrait]:
     """The chosen `people`, counted in the order of their names."""
     files = {
         path.stem.lower(): path

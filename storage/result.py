@@ -13,17 +13,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from fleeting.analysis.agreement import agreement, paired
-from fleeting.analysis.coding import Clock, Entry
+from fleeting.analysis.agreement import inter_rater_agreement, pair_events
+from fleeting.analysis.coding import CodedEvent, Timebase
 from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import ROW, Update
 from fleeting.camera.chunk import Source
 from fleeting.camera.recording import LOSSES, Loss, Recording, read_losses
-from fleeting.storage.columns import naming
+from fleeting.storage.columns import naming_file_in_errors
 from fleeting.storage.markers import Marker, read_markers
 from fleeting.storage.results_folder import FORMAT_VERSION, FRAMES
 from fleeting.storage.reviewed_table import REVIEWED_COLUMNS, reviewed_cells, reviewed_rows
-from fleeting.storage.reviews import choose_review, coders
+from fleeting.storage.reviews import choose_review, list_coders
 from fleeting.storage.stored_run import StoredRun
 from fleeting.storage.tables import EVENT_COLUMNS, event_cells, frames_table
 
@@ -35,12 +35,17 @@ class Result:
     """
 
     def __init__(
-        self, run: dict[str, Any], events: list[Event], read_frames: Callable[[list[str] | None], Any],
-        logs: Path | None, reviewed: Path | None = None, coder: str | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        run: dict[str, Any],
+        events: list[Event],
+        read_frames: Callable[[list[str] | None], Any],
+        logs: Path | None,
+        reviewed: Path | None = None,
+        coder: str | None = None,
+    ) -> None:
         self.run, self._events, self._read_frames, self._folder = run, events, read_frames, logs
         self._reviewed, self._coder = reviewed, coder
-        self.coders = coders(reviewed) if reviewed else []
+        self.coders = list_coders(reviewed) if reviewed else []
 
     @cached_property
     def detected(self) -> pd.DataFrame:
@@ -53,7 +58,7 @@ class Result:
         review = self._reviewed and choose_review(self._reviewed, self._coder)
         if not review:
             return _table((reviewed_cells(event) for event in self._events), REVIEWED_COLUMNS)
-        entries = review.over([Entry.of(event, self._clock) for event in self._events])
+        entries = review.over([CodedEvent.of(event, self._clock) for event in self._events])
         return _table(reviewed_rows(entries, self._clock, review.coder), REVIEWED_COLUMNS)
 
     def agreement(self, first: str, second: str) -> dict[str, float]:
@@ -61,11 +66,11 @@ class Result:
         if not self._reviewed:
             raise ValueError("These results were not stored, so they have no reviews.")
         a, b = (review.entries for name in (first, second) if (review := choose_review(self._reviewed, name)))
-        return agreement(paired(a, b), self._clock)
+        return inter_rater_agreement(pair_events(a, b), self._clock)
 
     @cached_property
-    def _clock(self) -> Clock:
-        return Clock(self._read_frames(["time_s"])["time_s"].to_numpy())
+    def _clock(self) -> Timebase:
+        return Timebase(self._read_frames(["time_s"])["time_s"].to_numpy())
 
     @cached_property
     def frames(self) -> pd.DataFrame:
@@ -127,7 +132,7 @@ def read_folder(folder: Path, coder: str | None = None) -> Result:
     stored = StoredRun(folder)
 
     def from_table(columns: list[str] | None) -> Any:
-        with naming(stored.folder / FRAMES), pa.OSFile(str(stored.folder / FRAMES)) as file:
+        with naming_file_in_errors(stored.folder / FRAMES), pa.OSFile(str(stored.folder / FRAMES)) as file:
             return pq.ParquetFile(file, page_checksum_verification=True).read(columns)
 
     read_frames = from_table if stored.complete else _from_rows(stored.partial_rows, stored.recording)

@@ -13,15 +13,15 @@ from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import ROW, Update
 from fleeting.camera.chunk import Source
 from fleeting.camera.recording import LOSSES, Recording, is_recording
-from fleeting.storage.files import StorageError, relative, replacing
+from fleeting.storage.files import StorageError, atomic_write, relative_path
 from fleeting.storage.markers import MARKERS
-from fleeting.storage.reviews import REVIEWS, coders
+from fleeting.storage.reviews import REVIEWS, list_coders
 from fleeting.storage.tables import frames_table, write_events
 
 FORMAT_VERSION = 1
 RUN, EVENTS, FRAMES, REPORT = "run.json", "events.csv", "frames.parquet", "report.html"
 PARTIAL_EVENTS, PARTIAL_FRAMES = "events.partial", "frames.partial"
-ROWS_A_GROUP = 8192
+ROWS_PER_GROUP = 8192
 
 
 def check_free(folder: Path, overwrite: bool) -> None:
@@ -35,7 +35,7 @@ def check_free(folder: Path, overwrite: bool) -> None:
 def _check_reviews(folder: Path, run: dict[str, Any]) -> None:
     """A review outlives a new analysis, so it must not pass to another video."""
     try:
-        before = dict(json.loads((folder / RUN).read_bytes())) if coders(folder) else run
+        before = dict(json.loads((folder / RUN).read_bytes())) if list_coders(folder) else run
     except (OSError, ValueError, TypeError):
         return
     if before.get("input_digest") != run.get("input_digest"):
@@ -81,8 +81,8 @@ class ResultsWriter:
         self.__exit__()
         known = source.columns() | columns
         if "input_path" in run:
-            run = run | {"input_relative": relative(Path(run["input_path"]), self._folder)}
-        with replacing(self._folder / EVENTS) as events, replacing(self._folder / FRAMES) as frames:
+            run = run | {"input_relative": relative_path(Path(run["input_path"]), self._folder)}
+        with atomic_write(self._folder / EVENTS) as events, atomic_write(self._folder / FRAMES) as frames:
             schema = frames_table(np.empty(0, ROW), known).schema.with_metadata({"format_version": str(FORMAT_VERSION)})
             with (
                 (self._folder / PARTIAL_FRAMES).open("rb") as partial,
@@ -96,7 +96,7 @@ class ResultsWriter:
                     write_page_checksum=True,
                 ) as table,
             ):
-                while len(rows := np.fromfile(partial, ROW, ROWS_A_GROUP)):
+                while len(rows := np.fromfile(partial, ROW, ROWS_PER_GROUP)):
                     table.write_table(frames_table(rows, known))
                     del rows  # before the next are read
             with events.open("w", encoding="utf-8", newline="") as file:
@@ -112,7 +112,7 @@ class ResultsWriter:
             (self._folder / name).unlink()
 
     def _write_run(self, run: dict[str, Any], complete: bool) -> None:
-        with replacing(self._folder / RUN) as draft:
+        with atomic_write(self._folder / RUN) as draft:
             draft.write_text(
                 json.dumps({"format_version": FORMAT_VERSION, "complete": complete, **run}, indent=2) + "\n"
             )

@@ -11,13 +11,20 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from fleeting.analysis.coding import BOUNDARIES, KINDS, Entry, Verdict, merged, parse_aus
-from fleeting.analysis.events import Event, State
-from fleeting.storage.files import StorageError, check_version, replacing
+from fleeting.analysis.coding import (
+    BOUNDARIES,
+    KINDS,
+    CodedEvent,
+    ReviewStatus,
+    merge_with_detections,
+    normalize_facs_code,
+)
+from fleeting.analysis.events import Event, EventState
+from fleeting.storage.files import StorageError, atomic_write, check_version
 
 FORMAT_VERSION = 1
 REVIEWS = "reviews"
-SETTLED = "settled"  # the coder's name that a settlement is stored under
+ADJUDICATED = "settled"  # the coder's name that a settlement is stored under
 
 
 class Review:
@@ -28,23 +35,23 @@ class Review:
         folded = self.coder.casefold()
         digest = hashlib.sha256(folded.encode(errors="replace")).hexdigest()[:8]
         self.path = results_folder / REVIEWS / f"{re.sub('[^a-z0-9]+', '-', folded)[:40]}-{digest}.jsonl"
-        self._entries: dict[str, Entry] = {}
-        self._undoing: list[dict[str, Entry | None]] = []
-        self._redoing: list[dict[str, Entry | None]] = []
+        self._entries: dict[str, CodedEvent] = {}
+        self._undoing: list[dict[str, CodedEvent | None]] = []
+        self._redoing: list[dict[str, CodedEvent | None]] = []
         if self.path.exists():
             self._read()
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[CodedEvent]:
         return list(self._entries.values())
 
-    def over(self, detections: list[Entry]) -> list[Entry]:
-        return merged([] if self.blind else detections, self.entries)
+    def over(self, detections: list[CodedEvent]) -> list[CodedEvent]:
+        return merge_with_detections([] if self.blind else detections, self.entries)
 
-    def put(self, entry: Entry) -> None:
+    def put(self, entry: CodedEvent) -> None:
         self._edit({entry.key: entry})
 
-    def replace_all(self, entries: Iterable[Entry]) -> None:
+    def replace_all(self, entries: Iterable[CodedEvent]) -> None:
         self._edit(dict.fromkeys(self._entries) | {entry.key: entry for entry in entries})
 
     def undo(self) -> str | None:
@@ -54,21 +61,21 @@ class Review:
     def redo(self) -> str | None:
         return self._step(self._redoing, self._undoing)
 
-    def _edit(self, changes: dict[str, Entry | None]) -> None:
+    def _edit(self, changes: dict[str, CodedEvent | None]) -> None:
         self._undoing.append(self._store(changes))
         self._redoing.clear()
 
-    def _step(self, source: list[dict[str, Entry | None]], sink: list[dict[str, Entry | None]]) -> str | None:
+    def _step(self, source: list[dict[str, CodedEvent | None]], sink: list[dict[str, CodedEvent | None]]) -> str | None:
         if not source:
             return None
         sink.append(self._store(source[-1]))
         return next(iter(source.pop()), None)
 
-    def _store(self, changes: dict[str, Entry | None]) -> dict[str, Entry | None]:
+    def _store(self, changes: dict[str, CodedEvent | None]) -> dict[str, CodedEvent | None]:
         """Returns the changes that take these back."""
         if not self.path.exists():
             self.path.parent.mkdir(exist_ok=True)
-            with replacing(self.path) as draft:
+            with atomic_write(self.path) as draft:
                 header = {"format_version": FORMAT_VERSION, "coder": self.coder, "blind": self.blind}
                 draft.write_text(json.dumps(header) + "\n", newline="")
         entries = {key: entry and _plain(entry) for key, entry in changes.items()}
@@ -83,7 +90,7 @@ class Review:
         self._apply(changes)
         return before
 
-    def _apply(self, changes: dict[str, Entry | None]) -> None:
+    def _apply(self, changes: dict[str, CodedEvent | None]) -> None:
         self._entries = {key: entry for key, entry in (self._entries | changes).items() if entry}
 
     def _read(self) -> None:
@@ -96,24 +103,24 @@ class Review:
             raise _damaged(self.path, error) from error
 
 
-def coders(results_folder: Path) -> list[str]:
+def list_coders(results_folder: Path) -> list[str]:
     return sorted({_lines(path)[0]["coder"] for path in (results_folder / REVIEWS).glob("[!.]*.jsonl")})
 
 
 def choose_review(results_folder: Path, coder: str | None) -> Review | None:
     """That coder's; or else the settled one, or the only one."""
-    names = coders(results_folder)
+    names = list_coders(results_folder)
     if coder is not None:
         review = Review(results_folder, coder)
         if review.coder not in names:
             raise StorageError(f"{results_folder} has no review by {coder}. It has: {', '.join(names) or 'none'}.")
         return review
-    if SETTLED not in names and len(names) > 1:
+    if ADJUDICATED not in names and len(names) > 1:
         raise StorageError(
             f"{results_folder} has reviews by {', '.join(names)}. Name one as `coder`, or settle them in the "
             "dashboard. `detected` has the detector's own events."
         )
-    return Review(results_folder, SETTLED if SETTLED in names else names[0]) if names else None
+    return Review(results_folder, ADJUDICATED if ADJUDICATED in names else names[0]) if names else None
 
 
 def whole_lines(path: Path) -> str:
@@ -136,7 +143,7 @@ def _damaged(path: Path, error: Exception) -> StorageError:
     return StorageError(f"The review {path} is damaged ({error!r}). Restore it from a copy, or move it away.")
 
 
-def _plain(entry: Entry) -> dict[str, Any]:
+def _plain(entry: CodedEvent) -> dict[str, Any]:
     plain = {name: value for name, value in asdict(entry).items() if name != "key"}
     if entry.detected:
         measured = {k: v for k, v in plain["detected"].items() if not (isinstance(v, float) and math.isnan(v))}
@@ -144,11 +151,11 @@ def _plain(entry: Entry) -> dict[str, Any]:
     return plain
 
 
-def _entry(key: str, plain: dict[str, Any]) -> Entry:
+def _entry(key: str, plain: dict[str, Any]) -> CodedEvent:
     moments, spans = (tuple(map(float, plain[name])) for name in ("moments", "spans"))
     whole = len(moments) == len(spans) == len(BOUNDARIES) and math.isfinite(sum(moments + spans))
     if not whole or plain["kind"] not in KINDS:
         raise ValueError(f"{key} is no event")
-    detected = plain["detected"] and Event(0, State.FINAL, **plain["detected"])
-    verdict, aus = Verdict(plain["verdict"]), parse_aus(plain["aus"])
-    return Entry(key, verdict, plain["kind"], aus, str(plain["label"]), moments, spans, detected)
+    detected = plain["detected"] and Event(0, EventState.FINAL, **plain["detected"])
+    verdict, aus = ReviewStatus(plain["verdict"]), normalize_facs_code(plain["aus"])
+    return CodedEvent(key, verdict, plain["kind"], aus, str(plain["label"]), moments, spans, detected)

@@ -6,8 +6,8 @@ from typing import Any
 
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.status import Status
-from fleeting.analysis.take import Take
-from fleeting.camera.chunk import Choice, Losses
+from fleeting.analysis.take import InputOptions
+from fleeting.camera.chunk import FaceSelection, Losses
 
 Check = Callable[[Any], object]  # which may also raise
 
@@ -38,7 +38,7 @@ NEEDED: dict[str, Check] = {
     "settings": lambda settings: (
         Settings(**settings) and {"sensitivity", "min_eye_px", "max_turn_deg"} <= set(settings)
     ),
-    "choices": lambda choices: all(_amount(Choice(**choice).frame) for choice in choices),
+    "choices": lambda choices: all(_amount(FaceSelection(**choice).frame) for choice in choices),
     "model_file": lambda name: name is None or _text(name),
     "versions": lambda versions: _text(versions["fleeting"]),
 }
@@ -47,7 +47,7 @@ OPTIONAL: dict[str, Check] = {
     **dict.fromkeys(("fps_analysed", "frames_repeated", "frames_identical", "scene_cuts", "first_number"), _amount),
     "saved_every": lambda every: _amount(every) and every >= 1,
     "frames_lost_by_cause": _amounts,
-    "options": lambda options: Take(**options),
+    "options": lambda options: InputOptions(**options),
     "model": _model,
     "pictures": lambda pictures: isinstance(pictures, bool),
 }

@@ -17,8 +17,8 @@ from fleeting.storage.files import StorageError
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls")
 SUFFIXES = (*WORKBOOKS, ".csv", ".tsv", ".txt")
-MOST_BYTES = 64 << 20  # of a file, and of what a workbook unpacks to
-MOST_CELLS = 5_000_000
+MAX_BYTES = 64 << 20  # of a file, and of what a workbook unpacks to
+MAX_CELLS = 5_000_000
 HEADER_ROWS = 40  # a header is looked for in this many
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what spreadsheets save
 _THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
@@ -53,8 +53,8 @@ def plain(name: str) -> str:
 def read_tabs(path: Path) -> dict[str, Tab]:
     """Every cell as trimmed text. A text file has one tab, whose name is empty."""
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise ValueError(f"it is over {MOST_BYTES >> 20} MB")
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is over {MAX_BYTES >> 20} MB")
         tabs = dict(_workbook(path)) if path.suffix.lower() in WORKBOOKS else {"": _text(path.read_bytes())}
     except (
         OSError,
@@ -117,13 +117,13 @@ def _workbook(path: Path) -> Iterator[tuple[str, list[list[object]]]]:
 def _check_size(path: Path) -> None:
     """The reader sets memory aside for every cell up to the furthest that holds a value."""
     with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
-            raise ValueError(f"it unpacks to over {MOST_BYTES >> 20} MB")
+        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            raise ValueError(f"it unpacks to over {MAX_BYTES >> 20} MB")
         for name in archive.namelist():
             cells = re.findall(rb""" r=["']([A-Z]{1,7})([0-9]{1,10})["'][^<>/]*>""", archive.read(name))
             columns = max((int(letters, 36) for letters, _ in cells), default=0)  # a little over the true count
-            if columns * max((int(row) for _, row in cells), default=0) > 2 * MOST_CELLS:
-                raise ValueError(f"it spans over {MOST_CELLS:,} cells. Clear those that lie far from the table")
+            if columns * max((int(row) for _, row in cells), default=0) > 2 * MAX_CELLS:
+                raise ValueError(f"it spans over {MAX_CELLS:,} cells. Clear those that lie far from the table")
 
 
 def _text(content: bytes) -> list[list[object]]:
@@ -137,6 +137,6 @@ def _text(content: bytes) -> list[list[object]]:
 
     # Decimal commas split the data rows too, but never the header: count the rows that a separator splits at all.
     separator = max("\t;,|", key=lambda mark: sum(len(row) > 1 for row in rows(mark, text[:20_000])))
-    if text.count(separator) + text.count("\n") > MOST_CELLS:
-        raise ValueError(f"it has over {MOST_CELLS:,} cells")
+    if text.count(separator) + text.count("\n") > MAX_CELLS:
+        raise ValueError(f"it has over {MAX_CELLS:,} cells")
     return [list(row) for row in rows(separator)]

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import ROW, Update, skipped_rows
-from fleeting.analysis.tally import Tally
-from fleeting.camera.inputs import is_same
+from fleeting.analysis.tally import RunStatistics
+from fleeting.camera.inputs import is_same_input
 from fleeting.camera.recording import Recording, is_recording, whole_rows
-from fleeting.storage.columns import ParquetColumns, RowColumns, naming
+from fleeting.storage.columns import ParquetColumns, RowColumns, naming_file_in_errors
 from fleeting.storage.files import StorageError, check_version
 from fleeting.storage.results_folder import (
     EVENTS,
@@ -22,7 +22,7 @@ from fleeting.storage.results_folder import (
     FRAMES,
     PARTIAL_EVENTS,
     PARTIAL_FRAMES,
-    ROWS_A_GROUP,
+    ROWS_PER_GROUP,
     RUN,
 )
 from fleeting.storage.run_shape import spoiled_key
@@ -62,24 +62,24 @@ class StoredRun:
         near = (
             parent.joinpath(*parts[-depth:]) for parent in (self.folder, *self.folder.parents[:3]) for depth in (1, 2)
         )
-        return next((path.resolve() for path in (beside, Path(known), *near) if is_same(path, self.run)), None)
+        return next((path.resolve() for path in (beside, Path(known), *near) if is_same_input(path, self.run)), None)
 
     def columns(self) -> RowColumns | ParquetColumns:
         if not self.complete:
             return RowColumns(Update.joined([Update([np.empty(0, ROW), *self.partial_rows()])]).rows[0])
-        with naming(self.folder / FRAMES):
+        with naming_file_in_errors(self.folder / FRAMES):
             return ParquetColumns(self.folder / FRAMES)
 
     def partial_rows(self) -> Iterator[NDArray[Any]]:
         """Those of a session that did not end. Frames that were recorded but not yet analysed count as skipped."""
         rows = whole_rows(self.folder / PARTIAL_FRAMES, ROW)[: len(self.recording.stamps)]
-        for start in range(0, len(rows), ROWS_A_GROUP):
-            yield rows[start : start + ROWS_A_GROUP]
+        for start in range(0, len(rows), ROWS_PER_GROUP):
+            yield rows[start : start + ROWS_PER_GROUP]
         yield from skipped_rows(len(rows), self.recording.stamps["time_s"][len(rows) :])
 
     def _take_stock(self) -> None:
         self.recording = recording = Recording(self.folder)
-        tally = Tally(recording.fps)
+        tally = RunStatistics(recording.fps)
         tally.count(Update(events=self.events))
         for rows in self.partial_rows():
             tally.count(Update([rows]))

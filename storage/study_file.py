@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from fleeting.camera.recording import HEADER
-from fleeting.storage.files import StorageError, check_version, replacing
+from fleeting.storage.files import StorageError, atomic_write, check_version
 from fleeting.storage.results_folder import EVENTS, RUN
 
 FORMAT_VERSION = 1
@@ -23,21 +23,21 @@ class Trial(NamedTuple):
 
 
 @dataclass
-class Member:
+class StudyMember:
     participant: str = ""
     condition: str = ""
     trials: list[Trial] = field(default_factory=list)  # from a table; without them, its markers' are used
     failure: str = ""
 
 
-Members = dict[str, Member]  # by the way from the study's folder to their results
+StudyMembers = dict[str, StudyMember]  # by the way from the study's folder to their results
 
 
 def is_study(folder: Path) -> bool:
     return (folder / STUDY).is_file()
 
 
-def read_study(folder: Path) -> Members:
+def read_study(folder: Path) -> StudyMembers:
     if not is_study(folder):
         return {}
     try:
@@ -52,8 +52,8 @@ def read_study(folder: Path) -> Members:
         raise StorageError(f"{folder / STUDY} is damaged ({error!r}). Delete it, and analyse again.") from error
 
 
-def _member(participant: str, condition: str, trials: list[Any], failure: str) -> Member:
-    member = Member(participant, condition, [Trial(*trial) for trial in trials], failure)
+def _member(participant: str, condition: str, trials: list[Any], failure: str) -> StudyMember:
+    member = StudyMember(participant, condition, [Trial(*trial) for trial in trials], failure)
     texts = participant, condition, failure, *(text for t in member.trials for text in (t.name, t.condition))
     if not all(isinstance(text, str) for text in texts) or not all(
         0 <= t.start_s < t.end_s < 1e15 for t in member.trials
@@ -62,29 +62,29 @@ def _member(participant: str, condition: str, trials: list[Any], failure: str) -
     return member
 
 
-def results_in(folder: Path) -> Members:
+def results_in(folder: Path) -> StudyMembers:
     """The members of the study that is there, and any other results that lie in it."""
     members = read_study(folder)
     for place, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
         if RUN in files and (EVENTS in files or HEADER in files) and Path(place) != folder:
-            members.setdefault(Path(place).relative_to(folder).as_posix(), Member())
+            members.setdefault(Path(place).relative_to(folder).as_posix(), StudyMember())
     return members
 
 
-def without_demos(members: Members) -> Members:
+def without_demos(members: StudyMembers) -> StudyMembers:
     return {name: one for name, one in members.items() if one.participant or not re.fullmatch(r"demo(-\d+)?", name)}
 
 
-def write_study(folder: Path, members: Members) -> None:
+def write_study(folder: Path, members: StudyMembers) -> None:
     inputs = {name: asdict(member) for name, member in sorted(members.items())}
     folder.mkdir(parents=True, exist_ok=True)
-    with replacing(folder / STUDY) as draft:
+    with atomic_write(folder / STUDY) as draft:
         draft.write_text(json.dumps({"format_version": FORMAT_VERSION, "inputs": inputs}, indent=2) + "\n")
 
 
-def member_of(results: Path) -> Member:
+def member_of(results: Path) -> StudyMember:
     """What the study that a results folder lies in knows of it."""
     folder = results.resolve()
     root = next((parent for parent in folder.parents if (parent / STUDY).is_file()), None)
-    return read_study(root).get(folder.relative_to(root).as_posix(), Member()) if root else Member()
+    return read_study(root).get(folder.relative_to(root).as_posix(), StudyMember()) if root else StudyMember()

@@ -11,12 +11,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fleeting.analysis.coding import KINDS
-from fleeting.analysis.events import Event, State
+from fleeting.analysis.events import Event, EventState
 from fleeting.analysis.face.geometry import HEAD_COLUMNS
 from fleeting.analysis.face.template import REGION_NAMES
 from fleeting.analysis.pipeline import ROW
 from fleeting.analysis.status import Status
-from fleeting.camera.logs import as_line, read_log
+from fleeting.camera.logs import csv_line, read_csv_log
 
 EVENT_COLUMNS: dict[str, Any] = {field.name: field.type for field in fields(Event) if field.name not in ("id", "state")}
 BIN_NAMES = [f"{plane}{k}" for plane, count in (("xy", 8), ("yt", 12), ("xt", 12)) for k in range(count)]
@@ -44,11 +44,11 @@ def event_cells(event: Event) -> tuple[Any, ...]:
 
 
 def write_events(file: TextIO, events: Iterable[Event], header: bool = True) -> None:
-    file.writelines(map(as_line, [*[EVENT_COLUMNS] * header, *map(event_cells, events)]))
+    file.writelines(map(csv_line, [*[EVENT_COLUMNS] * header, *map(event_cells, events)]))
 
 
 def read_events(path: Path) -> list[Event]:
-    events = [Event(0, State.FINAL, *cells) for cells in read_log(path, EVENT_COLUMNS)]
+    events = [Event(0, EventState.FINAL, *cells) for cells in read_csv_log(path, EVENT_COLUMNS)]
     for row, event in enumerate(events, 1):
         if event.kind not in KINDS or not event.onset_s <= event.offset_s:
             raise ValueError(f"Event {row} of {path} has an unknown kind, or times that are missing or out of order.")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fleeting.analysis.action_units import BOTH
+from fleeting.analysis.action_units import BOTH_SIDES
 from fleeting.analysis.face.geometry import LEFT
 from fleeting.analysis.simulation.script import Movement
 from fleeting.camera.chunk import Chunk
@@ -10,7 +10,7 @@ from fleeting.camera.chunk import Chunk
 FPS, SECONDS = 100, 6
 
 
-def micro(unit, onset_s, sides=BOTH, amplitude=0.025):
+def micro(unit, onset_s, sides=BOTH_SIDES, amplitude=0.025):
     return Movement("micro", ((unit, sides),), amplitude, onset_s, onset_s + 0.1, onset_s + 0.14, onset_s + 0.3)
 
 
@@ -18,7 +18,12 @@ def blink(onset_s):
     return Movement("blink", (), 1, onset_s, onset_s + 0.08, onset_s + 0.1, onset_s + 0.28)
 
 
-SCRIPT = [micro(4, 0.8), micro(12, 1.8, (LEFT,)), blink(2.7), Movement("macro", ((15, BOTH),), 0.05, 3.6, 4, 4.5, 5)]
+SCRIPT = [
+    micro(4, 0.8),
+    micro(12, 1.8, (LEFT,)),
+    blink(2.7),
+    Movement("macro", ((15, BOTH_SIDES),), 0.05, 3.6, 4, 4.5, 5),
+]
 
 
 def updates(tools, frames, size=64, fps=FPS, gaps=(), finish=True):

@@ -8,7 +8,7 @@ from hypothesis import settings
 from fleeting.analysis.simulation.rig import Rig
 from fleeting.analysis.simulation.scene import Scene
 from fleeting.app.demo import astronaut
-from fleeting.app.tools import Tools
+from fleeting.app.tools import Engine
 from fleeting.camera.drivers.choice import DRIVERS
 from fleeting.camera.writer import write_video
 from fleeting.storage import face_models
@@ -30,7 +30,7 @@ settings.load_profile("seeded")
 def tools():
     if not face_models.stored():
         face_models.fetch("pip")
-    return Tools("cpu")
+    return Engine("cpu")
 
 
 @pytest.fixture(scope="session")

@@ -5,14 +5,14 @@ import time
 
 import numpy as np
 
-from fleeting.camera.drivers.interface import CameraError, Grab, Listed, Setup
+from fleeting.camera.drivers.interface import CameraError, CameraSettings, DeviceInfo, GrabResult
 from tests.acts import FPS
 
 
 class SimulatedRig:
     """Exposure n is pictures[n], whether or not anyone takes it. It starts afresh for the session, after the probe."""
 
-    listed = Listed("sim:1", "Simulated")
+    listed = DeviceInfo("sim:1", "Simulated")
 
     def __init__(self, pictures):
         self.pictures, self.count, self.pixel_format = pictures, len(pictures), "Mono8"
@@ -33,12 +33,12 @@ class SimulatedRig:
 
     def configure(self, request):
         self.requests.append(request)
-        return Setup(FPS, (0, 0, *self.pictures.shape[:0:-1]), self.pixel_format, 2.0, 1.0, request.trigger)
+        return CameraSettings(FPS, (0, 0, *self.pictures.shape[:0:-1]), self.pixel_format, 2.0, 1.0, request.trigger)
 
     def frames(self):
         self._streams += 1
         if self._streams == 1 and not self.requests[0].trigger:
-            yield from (Grab(self.pictures[0], n, 50 + n / FPS) for n in range(20))
+            yield from (GrabResult(self.pictures[0], n, 50 + n / FPS) for n in range(20))
             return
         first, self.started = self.now, self.started or time.perf_counter()
         for n in range(first, self.count):
@@ -46,10 +46,10 @@ class SimulatedRig:
             if n in self.unplugged:
                 if self.hangs:
                     self.hung.wait()
-                    yield Grab(np.zeros_like(self.pictures[0]), n, 0.5)  # too late to be believed
+                    yield GrabResult(np.zeros_like(self.pictures[0]), n, 0.5)  # too late to be believed
                 raise CameraError("The camera was unplugged.")
             since = n - first  # a camera that lost its power counts from 0 again
-            if grab := self.alter(n, Grab(self.pictures[n % len(self.pictures)], since, 50 + since / FPS, n % 4)):
+            if grab := self.alter(n, GrabResult(self.pictures[n % len(self.pictures)], since, 50 + since / FPS, n % 4)):
                 yield grab
 
     def close(self):

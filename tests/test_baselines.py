@@ -5,7 +5,7 @@ from scipy import ndimage
 
 import fleeting
 from benchmarks import composed, flow_spotter
-from fleeting.analysis.scoring import match
+from fleeting.analysis.scoring import match_by_overlap
 from tests.acts import FPS, SCRIPT
 
 
@@ -19,4 +19,4 @@ def test_the_flow_spotter_finds_clear_movements(tools, frames):
     trace, rate = flow_spotter.traces(frames, FPS, tools.finder)
     tuning = flow_spotter.Tuning(0.02, False, True, 0.1, 0.25)
     found = flow_spotter.spot(flow_spotter.peaks(trace, rate, tuning.smoothing_s, tuning.by_noise), rate, tuning)
-    assert match(SCRIPT[:2], found).keys() == {0, 1}
+    assert match_by_overlap(SCRIPT[:2], found).keys() == {0, 1}

@@ -20,10 +20,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fleeting
-from fleeting.analysis.action_units import read_units, spell
-from fleeting.analysis.coding import parse_aus
+from fleeting.analysis.action_units import format_units, parse_units
+from fleeting.analysis.coding import normalize_facs_code
 from fleeting.app.report.page import write_report
-from fleeting.app.review.opened import Opened
+from fleeting.app.review.opened import ResultsFolder
 from fleeting.camera.inputs import open_input
 from fleeting.storage.config import read_config
 from fleeting.storage.corpora.loading import load_corpus
@@ -32,7 +32,7 @@ from fleeting.storage.regions_file import load_regions
 from tests.test_stored import STORED
 
 ROUNDS = int(os.environ.get("FLEETING_FUZZ", 6))
-MOST_SECONDS, MOST_BYTES = 20, 300e6
+MAX_SECONDS, MAX_BYTES = 20, 300e6
 ODD = [None, True, -1, 0, 1e-9, 1e300, 10**30, float("nan"), "", "x", "../x", [], [[]], {}, {"a": 1}]
 WORDS = [b'"', b",", b";", b"\n", b"\0", b"-", b"9" * 25, b"1e999", b"nan", b"\xff", b"[" * 2000, b"=", b"."]
 TABLE = "video,subject,onset_s,apex_frame,offset_s,aus,label,kind,fps\nsitting.mp4,p1,0.45,14,0.75,4+L12,joy,micro,25\n"
@@ -84,7 +84,7 @@ def damaged(rng, name, content):
 def results(folder):
     result = fleeting.load(folder)
     repr([result, result.events, result.frames, result.markers, result.losses])
-    write_report(Opened(folder), pictures=False)
+    write_report(ResultsFolder(folder), pictures=False)
 
 
 def recording(folder):
@@ -142,14 +142,14 @@ def test_a_damaged_file_gives_a_result_or_a_clear_error(tmp_path, name):
         finally:
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-        assert time.process_time() - started < MOST_SECONDS and peak < MOST_BYTES, seed
+        assert time.process_time() - started < MAX_SECONDS and peak < MAX_BYTES, seed
     assert not faults, "\n".join(f"seed {seed}: {fault}" for fault, seed in faults.items())
 
 
 @given(st.text("0123456789LRABTU+/()?, orefau٣²", max_size=40) | st.text())
 def test_any_text_gives_units_or_says_how_to_write_them(text):
-    assert read_units(spell(read_units(text))) == read_units(text)
+    assert parse_units(format_units(parse_units(text))) == parse_units(text)
     try:
-        assert parse_aus(parse_aus(text)) == parse_aus(text)
+        assert normalize_facs_code(normalize_facs_code(text)) == normalize_facs_code(text)
     except ValueError as error:
         assert "Write them like" in str(error)

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import fleeting
-from fleeting.analysis.face.regions import USUAL_FITS
+from fleeting.analysis.face.regions import DEFAULT_REGIONS
 from fleeting.storage.corpora.loading import load_corpus
 from fleeting.storage.regions_file import load_regions
 
@@ -57,4 +57,4 @@ def test_a_model_runs(stored, method):
 
 
 def test_regions_open(stored):
-    assert load_regions(stored / "regions.json") == USUAL_FITS
+    assert load_regions(stored / "regions.json") == DEFAULT_REGIONS

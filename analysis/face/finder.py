@@ -8,21 +8,21 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.geometry import Face, Points
+from fleeting.analysis.face.geometry import Face, Float64Array
 
 DETECTOR_PX, MESH_PX = 128, 192
 SMALLEST_TILE_PX = 420  # the detector sees faces down to about a fifth of a tile
 MIN_DETECTION = -0.4  # logits
 MIN_PRESENCE = 1.0
-MOST_CANDIDATES = 6  # from one tile
+MAX_CANDIDATES = 6  # from one tile
 
 
-def _anchors() -> Points:
+def _anchors() -> Float64Array:
     layers = [np.repeat((np.indices((n, n))[::-1].reshape(2, -1).T + 0.5) / n, k, axis=0) for n, k in ((16, 2), (8, 6))]
     return np.asarray(np.vstack(layers) * DETECTOR_PX)
 
 
-def cut_out(frame: NDArray[Any], to_frame: Points, size: tuple[int, int]) -> NDArray[np.float32]:
+def warp_crop(frame: NDArray[Any], to_frame: Float64Array, size: tuple[int, int]) -> NDArray[np.float32]:
     """Resample `frame` into a (width, height) picture. `to_frame` is the 2x3 map from that picture to the frame."""
     corners = np.array([[0, 0, 1], [size[0], 0, 1], [0, size[1], 1], [*size, 1]]) @ to_frame.T
     limit = np.array(frame.shape[::-1])
@@ -40,7 +40,7 @@ def cut_out(frame: NDArray[Any], to_frame: Points, size: tuple[int, int]) -> NDA
     )
 
 
-class Finder:
+class FaceLandmarker:
     """Not safe to call from two threads at once."""
 
     def __init__(self, detector: bytes, mesh: bytes) -> None:
@@ -49,9 +49,9 @@ class Finder:
 
     def search(self, frame: NDArray[Any]) -> Iterator[list[Face]]:
         """The faces in the whole frame, then those in ever smaller tiles. No face comes twice."""
-        seen: list[Points] = []
+        seen: list[Float64Array] = []
 
-        def is_new(centre: Points, size: float) -> bool:
+        def is_new(centre: Float64Array, size: float) -> bool:
             return all(np.linalg.norm(centre - other) >= size / 2 for other in seen)
 
         side = float(max(frame.shape))
@@ -70,18 +70,20 @@ class Finder:
                 return
             side = max(side / 2, SMALLEST_TILE_PX * 0.9)
 
-    def refine(self, frame: NDArray[Any], guess: Points) -> Points | None:
+    def refine(self, frame: NDArray[Any], guess: Float64Array) -> Float64Array | None:
         """The (468, 3) landmarks of the face at `guess`, or None if there is none."""
         low, high = guess[:, :2].min(0), guess[:, :2].max(0)
         return self._landmarks(frame, (low + high) / 2, float((high - low).max()), guess[263, :2] - guess[33, :2])
 
-    def _detect(self, frame: NDArray[Any], corner: Points, side: float) -> Iterator[tuple[Points, float, Points]]:
+    def _detect(
+        self, frame: NDArray[Any], corner: Float64Array, side: float
+    ) -> Iterator[tuple[Float64Array, float, Float64Array]]:
         scale = side / DETECTOR_PX
-        picture = cut_out(frame, np.column_stack([scale * np.eye(2), corner]), (DETECTOR_PX, DETECTOR_PX))
+        picture = warp_crop(frame, np.column_stack([scale * np.eye(2), corner]), (DETECTOR_PX, DETECTOR_PX))
         boxes, logits = _run(self._detector, 2 * _exposed(picture) - 1)
         boxes, logits = boxes.reshape(-1, 16), logits.copy()
         centres = boxes[:, :2] + self._anchors
-        for _ in range(MOST_CANDIDATES):
+        for _ in range(MAX_CANDIDATES):
             best = logits.argmax()
             size = float(boxes[best, 2:4].max())
             if logits[best] < MIN_DETECTION or size < 1:
@@ -89,12 +91,14 @@ class Finder:
             logits[np.linalg.norm(centres - centres[best], axis=1) < size / 2] = -np.inf
             yield corner + scale * centres[best], scale * size, boxes[best, 6:8] - boxes[best, 4:6]
 
-    def _landmarks(self, frame: NDArray[Any], centre: Points, size: float, eyes: Points) -> Points | None:
+    def _landmarks(
+        self, frame: NDArray[Any], centre: Float64Array, size: float, eyes: Float64Array
+    ) -> Float64Array | None:
         scale, roll = 1.5 * size / MESH_PX, np.arctan2(eyes[1], eyes[0])
         turn = scale * np.array([[np.cos(roll), -np.sin(roll)], [np.sin(roll), np.cos(roll)]])
         corner = centre - turn @ np.full(2, (MESH_PX - 1) / 2)
         points, presence = _run(
-            self._mesh, _exposed(cut_out(frame, np.column_stack([turn, corner]), (MESH_PX, MESH_PX)))
+            self._mesh, _exposed(warp_crop(frame, np.column_stack([turn, corner]), (MESH_PX, MESH_PX)))
         )
         if presence[0] < MIN_PRESENCE:
             return None
@@ -116,7 +120,7 @@ def _exposed(picture: NDArray[np.float32]) -> NDArray[np.float32]:
     )
 
 
-def _run(net: cv2.dnn.Net, picture: NDArray[Any]) -> list[Points]:
+def _run(net: cv2.dnn.Net, picture: NDArray[Any]) -> list[Float64Array]:
     """The net's two outputs, flat, the longer first."""
     net.setInput(np.repeat(picture[None, None], 3, axis=1))
     outputs = net.forward(net.getUnconnectedOutLayersNames())

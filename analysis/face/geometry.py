@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.kernels.cpu_jit import kernel
-from fleeting.kernels.spec import Array
+from fleeting.kernels.spec import DeviceArray
 from fleeting.kernels.team import arcsin, arctan2, clamp, sqrt
 
-Points = NDArray[np.floating[Any]]  # float64
+Float64Array = NDArray[np.floating[Any]]  # float64
 RIGHT, LEFT = 0, 1  # the subject's: their right is on the left of the picture
 
 # Face Mesh points whose mean is each named place, on the right and on the left.
-PLACES: dict[str, tuple[list[int], list[int]]] = {
+NAMED_LANDMARKS: dict[str, tuple[list[int], list[int]]] = {
     "eye": ([33, 133], [263, 362]),
     "eye_outer": ([33], [263]),
     "eye_inner": ([133], [362]),
@@ -45,22 +45,47 @@ PLACES: dict[str, tuple[list[int], list[int]]] = {
     "chin_middle": ([199], [199]),
 }
 # Points over bone, which expressions move least: forehead, temples, eye corners, nose and the sides of the face.
-BONY = [10, 151, 67, 297, 21, 251, 162, 389, 127, 356, 234, 454, 93, 323, 33, 133, 263, 362, 168, 6, 197, 195, 5, 4]
+RIGID_LANDMARKS = [
+    10,
+    151,
+    67,
+    297,
+    21,
+    251,
+    162,
+    389,
+    127,
+    356,
+    234,
+    454,
+    93,
+    323,
+    33,
+    133,
+    263,
+    362,
+    168,
+    6,
+    197,
+    195,
+    5,
+    4,
+]
 
 
-def place(points: Points, name: str, side: int) -> Points:
-    return np.asarray(points[PLACES[name][side]].mean(0))
+def landmark_position(points: Float64Array, name: str, side: int) -> Float64Array:
+    return np.asarray(points[NAMED_LANDMARKS[name][side]].mean(0))
 
 
 @dataclass(frozen=True)
 class Face:
-    shape: Points  # (468, 3)
-    pose: Points
+    shape: Float64Array  # (468, 3)
+    pose: Float64Array
 
     @classmethod
-    def from_landmarks(cls, points: Points) -> "Face":
+    def from_landmarks(cls, points: Float64Array) -> "Face":
         """Square the head up by its own axes: across the eyes, and from forehead to chin."""
-        right, left = place(points, "eye", RIGHT), place(points, "eye", LEFT)
+        right, left = landmark_position(points, "eye", RIGHT), landmark_position(points, "eye", LEFT)
         scale = np.linalg.norm(left - right)
         across, down = (left - right) / scale, points[152] - points[10]
         down = down - across * (down @ across)
@@ -69,9 +94,9 @@ class Face:
         return cls((points - origin) @ axes / scale, np.column_stack([scale * axes, origin])[:2])
 
     @classmethod
-    def fitted(cls, points: Points, shape: Points) -> "Face":
+    def fitted(cls, points: Float64Array, shape: Float64Array) -> "Face":
         """Landmarks in the axes of a known `shape`, by the best rotation, scale and shift (Umeyama 1991)."""
-        seen, known = points[BONY], shape[BONY]
+        seen, known = points[RIGID_LANDMARKS], shape[RIGID_LANDMARKS]
         centred = known - known.mean(0)
         u, spread, v = np.linalg.svd((seen - seen.mean(0)).T @ centred)
         axes, scale = u @ v, spread.sum() / (centred**2).sum()
@@ -79,7 +104,7 @@ class Face:
         return cls((points - origin) @ axes / scale, np.column_stack([scale * axes, origin])[:2])
 
     @property
-    def points(self) -> Points:
+    def points(self) -> Float64Array:
         """The landmarks' (x, y) in the frame."""
         return self.shape @ self.pose[:, :3].T + self.pose[:, 3]
 
@@ -98,7 +123,7 @@ EYE_PX, YAW, PITCH, ROLL = 2, 3, 4, 5
 _DEGREES = 180 / math.pi
 
 
-def read_pose(out: Array, pose: Array) -> None:
+def read_pose(out: DeviceArray, pose: DeviceArray) -> None:
     """A pose's eight numbers as `HEAD_COLUMNS`, on any backend."""
     squares = pose[0] * pose[0] + pose[1] * pose[1] + pose[2] * pose[2]
     scale = sqrt((squares + pose[4] * pose[4] + pose[5] * pose[5] + pose[6] * pose[6]) / 2) + 1e-9
@@ -109,12 +134,12 @@ def read_pose(out: Array, pose: Array) -> None:
 
 
 @kernel
-def _head_poses(out: Array, poses: Array) -> None:
+def _head_poses(out: DeviceArray, poses: DeviceArray) -> None:
     for t in range(len(out)):
         read_pose(out[t], poses[t])
 
 
-def head_pose(poses: NDArray[Any]) -> Points:
+def head_pose(poses: NDArray[Any]) -> Float64Array:
     """(..., 2, 4) poses as `HEAD_COLUMNS`. Yaw is towards the picture's right, pitch up, and roll clockwise."""
     out = np.empty((*poses.shape[:-2], len(HEAD_COLUMNS)))
     _head_poses(out.reshape(-1, len(HEAD_COLUMNS)), poses.astype(float, order="C").reshape(-1, 8))
@@ -122,7 +147,9 @@ def head_pose(poses: NDArray[Any]) -> Points:
 
 
 @kernel
-def _project(places: Array, inside: Array, points: Array, poses: Array, size: Array) -> None:
+def _project(
+    places: DeviceArray, inside: DeviceArray, points: DeviceArray, poses: DeviceArray, size: DeviceArray
+) -> None:
     for t in range(len(poses)):
         for k in range(len(points)):
             inside[t, k] = True
@@ -132,14 +159,18 @@ def _project(places: Array, inside: Array, points: Array, poses: Array, size: Ar
                 inside[t, k] &= 0 <= at < size[axis]
 
 
-def project(points: Points, poses: NDArray[Any], size: NDArray[np.int_]) -> tuple[Points, NDArray[np.bool_]]:
+def project(
+    points: Float64Array, poses: NDArray[Any], size: NDArray[np.int_]
+) -> tuple[Float64Array, NDArray[np.bool_]]:
     """Where each pose puts each of a shape's points, as float32, and whether that is in a frame of this (x, y) size."""
     places, inside = np.empty((len(poses), len(points), 2), np.float32), np.empty((len(poses), len(points)), bool)
     _project(places, inside, points, poses, size)
     return places, inside
 
 
-def spread(u: NDArray[Any], v: NDArray[Any], points: Points, values: Points, softness: float) -> NDArray[Any]:
+def interpolate_scattered(
+    u: NDArray[Any], v: NDArray[Any], points: Float64Array, values: Float64Array, softness: float
+) -> NDArray[Any]:
     """`values` at scattered `points`, interpolated over a grid by inverse distance."""
     at = points.astype(np.float32)
     near = (u[..., None] - at[:, 0]) ** 2 + (v[..., None] - at[:, 1]) ** 2 + softness**2

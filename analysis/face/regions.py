@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fleeting.analysis.face.geometry import LEFT, RIGHT, Face, Points, place
+from fleeting.analysis.face.geometry import LEFT, RIGHT, Face, Float64Array, landmark_position
 from fleeting.analysis.face.template import MIDDLE, REGIONS
 
-MOST_SHIFT = 0.4
+MAX_SHIFT = 0.4
 HALF_SIZES = 0.05, 0.6
 
 
-class Fit(NamedTuple):
+class RegionAdjustment(NamedTuple):
     """A region's ellipse, in eye distances. It is shifted from its landmark, so it suits any face and follows it."""
 
     right: float  # towards the picture's right
@@ -20,16 +20,18 @@ class Fit(NamedTuple):
     half_width: float
     half_height: float
 
-    def bounded(self) -> "Fit":
-        shifts, sizes = np.clip(self[:2], -MOST_SHIFT, MOST_SHIFT), np.clip(self[2:], *HALF_SIZES)
-        return Fit(*np.concatenate([shifts, sizes]).round(4).tolist())
+    def bounded(self) -> "RegionAdjustment":
+        shifts, sizes = np.clip(self[:2], -MAX_SHIFT, MAX_SHIFT), np.clip(self[2:], *HALF_SIZES)
+        return RegionAdjustment(*np.concatenate([shifts, sizes]).round(4).tolist())
 
 
-Fits = tuple[Fit, ...]
-USUAL_FITS: Fits = tuple(Fit(0, 0, region.half_width, region.half_height) for region in REGIONS)
+RegionAdjustments = tuple[RegionAdjustment, ...]
+DEFAULT_REGIONS: RegionAdjustments = tuple(
+    RegionAdjustment(0, 0, region.half_width, region.half_height) for region in REGIONS
+)
 
 # Polikovsky et al. 2013 only picture their 12 points. These are the ones that fix the regions, on each side in turn.
-HAND_POINTS = {
+MANUAL_POINTS = {
     "outer_brow": "outer end of the brow",
     "inner_brow": "inner end of the brow",
     "eye_outer": "outer corner of the eye",
@@ -48,13 +50,13 @@ _ANCHORS = {  # by a region's own landmark
 }
 
 
-def checked(fits: Iterable[Iterable[float]]) -> Fits:
+def validate_regions(fits: Iterable[Iterable[float]]) -> RegionAdjustments:
     wrong = ValueError(
-        f"regions must be {len(REGIONS)} of (right, down, half_width, half_height), with shifts within {MOST_SHIFT} "
+        f"regions must be {len(REGIONS)} of (right, down, half_width, half_height), with shifts within {MAX_SHIFT} "
         f"and half sizes from {HALF_SIZES[0]} to {HALF_SIZES[1]} eye distances."
     )
     try:
-        result = tuple(Fit(*map(float, fit)) for fit in fits)
+        result = tuple(RegionAdjustment(*map(float, fit)) for fit in fits)
     except (TypeError, ValueError):
         raise wrong from None
     if len(result) != len(REGIONS) or not np.allclose(result, [fit.bounded() for fit in result], atol=1e-4):
@@ -62,10 +64,10 @@ def checked(fits: Iterable[Iterable[float]]) -> Fits:
     return result
 
 
-def from_hand_points(face: Face, points: Points) -> Fits:
+def regions_from_manual_points(face: Face, points: Float64Array) -> RegionAdjustments:
     """Section 3.1: centres from the (12, 2) points in the frame, and sizes from the mean width of the eyes."""
-    names = [(name, side) for side in (RIGHT, LEFT) for name in HAND_POINTS]
-    found = np.array([place(face.points, name, side) for name, side in names])
+    names = [(name, side) for side in (RIGHT, LEFT) for name in MANUAL_POINTS]
+    found = np.array([landmark_position(face.points, name, side) for name, side in names])
     errors = dict(zip(names, (points - found) @ np.linalg.inv(face.pose[:, :2]).T, strict=True))
     outer, inner = ([names.index((name, side)) for side in (RIGHT, LEFT)] for name in ("eye_outer", "eye_inner"))
     by_hand, by_mesh = (np.linalg.norm(at[outer] - at[inner], axis=1).mean() for at in (points, found))
@@ -74,5 +76,5 @@ def from_hand_points(face: Face, points: Points) -> Fits:
         sides = (RIGHT, LEFT) if region.side == MIDDLE else (region.side,)
         right, down = np.mean([errors[name, side] for name in _ANCHORS[region.place] for side in sides], axis=0)
         scale = by_hand / by_mesh
-        fits.append(Fit(right, down, scale * region.half_width, scale * region.half_height).bounded())
+        fits.append(RegionAdjustment(right, down, scale * region.half_width, scale * region.half_height).bounded())
     return tuple(fits)

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.analysis.learning.folds import Indices
 
 NEUTRAL_WEIGHT = 3.0  # the neutral class counts as much as a unit's three
@@ -17,7 +17,7 @@ ROUNDS = 5  # of k-means. More let the clusters wander off their classes.
 class Classes:
     """One group's descriptors, in the metric in which the classes are round. Class 0 is neutral."""
 
-    def __init__(self, descriptors: Points, codes: Indices) -> None:
+    def __init__(self, descriptors: Float64Array, codes: Indices) -> None:
         self._codes, self._own, sizes = np.unique(codes, return_inverse=True, return_counts=True)
         self._descriptors, self._weights = descriptors, np.where(codes == 0, NEUTRAL_WEIGHT, 1) / sizes[self._own]
         means = (self._own == np.arange(len(sizes))[:, None]).astype(descriptors.dtype) @ descriptors / sizes[:, None]
@@ -31,7 +31,7 @@ class Classes:
         # The spread of the classes' centres over the spread within them.
         self.separation = float(self._means.var(0).sum() / (np.trace(self._metric.T @ within @ self._metric) + 1e-12))
 
-    def clusters(self) -> tuple[Indices, Points]:
+    def clusters(self) -> tuple[Indices, Float64Array]:
         """k-means from the class means: each cluster's class, by the nearer half of its members, and its plane."""
         points = self._descriptors @ self._metric
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fleeting.analysis.action_units import Action, unsided
-from fleeting.analysis.take import Take
-from fleeting.camera.chunk import Choice
+from fleeting.analysis.action_units import Action, format_without_sides
+from fleeting.analysis.take import InputOptions
+from fleeting.camera.chunk import FaceSelection
 
 NONE = "none"  # the kind of a stretch that is known to hold no micro-expression
 UNSURE = "unsure"  # and of one that may, which is neither learnt from nor scored
@@ -21,46 +21,46 @@ class CorpusError(ValueError):
 
 
 @dataclass(frozen=True)
-class Mark:
+class Annotation:
     kind: str
-    moments_s: tuple[float, float, float, float]  # the onset, the apex's start and end, and the offset
+    boundaries_s: tuple[float, float, float, float]  # the onset, the apex's start and end, and the offset
     actions: tuple[Action, ...] = ()
     label: str = ""
     spans_s: tuple[float, ...] = (TRANSITION_S,) * 4  # the transition tag about each moment
 
     @property
     def onset_s(self) -> float:
-        return self.moments_s[0]
+        return self.boundaries_s[0]
 
     @property
     def offset_s(self) -> float:
-        return self.moments_s[3]
+        return self.boundaries_s[3]
 
 
-def moments(onset: float, apex: float | None, offset: float) -> tuple[float, float, float, float]:
+def boundaries_from_apex(onset: float, apex: float | None, offset: float) -> tuple[float, float, float, float]:
     apex = onset + UNMARKED_APEX * (offset - onset) if apex is None else apex
     return onset, apex - HELD * (apex - onset), apex + HELD * (offset - apex), offset
 
 
 @dataclass(frozen=True)
-class Footage:
+class VideoInfo:
     path: Path
     fps: float
     seconds: float  # from the first frame to the last
     first_number: int = 0  # by which the corpus calls its first frame
-    take: Take = field(default_factory=Take)
-    choices: tuple[Choice, ...] = ()
+    take: InputOptions = field(default_factory=InputOptions)
+    choices: tuple[FaceSelection, ...] = ()
 
     def time_s(self, number: float) -> float:
         return (number - self.first_number) / self.fps
 
 
 @dataclass(frozen=True)
-class Video:
+class LabelledVideo:
     name: str
     subject: str
-    footage: Footage
-    marks: tuple[Mark, ...] = ()
+    footage: VideoInfo
+    marks: tuple[Annotation, ...] = ()
     corpus: str = ""
 
     @property
@@ -75,14 +75,14 @@ class Video:
         return path.parent.name if path.name == "color" else path.name if path.is_dir() else path.stem
 
     @property
-    def micros(self) -> list[Mark]:
+    def micros(self) -> list[Annotation]:
         return [mark for mark in self.marks if mark.kind == "micro"]
 
 
 @dataclass(frozen=True)
 class Corpus:
     name: str
-    videos: list[Video]
+    videos: list[LabelledVideo]
     problems: list[str] = field(default_factory=list)  # what was left out, each with its file and row
     sheets: dict[str, str] = field(default_factory=dict)  # each one's SHA-256
     simulated: bool = False
@@ -117,4 +117,4 @@ class Corpus:
         return replace(self, videos=videos)
 
     def classed_by_units(self) -> "Corpus":
-        return self.relabelled(unsided(mark.actions) for video in self.videos for mark in video.micros)
+        return self.relabelled(format_without_sides(mark.actions) for video in self.videos for mark in video.micros)

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from fleeting.analysis.action_units import spell
+from fleeting.analysis.action_units import format_units
 from fleeting.analysis.learning.folds import Fold
 from fleeting.analysis.learning.intervals import confusion, recognition
-from fleeting.analysis.learning.learned import Learned
+from fleeting.analysis.learning.learned import CrossValidationResult
 from fleeting.analysis.learning.samples import Sample
-from fleeting.analysis.learning.spotting_score import Found, spotting_scores
+from fleeting.analysis.learning.spotting_score import VideoDetections, spotting_scores
 from fleeting.analysis.methods.pfister import DETECTION
 
 NO_ANSWER = "(none)"
@@ -21,7 +21,7 @@ class Evaluation:
 
     method: str
     tables: dict[str, pd.DataFrame]
-    found: list[Found] = field(default_factory=list)
+    found: list[VideoDetections] = field(default_factory=list)
 
     def score(self, task: str, measure: str) -> float | None:
         scores = self.tables["scores"]
@@ -29,20 +29,20 @@ class Evaluation:
         return round(float(values.iloc[0]), 3) if len(values) else None
 
 
-def _predictions(samples: list[Sample], learned: Learned) -> pd.DataFrame:
+def _predictions(samples: list[Sample], learned: CrossValidationResult) -> pd.DataFrame:
     return pd.DataFrame([
         {
             "subject": sample.person, "video": sample.video.name, "onset_s": sample.mark.onset_s,
             "offset_s": sample.mark.offset_s, "kind": sample.mark.kind, "is_micro": sample.called_micro,
             "micro_score": answer.score, "label": sample.mark.label, "predicted_label": answer.label,
-            "aus": spell(sample.mark.actions), "predicted_aus": answer.aus,
+            "aus": format_units(sample.mark.actions), "predicted_aus": answer.aus,
         }
         for answer in learned.predictions
         for sample in [samples[answer.sample]]
     ])  # fmt: skip
 
 
-def _folds(folds: list[Fold], learned: Learned) -> pd.DataFrame:
+def _folds(folds: list[Fold], learned: CrossValidationResult) -> pd.DataFrame:
     def names(people: frozenset[str]) -> str:
         return "; ".join(sorted(people))
 
@@ -53,8 +53,8 @@ def _folds(folds: list[Fold], learned: Learned) -> pd.DataFrame:
     ])  # fmt: skip
 
 
-def evaluated(
-    method: str, samples: list[Sample], folds: list[Fold], learned: Learned, found: list[Found]
+def build_evaluation(
+    method: str, samples: list[Sample], folds: list[Fold], learned: CrossValidationResult, found: list[VideoDetections]
 ) -> Evaluation:
     rows, scores = _predictions(samples, learned), []
     tables = {"predictions": rows, "folds": _folds(folds, learned), **learned.tables}

@@ -6,16 +6,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fleeting.analysis.events import Event, Spotted, Spotter
+from fleeting.analysis.events import Event, Spotter, SpotterOutput
 from fleeting.analysis.face.layout import PATCH
-from fleeting.analysis.learning.corpus import Mark
-from fleeting.analysis.learning.samples import Cut, Cutter, Features
+from fleeting.analysis.learning.corpus import Annotation
+from fleeting.analysis.learning.samples import ClipExtractor, ExtractedClip, FeatureArrays
 from fleeting.analysis.methods.model_face import crop_map
 from fleeting.analysis.methods.textures import NO_TIM, SIDES, TIM_LENGTHS, count_textures
 from fleeting.analysis.segment import Measurements
 from fleeting.analysis.settings import Settings
-from fleeting.kernels.backend import Backend, Describer
-from fleeting.kernels.spec import Floats
+from fleeting.kernels.backend import Backend, RegionHistograms
+from fleeting.kernels.spec import Float32Array
 
 Method = Literal["window", "polikovsky", "pfister"]
 VERSION = 1  # raise it when a change here, or upstream, outdates what was cached
@@ -32,7 +32,7 @@ RECIPES = {
 }  # for the cache's key
 
 
-class Collector:
+class FeatureCollector:
     """Stands in for a classifier and its spotters, so that training sees just what they will.
 
     `features` are by the index of each mark that could be measured; for `window`, by the number of each segment.
@@ -40,22 +40,22 @@ class Collector:
 
     delay_s = 0.0
 
-    def __init__(self, method: Method, marks: list[Mark], backend: Backend) -> None:
-        self.method, self.features = method, dict[int, Features]()
-        self._backend, self._cutter = backend, Cutter(marks, backend.xp)
+    def __init__(self, method: Method, marks: list[Annotation], backend: Backend) -> None:
+        self.method, self.features = method, dict[int, FeatureArrays]()
+        self._backend, self._cutter = backend, ClipExtractor(marks, backend.xp)
 
     def spotter(
         self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
     ) -> Spotter:
         self._settings, self._fps = settings, np.array(float(fps))
-        self._start_s, self._ticks = first.times_s[0], list[Floats]()
+        self._start_s, self._ticks = first.times_s[0], list[Float32Array]()
         return self
 
-    def push(self, measured: Measurements) -> Spotted:
+    def push(self, measured: Measurements) -> SpotterOutput:
         if self.method == "window" and measured.ticked:
             self._ticks.append(measured.ticked.ticks.copy())
         self._keep(self._cutter.push(measured))
-        return Spotted(np.zeros(len(measured.times_s), np.float32), ~measured.in_view, [])
+        return SpotterOutput(np.zeros(len(measured.times_s), np.float32), ~measured.in_view, [])
 
     def finish(self) -> list[Event]:
         if sum(map(len, self._ticks)):
@@ -64,7 +64,7 @@ class Collector:
         self._keep(self._cutter.end_segment())
         return []
 
-    def _keep(self, cuts: Iterable[tuple[int, Cut]]) -> None:
+    def _keep(self, cuts: Iterable[tuple[int, ExtractedClip]]) -> None:
         for index, cut in cuts:
             own = (
                 _textures(self._backend, cut) if self.method == "pfister" else _bins(self._backend, self._settings, cut)
@@ -72,16 +72,16 @@ class Collector:
             self.features[index] = own | {"fps": self._fps}
 
 
-def _bins(backend: Backend, settings: Settings, cut: Cut) -> Features:
+def _bins(backend: Backend, settings: Settings, cut: ExtractedClip) -> FeatureArrays:
     steadied, by_candidate = cut.steadied, []
     for candidate in CANDIDATES:
         descriptor = steadied.grain.descriptor(replace(settings, **candidate))
-        describe = Describer(backend, PATCH, np.dtype(np.float32), descriptor, steadied.masks)
+        describe = RegionHistograms(backend, PATCH, np.dtype(np.float32), descriptor, steadied.masks)
         by_candidate.append(backend.to_host(describe(steadied.patches, 0, len(cut.times_s))[0]))
     return {"times_s": cut.times_s, "bins": np.array(by_candidate, np.float16)}
 
 
-def _textures(backend: Backend, cut: Cut) -> Features:
+def _textures(backend: Backend, cut: ExtractedClip) -> FeatureArrays:
     """At the slower rates, only the finer grid is kept."""
     places, slots = backend.xp.asarray(crop_map(cut.steadied.shape)), np.arange(cut.within.start, cut.within.stop)
     steps = {rate: round(cut.steadied.grain.fps / rate) for rate in SLOWER_RATES}

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.analysis.learning.folds import Indices
 from fleeting.analysis.methods.machines import DEEPEST, Forest, Svm
 
@@ -18,7 +18,7 @@ NEGLIGIBLE = 1e-3  # of the largest weight
 TREES, TRIED_FEATURES = 64, 40
 
 
-def fit_svm(kernel: Points, labels: Indices) -> tuple[Indices, Points, Points]:
+def fit_svm(kernel: Float64Array, labels: Indices) -> tuple[Indices, Float64Array, Float64Array]:
     """The support vectors' indices, and the coefficients and intercepts of `Svm`. Labels count from 0."""
     machine = SVC(kernel="precomputed", C=COST, class_weight="balanced").fit(kernel, labels)
     own, pairs = labels[machine.support_], list(combinations(range(labels.max() + 1), 2))
@@ -27,7 +27,7 @@ def fit_svm(kernel: Points, labels: Indices) -> tuple[Indices, Points, Points]:
     return machine.support_, sign * np.array(coefficients), sign * machine.intercept_
 
 
-def fit_kernels(kernels: Points, labels: Indices, learn: bool) -> tuple[Indices, Svm]:
+def fit_kernels(kernels: Float64Array, labels: Indices, learn: bool) -> tuple[Indices, Svm]:
     """An SVM on (..., clips, clips) kernels, each scaled to unit variance: on their mean, or on a weighted sum.
 
     With `learn`, the weights minimise the SVM's cost plus their own sum (Varma & Ray 2007). For a fixed SVM the best

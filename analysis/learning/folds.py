@@ -12,7 +12,7 @@ from fleeting.analysis.learning.corpus import CorpusError
 Indices: TypeAlias = NDArray[np.intp]
 People: TypeAlias = frozenset[str]
 GROUPS = 4
-FEWEST_PEOPLE = 3  # one to test, and two to choose between classifiers with
+MIN_PEOPLE = 3  # one to test, and two to choose between classifiers with
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def _enough(people: People, fewest: int) -> People:
 
 def leave_one_out(people: Iterable[str]) -> list[Fold]:
     """A fold chooses on the groups that its person is not in, so that folds share their inner fits."""
-    everyone = _enough(frozenset(people), FEWEST_PEOPLE)
+    everyone = _enough(frozenset(people), MIN_PEOPLE)
     groups = _groups(everyone)
     return [
         Fold(everyone - {person}, frozenset([person]), _by_turns([group for group in groups if person not in group]))
@@ -51,7 +51,7 @@ def leave_one_out(people: Iterable[str]) -> list[Fold]:
 
 
 def one_fold(train: Iterable[str], test: Iterable[str] = ()) -> Fold:
-    trained, tested = _enough(frozenset(train), FEWEST_PEOPLE - 1), frozenset(test)
+    trained, tested = _enough(frozenset(train), MIN_PEOPLE - 1), frozenset(test)
     if both := trained & tested:
         raise CorpusError(f"{min(both)} is in the training corpus and in the test corpus.")
     return Fold(trained, tested, _by_turns(_groups(trained)))

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 
 DRAWS, LEVEL = 2000, 0.95
 COLUMNS = ["value", "low", "high", "chance", "n"]
-Statistic = Callable[[Points], Points]  # of counts, over their leading axis
+Statistic = Callable[[Float64Array], Float64Array]  # of counts, over their leading axis
 
 
-def estimate(counts: Points, statistic: Statistic) -> tuple[float, float, float]:
+def estimate(counts: Float64Array, statistic: Statistic) -> tuple[float, float, float]:
     """The statistic of the sum of (subjects, ...) counts, and its interval. One subject gives none."""
     draws = np.random.default_rng(0).multinomial(len(counts), np.full(len(counts), 1 / len(counts)), DRAWS)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -48,17 +48,17 @@ def with_chance(rows: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
     return merged.assign(right=merged["true"] == merged["predicted"], chance=merged["chance"].fillna(0))
 
 
-def _recalls(confusion: Points) -> Points:
+def _recalls(confusion: Float64Array) -> Float64Array:
     return np.asarray(np.einsum("dkk->dk", confusion[..., :-1]) / confusion.sum(2))
 
 
-def _mean(by_class: Points, confusion: Points) -> Points:
+def _mean(by_class: Float64Array, confusion: Float64Array) -> Float64Array:
     """Over the classes that were drawn."""
     present = confusion.sum(2) > 0
     return np.asarray(np.where(present, by_class, 0).sum(1) / present.sum(1))
 
 
-def _f1s(confusion: Points) -> Points:
+def _f1s(confusion: Float64Array) -> Float64Array:
     return np.asarray(2 * np.einsum("dkk->dk", confusion[..., :-1]) / (confusion.sum(2) + confusion.sum(1)[:, :-1]))
 
 

@@ -11,23 +11,23 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.analysis.learning.corpus import CorpusError
 from fleeting.analysis.learning.features import RATE_TIM, SLOWER_RATES
 from fleeting.analysis.learning.fitting import fit_forest, fit_kernels
 from fleeting.analysis.learning.folds import Fold, Indices, People, among
 from fleeting.analysis.learning.intervals import rates, with_chance
-from fleeting.analysis.learning.learned import Learned, Prediction
+from fleeting.analysis.learning.learned import CrossValidationResult, Prediction
 from fleeting.analysis.learning.samples import Sample
 from fleeting.analysis.methods.machines import KERNELS, Forest, Svm, kernels, squares
-from fleeting.analysis.methods.pfister import DETECTION, WINDOW_S, Pfister, Stage
+from fleeting.analysis.methods.pfister import DETECTION, WINDOW_S, PfisterClassifier, Stage
 from fleeting.analysis.methods.textures import GRIDS, NO_TIM, TIM_LENGTHS, histograms
-from fleeting.analysis.methods.trained import Trained
+from fleeting.analysis.methods.trained import TrainedModel
 from fleeting.kernels.backend import Backend
 
 MACHINES = ("MKL", "kernel mean", "SVM", "random forest")  # of equals, the first is chosen
 PHASES = ("detection", "class")
-MOST_CLIPS = 5000  # twelve kernels between them take 2.4 GB
+MAX_CLIPS = 5000  # twelve kernels between them take 2.4 GB
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class _Fit:
     classes: NDArray[np.str_]
     machine: Svm | Forest | None  # None where training held one class, or none
     support: Indices
-    scores: Points  # (samples, classes), training ones too
+    scores: Float64Array  # (samples, classes), training ones too
 
     @property
     def predicted(self) -> NDArray[np.str_]:
@@ -108,12 +108,15 @@ def _by_frame_rate(backend: Backend, samples: list[Sample], folds: list[Fold]) -
     return parts
 
 
-def learn(
-    backend: Backend, samples: list[Sample], folds: list[Fold], classes_are_units: bool,
+def train_pfister(
+    backend: Backend,
+    samples: list[Sample],
+    folds: list[Fold],
+    classes_are_units: bool,
     on_progress: Callable[[float], None],
-) -> Learned:  # fmt: skip
-    if len(samples) > MOST_CLIPS:
-        raise CorpusError(f"pfister takes at most {MOST_CLIPS} clips, negatives included, not {len(samples)}.")
+) -> CrossValidationResult:
+    if len(samples) > MAX_CLIPS:
+        raise CorpusError(f"pfister takes at most {MAX_CLIPS} clips, negatives included, not {len(samples)}.")
     people, phases, tested = [s.person for s in samples], _labels(samples), [fold for fold in folds if fold.test]
     fits: dict[tuple[str, int, str], dict[People, _Fit]] = {}
     lengths = (*TIM_LENGTHS, NO_TIM) if tested else TIM_LENGTHS
@@ -134,7 +137,7 @@ def learn(
 
     chosen = [[choose(fold, phase) for phase in phases] for fold in folds]
 
-    def model(index: int) -> Trained:
+    def model(index: int) -> TrainedModel:
         train, stages = folds[index].train, []
         for key in chosen[index]:
             if (fit := fits[key][train]).machine:
@@ -143,7 +146,9 @@ def learn(
             elif not stages:
                 raise CorpusError("A training fold holds only micro-expressions, or none. It takes more subjects.")
         spans = [s.mark.offset_s - s.mark.onset_s for s in samples if s.positive and s.person in train]
-        return Trained(Pfister(float(np.clip(np.median(spans), *WINDOW_S)), tuple(stages), classes_are_units))
+        return TrainedModel(
+            PfisterClassifier(float(np.clip(np.median(spans), *WINDOW_S)), tuple(stages), classes_are_units)
+        )
 
     predictions = []
     for fold, keys in zip(folds, chosen, strict=True):
@@ -154,7 +159,7 @@ def learn(
         ]
     choices = [{key[0]: f"{key[2]}, TIM {key[1]}" for key in keys} for keys in chosen]
     if not tested:
-        return Learned(model, choices, predictions)
+        return CrossValidationResult(model, choices, predictions)
     grid = [
         _rows(own, tested, people, phases[k[0]]).assign(phase=k[0], tim=k[1], machine=k[2]) for k, own in fits.items()
     ]
@@ -165,4 +170,4 @@ def learn(
             ("frame_rates", _by_frame_rate(backend, samples, tested), ["phase", "tim", "fps"]),
         )
     }
-    return Learned(model, choices, predictions, tables)
+    return CrossValidationResult(model, choices, predictions, tables)

@@ -7,34 +7,34 @@ import numpy as np
 
 from fleeting.analysis.action_units import BLINK
 from fleeting.analysis.events import Phase
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.analysis.learning.clustering import Classes
 from fleeting.analysis.learning.corpus import CorpusError
 from fleeting.analysis.learning.features import CANDIDATES
 from fleeting.analysis.learning.folds import Fold, Indices, among
-from fleeting.analysis.learning.learned import Learned, Prediction, label_table
+from fleeting.analysis.learning.learned import CrossValidationResult, Prediction, label_table
 from fleeting.analysis.learning.samples import Sample
-from fleeting.analysis.learning.tables_2013 import Ledger
-from fleeting.analysis.learning.tagging import UNKNOWN, Tagged, tag_frames
-from fleeting.analysis.methods.cubes import GROUP_OF, GROUPS, SIZE, Cubes
-from fleeting.analysis.methods.polikovsky import MOST_TAGS, Polikovsky
-from fleeting.analysis.methods.trained import Trained
+from fleeting.analysis.learning.tables_2013 import TableBuilder
+from fleeting.analysis.learning.tagging import UNKNOWN, FrameTags, tag_frames
+from fleeting.analysis.methods.cubes import GROUP_OF, GROUPS, SIZE, RegionDescriptors
+from fleeting.analysis.methods.polikovsky import MAX_TAGS, PolikovskyClassifier
+from fleeting.analysis.methods.trained import TrainedModel
 from fleeting.analysis.methods.voting import Section, Sectioner
 from fleeting.analysis.scoring import Span, overlap
 
-FEWEST_CLIPS = 2  # of a tag in a group
+MIN_CLIPS = 2  # of a tag in a group
 SAME = 0.2  # the overlap at which a section is of a stretch
 LEARNT_HZ, LEARNT_NEUTRAL_HZ = 100, 20  # frames in between add nothing but time
 
 
-def _descriptors(sample: Sample, candidate: int) -> Points:
-    return Cubes(sample.fps)(sample.features["bins"][candidate])
+def _descriptors(sample: Sample, candidate: int) -> Float64Array:
+    return RegionDescriptors(sample.fps)(sample.features["bins"][candidate])
 
 
 class _Lessons:
     """The frames that may be learnt from, as flat arrays. Those in a transition are left out."""
 
-    def __init__(self, samples: list[Sample], tagged: list[Tagged]) -> None:
+    def __init__(self, samples: list[Sample], tagged: list[FrameTags]) -> None:
         taught = []
         for index, (sample, truth) in enumerate(zip(samples, tagged, strict=True)):
             steps = np.maximum(sample.fps // np.where(truth.phases > 0, LEARNT_HZ, LEARNT_NEUTRAL_HZ), 1)
@@ -52,16 +52,16 @@ class _Lessons:
             for k in range(len(CANDIDATES))
         ]
 
-    def fit(self, train: Indices) -> tuple[int, Polikovsky]:
+    def fit(self, train: Indices) -> tuple[int, PolikovskyClassifier]:
         """The candidate whose classes lie furthest apart, and its model, which has no labels yet."""
         ours = np.isin(self.samples, train)
         carried = np.unique(np.column_stack([self.tags, self.samples, self.regions])[ours & (self.phases > 0)], axis=0)
         clips = Counter((tag, group) for tag, _, group in {(t, s, GROUP_OF[r]) for t, s, r in carried.tolist()})
         common = np.zeros((len(self.names), len(GROUPS)), bool)
         for pair, count in clips.items():
-            common[pair] = count >= FEWEST_CLIPS
-        if not 0 < len(known := np.flatnonzero(common.any(1))) <= MOST_TAGS:
-            raise CorpusError(f"A training fold has {len(known)} units or classes with {FEWEST_CLIPS} clips or more.")
+            common[pair] = count >= MIN_CLIPS
+        if not 0 < len(known := np.flatnonzero(common.any(1))) <= MAX_TAGS:
+            raise CorpusError(f"A training fold has {len(known)} units or classes with {MIN_CLIPS} clips or more.")
         groups, codes = (
             GROUP_OF[self.regions],
             (np.searchsorted(known, self.tags) * len(Phase) + self.phases) * (self.phases > 0),
@@ -77,10 +77,10 @@ class _Lessons:
             regions[tag].append(count)
         reach = np.array([np.median(regions[tag]) for tag in known.tolist()])
         planes = np.vstack([own for _, own in fitted])
-        return candidate, Polikovsky(tuple(self.names[known].tolist()), reach, np.array(clusters), planes, {})
+        return candidate, PolikovskyClassifier(tuple(self.names[known].tolist()), reach, np.array(clusters), planes, {})
 
 
-def _stretch(model: Polikovsky, sample: Sample, tags: Indices, phases: Indices) -> str:
+def _stretch(model: PolikovskyClassifier, sample: Sample, tags: Indices, phases: Indices) -> str:
     """The vote of the marked stretch itself, as when a person cut the clip."""
     times_s = sample.features["times_s"]
     within = (times_s >= sample.mark.onset_s) & (times_s <= sample.mark.offset_s)
@@ -89,7 +89,7 @@ def _stretch(model: Polikovsky, sample: Sample, tags: Indices, phases: Indices) 
     )
 
 
-def _section(model: Polikovsky, sample: Sample, tags: Indices, phases: Indices) -> Section | None:
+def _section(model: PolikovskyClassifier, sample: Sample, tags: Indices, phases: Indices) -> Section | None:
     """Of the sections that were found, the one that overlaps the stretch most."""
     sectioner = Sectioner(model.reach)
     found = [
@@ -99,11 +99,13 @@ def _section(model: Polikovsky, sample: Sample, tags: Indices, phases: Indices) 
     return found[np.argmax(overlaps)] if max(overlaps, default=0) >= SAME else None
 
 
-def learn(samples: list[Sample], folds: list[Fold], on_progress: Callable[[float], None]) -> Learned:
+def train_polikovsky(
+    samples: list[Sample], folds: list[Fold], on_progress: Callable[[float], None]
+) -> CrossValidationResult:
     people = [sample.person for sample in samples]
     tagged = [tag_frames(s.video.marks, s.features["times_s"], _descriptors(s, 0)) for s in samples]
-    lessons, ledger, models, predictions = _Lessons(samples, tagged), Ledger(), [], []
-    descriptors: dict[int, list[Points]] = {}
+    lessons, ledger, models, predictions = _Lessons(samples, tagged), TableBuilder(), [], []
+    descriptors: dict[int, list[Float64Array]] = {}
     for done, fold in enumerate(folds, 1):
         train = among(people, fold.train)
         candidate, model = lessons.fit(train)
@@ -112,7 +114,7 @@ def learn(samples: list[Sample], folds: list[Fold], on_progress: Callable[[float
         classed = [index for index in train if samples[index].positive and samples[index].mark.label]
         won = [_stretch(model, samples[i], *model.classify(descriptors[candidate][i])) for i in classed]
         model.labels.update(label_table(won, [samples[index].mark.label for index in classed]))
-        models.append(Trained(model, dict(CANDIDATES[candidate])))
+        models.append(TrainedModel(model, dict(CANDIDATES[candidate])))
         for index in among(people, fold.test).tolist():
             sample, (tags, phases) = samples[index], model.classify(descriptors[candidate][index])
             section, tag = _section(model, sample, tags, phases), _stretch(model, sample, tags, phases)
@@ -121,4 +123,4 @@ def learn(samples: list[Sample], folds: list[Fold], on_progress: Callable[[float
             predictions.append(Prediction(index, score, model.labels.get(tag, ""), tag * tag.isdecimal()))
             ledger.add(model, sample, tagged[index], tags, phases, section)
         on_progress(done / len(folds))
-    return Learned(models.__getitem__, [model.settings for model in models], predictions, ledger.tables())
+    return CrossValidationResult(models.__getitem__, [model.settings for model in models], predictions, ledger.tables())

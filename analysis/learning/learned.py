@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fleeting.analysis.methods.trained import Trained
+from fleeting.analysis.methods.trained import TrainedModel
 
 
 class Prediction(NamedTuple):
@@ -20,8 +20,8 @@ class Prediction(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Learned:
-    model: Callable[[int], Trained]  # a fold's, by its index
+class CrossValidationResult:
+    model: Callable[[int], TrainedModel]  # a fold's, by its index
     choices: list[dict[str, Any]]  # what each fold chose
     predictions: list[Prediction]
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # the method's own

@@ -8,14 +8,16 @@ import numpy as np
 
 from fleeting.analysis.learning.corpus import Corpus, CorpusError
 
-Protocol = Literal["labels", "units", "casme2-five", "megc2019"]
+ClassProtocol = Literal["labels", "units", "casme2-five", "megc2019"]
 CASME2_FIVE = ("disgust", "happiness", "others", "repression", "surprise")
 MEGC_CLASSES = ("negative", "positive", "surprise")  # by their numbers in the challenge's list
 _MEGC = {"happiness": "positive"} | {name: name for name in MEGC_CLASSES}
 _NEGATIVE = {"CASME II": ("disgust", "repression"), "SAMM": ("anger", "contempt", "disgust", "fear", "sadness")}
 
 
-def classed(corpus: Corpus, protocol: Protocol, listed: Mapping[tuple[str, str], str] | None = None) -> Corpus:
+def apply_protocol(
+    corpus: Corpus, protocol: ClassProtocol, listed: Mapping[tuple[str, str], str] | None = None
+) -> Corpus:
     """`listed` gives the class of each (corpus, video) that takes part, in place of the protocol's own rule."""
     micros = [(video, mark.label) for video in corpus.videos for mark in video.micros]
     if listed is not None:
@@ -34,7 +36,7 @@ def classed(corpus: Corpus, protocol: Protocol, listed: Mapping[tuple[str, str],
     return corpus
 
 
-def shuffled(corpus: Corpus, seed: int) -> Corpus:
+def shuffle_labels(corpus: Corpus, seed: int) -> Corpus:
     """Each micro-expression with the class and units of another, as a control."""
     micros = [mark for video in corpus.videos for mark in video.micros]
     others = (micros[index] for index in np.random.default_rng(seed).permutation(len(micros)))

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from fleeting.analysis.events import Event
-from fleeting.analysis.face.geometry import Points
-from fleeting.analysis.learning.corpus import UNSURE, Video
+from fleeting.analysis.face.geometry import Float64Array
+from fleeting.analysis.learning.corpus import UNSURE, LabelledVideo
 from fleeting.analysis.learning.intervals import COLUMNS, Statistic, estimate
-from fleeting.analysis.scoring import Span, match, overlap
+from fleeting.analysis.scoring import Span, match_by_overlap, overlap
 
 HITS, FOUND, TRUE, MINUTES = range(4)
 SHIFTS = 20  # for the chance level, the events are moved round the video by this many amounts
@@ -24,17 +24,17 @@ MEASURES: dict[str, Statistic] = {
 
 
 @dataclass(frozen=True)
-class Found:
-    video: Video
+class VideoDetections:
+    video: LabelledVideo
     events: list[Event]
     measured_s: float
 
     @classmethod
-    def of(cls, video: Video, events: list[Event], run: dict[str, Any]) -> "Found":
+    def of(cls, video: LabelledVideo, events: list[Event], run: dict[str, Any]) -> "VideoDetections":
         return cls(video, events, run["measured_share"] * run["duration_s"])
 
 
-def _counts(found: Found, kind: str, shift: float) -> Points:
+def _counts(found: VideoDetections, kind: str, shift: float) -> Float64Array:
     """Frames count inclusively, so each interval is a frame longer than from its onset to its offset."""
     footage, marks = found.video.footage, found.video.marks
     truth = [Span(m.onset_s, m.offset_s + 1 / footage.fps) for m in marks if m.kind == kind]
@@ -44,12 +44,12 @@ def _counts(found: Found, kind: str, shift: float) -> Points:
         room_s = max(footage.seconds - length_s, 1e-9)
         onset_s = (event.onset_s + shift * room_s) % room_s if shift else event.onset_s
         spans.append(Span(onset_s, onset_s + length_s + 1 / footage.fps))
-    hits, unsure = set(match(truth, spans).values()), [mark for mark in marks if mark.kind == UNSURE]
+    hits, unsure = set(match_by_overlap(truth, spans).values()), [mark for mark in marks if mark.kind == UNSURE]
     counted = sum(k in hits or not any(overlap(span, mark) for mark in unsure) for k, span in enumerate(spans))
     return np.array([len(hits), counted, len(truth), found.measured_s / 60])
 
 
-def spotting_scores(videos: Sequence[Found]) -> pd.DataFrame:
+def spotting_scores(videos: Sequence[VideoDetections]) -> pd.DataFrame:
     """For micro-expressions, and for macro-expressions where any are marked."""
     people, subjects = pd.factorize(pd.Index([found.video.person for found in videos]))
     table = []

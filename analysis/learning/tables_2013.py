@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from fleeting.analysis.events import Phase
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.analysis.learning.folds import Indices
 from fleeting.analysis.learning.intervals import confusion, rates, with_chance
 from fleeting.analysis.learning.samples import Sample
-from fleeting.analysis.learning.tagging import UNKNOWN, Tagged
+from fleeting.analysis.learning.tagging import UNKNOWN, FrameTags
 from fleeting.analysis.methods.cubes import GROUP_OF, GROUPS
-from fleeting.analysis.methods.polikovsky import Polikovsky
+from fleeting.analysis.methods.polikovsky import PolikovskyClassifier
 from fleeting.analysis.methods.voting import Section, vote
 
 PHASES = np.array([phase.name.lower() for phase in Phase], object)
@@ -29,7 +29,7 @@ def _classes(tags: Any, phases: Indices) -> Any:
     return table.reshape(-1, len(Phase))[own, phases]
 
 
-class Ledger:
+class TableBuilder:
     """Takes each test stretch's frames, and its section."""
 
     def __init__(self) -> None:
@@ -38,7 +38,13 @@ class Ledger:
         self._timings: list[tuple[str, str, float]] = []
 
     def add(
-        self, model: Polikovsky, sample: Sample, truth: Tagged, tags: Indices, phases: Indices, section: Section | None
+        self,
+        model: PolikovskyClassifier,
+        sample: Sample,
+        truth: FrameTags,
+        tags: Indices,
+        phases: Indices,
+        section: Section | None,
     ) -> None:
         if not sample.positive:
             return
@@ -53,7 +59,7 @@ class Ledger:
             "neighbour": _classes(truth.own_tags[scored], truth.other_phases[scored]),
             "predicted": _classes(np.array(model.tags)[tags[scored]], phases[scored]),
         })  # fmt: skip
-        middle = truth.own_tags[np.abs(sample.features["times_s"] - np.mean(sample.mark.moments_s)).argmin()]
+        middle = truth.own_tags[np.abs(sample.features["times_s"] - np.mean(sample.mark.boundaries_s)).argmin()]
         cubes = {region: tag for region, tag in enumerate(middle) if tag not in ("", UNKNOWN)}
         for region, tag in cubes.items():
             totals = (
@@ -66,10 +72,10 @@ class Ledger:
             right = sorted({*map(_named, cubes.values()), *(_named(str(unit)) for unit, _ in sample.mark.actions)})
             self._votes.append((sample.person, "face", won if won in right else right[0], won))
         if section:
-            self._time(sample, section.moments_s(sample.fps))
+            self._time(sample, section.boundaries_s(sample.fps))
 
-    def _time(self, sample: Sample, moments_s: Points) -> None:
-        errors_ms = 1000 * np.abs(np.diff(moments_s) - np.diff(sample.mark.moments_s))
+    def _time(self, sample: Sample, boundaries_s: Float64Array) -> None:
+        errors_ms = 1000 * np.abs(np.diff(boundaries_s) - np.diff(sample.mark.boundaries_s))
         self._timings += [(sample.person, phase, error) for phase, error in zip(PHASES[1:], errors_ms, strict=True)]
 
     def tables(self) -> dict[str, pd.DataFrame]:

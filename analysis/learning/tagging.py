@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.action_units import BLINK, BOTH, UPPER
-from fleeting.analysis.face.geometry import Points
-from fleeting.analysis.learning.corpus import NONE, Mark
+from fleeting.analysis.action_units import BLINK, BOTH_SIDES, UPPER_UNITS
+from fleeting.analysis.face.geometry import Float64Array
+from fleeting.analysis.learning.corpus import NONE, Annotation
 from fleeting.analysis.learning.folds import Indices
 from fleeting.analysis.methods.cubes import GROUP_OF, GROUP_UNITS, GROUPS, MOTION, SIDE_OF
 
@@ -18,7 +18,7 @@ _HALVES = [[GROUPS[group] in half for group in GROUP_OF] for half in (GROUPS[3:]
 
 
 @dataclass(frozen=True)
-class Tagged:
+class FrameTags:
     """Each is (frames, regions). A neutral frame's tag is empty."""
 
     tags: NDArray[np.object_]
@@ -28,11 +28,15 @@ class Tagged:
     steps: Indices  # from 0 just before an event to 22 just after it; else -1
 
 
-def region_tags(mark: Mark, times_s: Points, descriptors: Points) -> list[str]:
+def region_tags(mark: Annotation, times_s: Float64Array, descriptors: Float64Array) -> list[str]:
     """A unit tags the regions that it moves. The skin near those is tugged too, so its tag is unknown."""
-    actions = ((BLINK, BOTH),) if mark.kind == "blink" else mark.actions
+    actions = ((BLINK, BOTH_SIDES),) if mark.kind == "blink" else mark.actions
     units = [
-        [unit for unit, sides in actions if unit in GROUP_UNITS[GROUPS[group]] and (side in sides or side not in BOTH)]
+        [
+            unit
+            for unit, sides in actions
+            if unit in GROUP_UNITS[GROUPS[group]] and (side in sides or side not in BOTH_SIDES)
+        ]
         for group, side in zip(GROUP_OF, SIDE_OF, strict=True)
     ]
     if mark.kind not in ("micro", "blink"):
@@ -42,16 +46,16 @@ def region_tags(mark: Mark, times_s: Points, descriptors: Points) -> list[str]:
         motion = np.linalg.norm(during[..., MOTION], axis=-1).sum(0)
         tag = str(actions[0][0]) if actions else f"class {mark.label}"
         return [tag if moved > MOVED * motion.max() else UNKNOWN for moved in motion]
-    tugged = np.any([_HALVES[unit in (*UPPER, BLINK)] for unit, _ in actions], axis=0)
+    tugged = np.any([_HALVES[unit in (*UPPER_UNITS, BLINK)] for unit, _ in actions], axis=0)
     return [str(own[0]) if len(own) == 1 else UNKNOWN * int(near) for own, near in zip(units, tugged, strict=True)]
 
 
-def tag_frames(marks: tuple[Mark, ...], times_s: Points, descriptors: Points) -> Tagged:
+def tag_frames(marks: tuple[Annotation, ...], times_s: Float64Array, descriptors: Float64Array) -> FrameTags:
     shape = descriptors.shape[:2]
     blank, zeros = np.full(shape, "", object), np.zeros(shape, int)
-    tagged = Tagged(blank, zeros, zeros.copy(), blank.copy(), zeros - 1)
+    tagged = FrameTags(blank, zeros, zeros.copy(), blank.copy(), zeros - 1)
     for mark in (m for m in marks if m.kind != NONE and m.onset_s <= times_s[-1] and m.offset_s >= times_s[0]):
-        edges, half = np.array(mark.moments_s), np.array(mark.spans_s) / 2
+        edges, half = np.array(mark.boundaries_s), np.array(mark.spans_s) / 2
         stages = np.searchsorted(edges, times_s, "right")  # 0 before it and 4 after it
         before, after = (np.searchsorted(np.maximum.accumulate(edges + way * half), times_s) for way in (1, -1))
         others, ours = np.where(before != stages, before, after), (after > 0) & (before < 4)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fleeting.analysis.face.geometry import LEFT, Points
+from fleeting.analysis.face.geometry import LEFT, Float64Array
 from fleeting.analysis.face.template import REGIONS
-from fleeting.kernels.spec import Floats
+from fleeting.kernels.spec import Float32Array
 
 # The eight groups of section 5.1, and the units that move each.
 GROUP_UNITS = {
@@ -31,14 +31,14 @@ _MIRRORED = np.r_[(4 - np.arange(8)) % 8, 8:20, 25:19:-1, 31:25:-1]  # the bins 
 _ALONG = np.abs([np.sin(np.arange(8) * np.pi / 4), np.cos(np.arange(8) * np.pi / 4)])  # an XY bin's share in y and x
 
 
-class Cubes:
+class RegionDescriptors:
     """Causal, and the same for chunks of any size. The first frame is the first neutral face."""
 
     def __init__(self, fps: float) -> None:
         self._fps, self._keep = fps, np.exp(-1 / (fps * MEMORY_S))
         self._neutral, self._travel = np.empty(0), np.zeros((len(REGIONS), 12))
 
-    def __call__(self, bins: Floats) -> Points:
+    def __call__(self, bins: Float32Array) -> Float64Array:
         """(frames, regions, 32) bins to as many descriptors, with the left side mirrored onto the right."""
         own = np.where(SIDE_OF[:, None] == LEFT, bins[..., _MIRRORED], bins).astype(float)
         neutral = _running(
@@ -57,7 +57,7 @@ class Cubes:
         return out
 
 
-def _running(added: Points, keep: float, state: Points) -> Points:
+def _running(added: Float64Array, keep: float, state: Float64Array) -> Float64Array:
     out = np.empty_like(added)
     for t, row in enumerate(added):
         state = out[t] = keep * state + row

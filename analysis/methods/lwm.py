@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 
 NEIGHBOURS = 12
 
 
-def _terms(places: Points) -> Points:
+def _terms(places: Float64Array) -> Float64Array:
     x, y = places.T
     return np.column_stack([np.ones_like(x), x, y, x * x, x * y, y * y])
 
 
-def lwm_matrix(controls: Points, places: Points) -> Points:
+def lwm_matrix(controls: Float64Array, places: Float64Array) -> Float64Array:
     """The (places, controls) matrix that takes the controls' images to those of `places`: the warp is linear in them.
 
     Each control has a quadratic, fitted to its nearest neighbours, that reaches as far as the last of them. Where

@@ -7,25 +7,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.kernels.backend import Backend
-from fleeting.kernels.likeness import compare
+from fleeting.kernels.likeness import compare_histograms
 from fleeting.kernels.patterns import PATTERNS
-from fleeting.kernels.spec import Array
+from fleeting.kernels.spec import DeviceArray
 
 KERNELS = ("intersection", "polynomial 2", "polynomial 6")
 SLOPE = 2.0  # from a decision value to a logit, so that the margin is a score of 0.88
-MOST_CLASSES = 100
+MAX_CLASSES = 100
 DEEPEST = 200
 
 
-def squares(backend: Backend, histograms: Array) -> Points:
+def squares(backend: Backend, histograms: DeviceArray) -> Float64Array:
     return backend.to_host((histograms * histograms).sum(1, np.float64))
 
 
-def kernels(backend: Backend, rows: Array, others: Array, others_squares: Points) -> Points:
+def kernels(backend: Backend, rows: DeviceArray, others: DeviceArray, others_squares: Float64Array) -> Float64Array:
     """(KERNELS, rows, others): Pfister et al. 2011, eq. 3 and 2, each scaled to 1 between a clip and itself."""
-    dots, shared = compare(backend, rows, others)
+    dots, shared = compare_histograms(backend, rows, others)
     linear = (1 + dots) / np.sqrt(np.outer(1 + squares(backend, rows), 1 + others_squares))
     return np.array([shared / (rows.shape[1] // PATTERNS), linear**2, linear**6])
 
@@ -39,9 +39,9 @@ def check_arrays(sound: bool, *arrays: NDArray[Any]) -> None:
 class Svm:
     """A machine for each pair of classes, on a weighted sum of kernels."""
 
-    weights: Points  # (GRIDS, KERNELS)
-    coefficients: Points  # (pairs, support vectors); a positive decision is for the first of a pair
-    intercepts: Points
+    weights: Float64Array  # (GRIDS, KERNELS)
+    coefficients: Float64Array  # (pairs, support vectors); a positive decision is for the first of a pair
+    intercepts: Float64Array
 
     def check(self, classes: int, support: int, grids: int) -> None:
         pairs = classes * (classes - 1) // 2
@@ -49,7 +49,7 @@ class Svm:
         sound = shapes == ((grids, len(KERNELS)), (pairs, support), (pairs,))
         check_arrays(sound and self.weights.max() > 0, self.weights, self.coefficients, self.intercepts)
 
-    def scores(self, kernel: Points, classes: int) -> Points:
+    def scores(self, kernel: Float64Array, classes: int) -> Float64Array:
         """(rows, classes), from the summed kernel between the rows and the support vectors: each class's mean win."""
         decisions = np.einsum("rs,ps->rp", kernel, self.coefficients) + self.intercepts
         wins, scores = 0.5 + 0.5 * np.tanh(SLOPE * decisions / 2), np.zeros((len(kernel), classes))
@@ -65,9 +65,9 @@ class Forest:
 
     roots: NDArray[np.int32]
     features: NDArray[np.int32]
-    thresholds: Points
+    thresholds: Float64Array
     children: NDArray[np.int32]  # (nodes, 2): for at most the threshold, and for more
-    shares: Points  # (nodes, classes)
+    shares: Float64Array  # (nodes, classes)
 
     def check(self, classes: int, values: int) -> None:
         nodes = len(self.features)
@@ -77,7 +77,7 @@ class Forest:
             sound = sound and indices.dtype.kind == "i" and 0 <= indices.min() <= indices.max() < limit
         check_arrays(sound, self.thresholds, self.shares)
 
-    def scores(self, histograms: NDArray[np.floating]) -> Points:
+    def scores(self, histograms: NDArray[np.floating]) -> Float64Array:
         nodes, rows = np.tile(self.roots, (len(histograms), 1)), np.arange(len(histograms))[:, None]
         for _ in range(DEEPEST):
             above = histograms[rows, self.features[nodes]] > self.thresholds[nodes]

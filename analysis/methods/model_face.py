@@ -4,10 +4,10 @@ from functools import cache
 
 import numpy as np
 
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.analysis.face.layout import ORIGIN, PATCH_EYE_PX
 from fleeting.analysis.methods.lwm import lwm_matrix
-from fleeting.kernels.spec import Floats
+from fleeting.kernels.spec import Float32Array
 
 # The usual 68 points, by their numbers in the mesh, with their mean places in eye distances on the 56 people of the
 # default model's training. Pairs are (right, left, u of the left one, v), and those on the midline (number, v).
@@ -34,12 +34,12 @@ CROP = round(2.2 * PATCH_EYE_PX), round(1.8 * PATCH_EYE_PX)
 
 
 @cache
-def _to_face() -> Floats:
+def _to_face() -> Float32Array:
     rows, columns = (np.indices(CROP).reshape(2, -1) + 0.5) / PATCH_EYE_PX
     return lwm_matrix(MODEL_FACE, np.column_stack([columns, rows]) + CORNER).astype(np.float32)
 
 
-def crop_map(shape: Points) -> Floats:
+def crop_map(shape: Float64Array) -> Float32Array:
     """(2, *CROP): the x and y, in the steadied patch of a face of this shape, of each pixel of the model's crop."""
     points = (shape[POINTS, :2] * PATCH_EYE_PX + ORIGIN).astype(np.float32)
     return np.ascontiguousarray(np.einsum("pk,ak->ap", _to_face(), points.T.copy()).reshape(2, *CROP))

@@ -8,20 +8,20 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.events import Event, Spotted, Spotter, State
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.events import Event, EventState, Spotter, SpotterOutput
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.analysis.face.layout import PATCH
-from fleeting.analysis.face.template import SITES
-from fleeting.analysis.learning.corpus import moments
-from fleeting.analysis.methods.machines import MOST_CLASSES, Forest, Svm, kernels, squares
+from fleeting.analysis.face.template import FLOW_POINTS
+from fleeting.analysis.learning.corpus import boundaries_from_apex
+from fleeting.analysis.methods.machines import MAX_CLASSES, Forest, Svm, kernels, squares
 from fleeting.analysis.methods.model_face import crop_map
 from fleeting.analysis.methods.textures import GRIDS, SHAPE, SIDES, TIM_LENGTHS, count_textures, histograms
 from fleeting.analysis.segment import Measurements
 from fleeting.analysis.settings import Settings
-from fleeting.analysis.spotting.describe import fitted_event, sketch
-from fleeting.analysis.spotting.history import History
+from fleeting.analysis.spotting.describe import fit_event, make_event
+from fleeting.analysis.spotting.history import MotionHistory
 from fleeting.kernels.backend import Backend
-from fleeting.kernels.spec import Array
+from fleeting.kernels.spec import DeviceArray
 
 DETECTION = ("absent", "present")
 STEP_S = 0.05
@@ -42,7 +42,7 @@ class Stage:
     support: NDArray[Any]  # the support vectors' counts
 
     def __post_init__(self) -> None:
-        if self.length not in TIM_LENGTHS or not 2 <= len(self.classes) <= MOST_CLASSES:
+        if self.length not in TIM_LENGTHS or not 2 <= len(self.classes) <= MAX_CLASSES:
             raise ValueError("its TIM length or its classes are wrong")
         if isinstance(self.machine, Forest):
             self.machine.check(len(self.classes), SIDES[0] ** 2 * SHAPE[2] * SHAPE[3])
@@ -61,7 +61,7 @@ class _Judge:
         support = {grid: backend.xp.asarray(histograms(stage.support, grid)) for grid in used}
         self._support = {grid: (rows, squares(backend, rows)) for grid, rows in support.items()}
 
-    def __call__(self, patches: Array, windows: list[NDArray[np.intp]], places: Array) -> Points:
+    def __call__(self, patches: DeviceArray, windows: list[NDArray[np.intp]], places: DeviceArray) -> Float64Array:
         """(windows, classes). Several at once share one read of the support vectors, which is most of the cost."""
         backend, machine = self._backend, self.stage.machine
         counts = backend.xp.stack([count_textures(backend, patches, w, places, self.stage.length) for w in windows])
@@ -75,7 +75,7 @@ class _Judge:
 
 
 @dataclass(frozen=True)
-class Pfister:
+class PfisterClassifier:
     method: ClassVar[str] = "pfister"
     window_s: float
     stages: tuple[Stage, ...]  # phase 2 is left out where the corpus had no classes
@@ -115,9 +115,15 @@ class _Run:
 
 class _Spotter:
     def __init__(
-        self, model: Pfister, judges: list[_Judge], backend: Backend, settings: Settings, fps: float,
-        first: Measurements, numbers: Iterator[int],
-    ) -> None:  # fmt: skip
+        self,
+        model: PfisterClassifier,
+        judges: list[_Judge],
+        backend: Backend,
+        settings: Settings,
+        fps: float,
+        first: Measurements,
+        numbers: Iterator[int],
+    ) -> None:
         self._model, self._judges, self._xp, self._numbers = model, judges, backend.xp, numbers
         self._threshold, self.delay_s = 1 - settings.sensitivity, model.window_s
         self._size, self._step = round(model.window_s * fps) + 1, max(1, round(STEP_S * fps))
@@ -125,12 +131,12 @@ class _Spotter:
         self._longest = LONGEST_RUN_S * fps / self._step
         ring = self._size + AT_ONCE
         self._patches, self._times = backend.xp.empty((ring, *PATCH), np.float32), np.empty(ring)
-        self._history, self._start_s = History(first.first_frame), float(first.times_s[0])
-        self._shape: Points = np.empty(0)
-        self._places: Array = None
+        self._history, self._start_s = MotionHistory(first.first_frame), float(first.times_s[0])
+        self._shape: Float64Array = np.empty(0)
+        self._places: DeviceArray = None
         self._frames, self._score, self._run = 0, 0.0, _Run()
 
-    def push(self, measured: Measurements) -> Spotted:
+    def push(self, measured: Measurements) -> SpotterOutput:
         assert measured.steadied
         self._history.add(measured)
         if not np.array_equal(measured.steadied.shape, self._shape):
@@ -148,7 +154,7 @@ class _Spotter:
                 events += self._judge(end, score, 1)
                 scores[at + end - first - 1 :] = score
             at += count
-        return Spotted(scores, ~measured.in_view, events)
+        return SpotterOutput(scores, ~measured.in_view, events)
 
     def finish(self) -> list[Event]:
         """A segment that is too short for a run of windows, such as a corpus's clip, is judged on those it has."""
@@ -170,13 +176,15 @@ class _Spotter:
             return
         if self._score > max(run.scores, default=0):
             onset_s, offset_s = self._times[slots[[0, -1]]].tolist()
-            run.best = sketch(self._history, -1, "micro", onset_s, (onset_s + offset_s) / 2, offset_s)
+            run.best = make_event(self._history, -1, "micro", onset_s, (onset_s + offset_s) / 2, offset_s)
             for judge in self._judges[1:]:
                 label = judge.stage.classes[judge(self._patches, [slots], self._places).argmax()]
                 run.best = replace(run.best, label=label, aus=label * self._model.classes_are_units)
         run.scores += [self._score] * weight
         if run.best and not run.alert and run.confidence >= self._threshold:
-            run.alert = replace(run.best, id=next(self._numbers), state=State.PROVISIONAL, confidence=run.confidence)
+            run.alert = replace(
+                run.best, id=next(self._numbers), state=EventState.PROVISIONAL, confidence=run.confidence
+            )
             yield run.alert
 
     def _close(self, end: int) -> Iterator[Event]:
@@ -184,6 +192,6 @@ class _Spotter:
         if not (run.best and run.alert):
             return
         span_s = self._start_s, float(self._times[(end - 1) % len(self._times)])
-        guess_s = np.array(moments(run.best.onset_s, None, run.best.offset_s))
-        event = fitted_event(self._history, span_s, guess_s, SPREAD_S, np.ones(len(SITES), bool)) or run.best
+        guess_s = np.array(boundaries_from_apex(run.best.onset_s, None, run.best.offset_s))
+        event = fit_event(self._history, span_s, guess_s, SPREAD_S, np.ones(len(FLOW_POINTS), bool)) or run.best
         yield replace(event, id=run.alert.id, aus=run.best.aus, label=run.best.label, confidence=run.confidence)

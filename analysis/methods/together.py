@@ -6,13 +6,13 @@ from itertools import count
 
 import numpy as np
 
-from fleeting.analysis.events import Classifier, Event, Spotted, Spotter
+from fleeting.analysis.events import Classifier, Event, Spotter, SpotterOutput
 from fleeting.analysis.segment import Measurements
 from fleeting.analysis.settings import Settings
 from fleeting.kernels.backend import Backend
 
 
-class Together:
+class MultiClassifier:
     """For one video. Each classifier's events take ids that leave their own remainder, by which they are told apart."""
 
     method, delay_s = "several", 0.0
@@ -26,9 +26,9 @@ class Together:
         self._spotters = [one.spotter(backend, settings, fps, first, own) for one, own in self._numbered]
         return self
 
-    def push(self, measured: Measurements) -> Spotted:
+    def push(self, measured: Measurements) -> SpotterOutput:
         events = [event for spotter in self._spotters for event in spotter.push(measured).events]
-        return Spotted(np.zeros(len(measured.times_s), np.float32), ~measured.in_view, events)
+        return SpotterOutput(np.zeros(len(measured.times_s), np.float32), ~measured.in_view, events)
 
     def finish(self) -> list[Event]:
         return [event for spotter in self._spotters for event in spotter.finish()]

@@ -7,11 +7,11 @@ from fleeting.analysis.events import Classifier
 from fleeting.analysis.settings import Settings
 
 # Those that change what a classifier sees.
-BINDING = ("sigma_ms", "sigma_eyes", "vote_threshold", "no_change_deg", "regions")
+MODEL_SETTINGS = ("sigma_ms", "sigma_eyes", "vote_threshold", "no_change_deg", "regions")
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedModel:
     classifier: Classifier
     settings: dict[str, Any] = field(default_factory=dict)  # of BINDING; the default model holds none
     training: dict[str, Any] = field(default_factory=dict)
@@ -19,8 +19,8 @@ class Trained:
     measured_on: str = ""
 
     def __post_init__(self) -> None:
-        if not set(self.settings) <= set(BINDING):
-            raise ValueError(f"it sets {', '.join(sorted(set(self.settings) - set(BINDING)))}")
+        if not set(self.settings) <= set(MODEL_SETTINGS):
+            raise ValueError(f"it sets {', '.join(sorted(set(self.settings) - set(MODEL_SETTINGS)))}")
         Settings(**self.settings)
         if not isinstance(self.measured_on, str) or not 0 <= (self.false_alarms_a_minute or 0) < 1e6:
             raise ValueError("its false-alarm rate is damaged")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.analysis.events import Phase
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 
 PHASE_WEIGHTS = np.array([0, 2, 1, 2])  # by Phase
 # A tag's share is how many regions carry it, over how many do in training.
@@ -17,12 +17,12 @@ LONGEST_S = 1.5
 FULL_RAMP_S = 0.03  # of onset and of offset, for a section to have full confidence
 
 
-def vote(tags: NDArray[np.intp], phases: NDArray[np.intp], count: int) -> Points:
+def vote(tags: NDArray[np.intp], phases: NDArray[np.intp], count: int) -> Float64Array:
     """Each of `count` tags' total (figure 9). The weights go by each frame's own phase, so any number of apexes do."""
     return np.asarray(np.bincount(tags.ravel(), PHASE_WEIGHTS[phases].ravel(), count), float)
 
 
-def shares_of(tags: NDArray[np.intp], phases: NDArray[np.intp], reach: Points) -> Points:
+def tag_fractions(tags: NDArray[np.intp], phases: NDArray[np.intp], reach: Float64Array) -> Float64Array:
     """(frames, tags, phases), from (frames, regions). Neutral regions count for nothing."""
     counts = np.zeros((len(tags), len(reach), len(Phase)))
     np.add.at(counts, (np.arange(len(tags))[:, None], tags, phases), phases != Phase.NEUTRAL)
@@ -31,17 +31,17 @@ def shares_of(tags: NDArray[np.intp], phases: NDArray[np.intp], reach: Points) -
 
 @dataclass(frozen=True)
 class Section:
-    times_s: Points
+    times_s: Float64Array
     tags: NDArray[np.intp]  # (frames, regions)
     phases: NDArray[np.intp]
-    reach: Points
+    reach: Float64Array
 
     @property
     def winner(self) -> int:
         return int((vote(self.tags, self.phases, len(self.reach)) / self.reach).argmax())
 
-    def _shares(self) -> Points:
-        return shares_of(self.tags, self.phases, self.reach)[:, self.winner]
+    def _shares(self) -> Float64Array:
+        return tag_fractions(self.tags, self.phases, self.reach)[:, self.winner]
 
     def confidence(self, fps: float, whole: bool = True) -> float:
         """How much of the section carries the winner; less if it lacks an onset or, once `whole`, an offset."""
@@ -49,7 +49,7 @@ class Section:
         ramps_s = np.minimum(shares, 1).sum(0)[[Phase.ONSET, Phase.OFFSET][: 1 + whole]] / fps
         return round(float(np.minimum(shares.sum(1), 1).mean() * np.minimum(ramps_s / FULL_RAMP_S, 1).min()), 3)
 
-    def moments_s(self, fps: float) -> Points:
+    def boundaries_s(self, fps: float) -> Float64Array:
         """The rest, onset, apex, offset and rest again that agree best with the winner's frames."""
         shares = self._shares()
         shares[:, Phase.NEUTRAL] = GOES_ON
@@ -68,14 +68,16 @@ class Section:
 class Sectioner:
     """Hysteresis with gap bridging: an onset opens a section, and the tag that leads its vote keeps it open."""
 
-    def __init__(self, reach: Points) -> None:
+    def __init__(self, reach: Float64Array) -> None:
         self._reach, self._votes, self._active = reach, np.zeros(len(reach)), 0
         self._frames: list[tuple[float, NDArray[np.intp], NDArray[np.intp]]] = []
         self._peaked = self._falling = False
 
-    def push(self, times_s: Points, tags: NDArray[np.intp], phases: NDArray[np.intp]) -> Iterator[tuple[Section, bool]]:
+    def push(
+        self, times_s: Float64Array, tags: NDArray[np.intp], phases: NDArray[np.intp]
+    ) -> Iterator[tuple[Section, bool]]:
         """Each section when its apex begins, and again, with True, when it is over."""
-        shares = shares_of(tags, phases, self._reach)
+        shares = tag_fractions(tags, phases, self._reach)
         opening = shares[..., Phase.ONSET].max(1) >= OPENS
         for t, time_s in enumerate(times_s.tolist()):
             if not (self._frames or opening[t]):

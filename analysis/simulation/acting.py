@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from fleeting.analysis.action_units import BLINK, BOTH
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.action_units import BLINK, BOTH_SIDES
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.analysis.simulation.muscles import MUSCLES, Skin, skin_field
 from fleeting.analysis.simulation.script import Movement, log_uniform, ramp
-from fleeting.kernels.spec import Floats
+from fleeting.kernels.spec import Float32Array
 
 DRAGS = ((7, 0.02), (BLINK, 0.025), (6, 0.012), (4, 0.006))  # the most that a blink draws each unit's skin
 EYE_HEIGHT = 0.15  # eye distances between open lids
@@ -27,21 +27,21 @@ ARTICULATORS = (
 )
 
 
-def wander(rng: Generator, times: Points, period_s: float, count: int) -> Points:
+def wander(rng: Generator, times: Float64Array, period_s: float, count: int) -> Float64Array:
     """(frames, count) smooth noise of unit variance: sinusoids with periods spread about `period_s`."""
     rates = 2 * np.pi / (period_s * np.exp(rng.normal(0, 0.5, (count, 8))))
     return np.asarray(np.sin(times[:, None, None] * rates + rng.uniform(0, 2 * np.pi, rates.shape)).sum(-1) / 2)
 
 
 @dataclass(frozen=True)
-class Acting:
-    fields: list[Floats]  # as `skin_field` makes them
-    levels: Points  # (frames, fields), in eye distances
-    closure: Points  # of the eyes: 0 is as in the portrait, 1 shut, and less than 0 wide
-    smile: Points  # how much of the smiling portrait shows
+class Animation:
+    fields: list[Float32Array]  # as `skin_field` makes them
+    levels: Float64Array  # (frames, fields), in eye distances
+    closure: Float64Array  # of the eyes: 0 is as in the portrait, 1 shut, and less than 0 wide
+    smile: Float64Array  # how much of the smiling portrait shows
     script: list[Movement]  # as acted: a real smile has its own amplitude
 
-    def field(self, frame: int) -> Floats | None:
+    def field(self, frame: int) -> Float32Array | None:
         total: Any = None
         for index in np.nonzero(self.levels[frame])[0]:
             part, level = self.fields[index], float(self.levels[frame, index])
@@ -49,20 +49,22 @@ class Acting:
         return None if total is None else np.asarray(total, np.float32)
 
 
-def act(
+def animate(
     rng: Generator,
     script: list[Movement],
     skin: Skin,
-    times: Points,
-    gaze: Points,
-    real_smile: Floats | None,
+    times: Float64Array,
+    gaze: Float64Array,
+    real_smile: Float32Array | None,
     fidget: float,
-) -> Acting:
+) -> Animation:
     """`fidget` is the size of the slow drift that a resting face has."""
-    tracks: list[tuple[Floats, Points]] = []
+    tracks: list[tuple[Float32Array, Float64Array]] = []
     closure, smile = np.zeros_like(times), np.zeros_like(times)
     # Each person's blink has its own mix of skin that goes along with it.
-    drags = [(skin_field(rng, skin, ((unit, BOTH),), False), log_uniform(rng, 0.05, 1) * most) for unit, most in DRAGS]
+    drags = [
+        (skin_field(rng, skin, ((unit, BOTH_SIDES),), False), log_uniform(rng, 0.05, 1) * most) for unit, most in DRAGS
+    ]
     tracks.append(
         (drags[0][0] * np.array([0, -1, 0], np.float32), rng.uniform(0, 0.5) * gaze[:, 1])
     )  # the lower lid follows the gaze down
@@ -75,7 +77,9 @@ def act(
             closure += movement.amplitude * levels
             lagging = movement.amplitude * movement.levels(times - max(0, rng.uniform(-0.02, 0.04)))
             tracks += [(field, size * rng.uniform(0.3, 1.4) * lagging) for field, size in drags]
-            tracks.append((skin_field(rng, skin, ((BLINK, BOTH),), False), log_uniform(rng, 0.002, 0.025) * lagging))
+            tracks.append(
+                (skin_field(rng, skin, ((BLINK, BOTH_SIDES),), False), log_uniform(rng, 0.002, 0.025) * lagging)
+            )
         elif real_smile is not None and movement.aus in ("12", "6+12") and rng.random() < 0.3 * len(units):
             field = real_smile * (1 if 6 in units else np.clip(4 * (skin.v - 0.3), 0, 1)[..., None])
             peak = float(np.linalg.norm(field[..., :2], axis=-1).max())
@@ -91,35 +95,37 @@ def act(
         for unit in rng.choice(list(MUSCLES), 3):
             drift = wander(rng, times, log_uniform(rng, 2, 6), 1)[:, 0]
             settling = ramp((times - rng.uniform(0, times[-1])) / rng.uniform(0.08, 0.6)) * rng.normal(0, 3)
-            tracks.append((skin_field(rng, skin, ((int(unit), BOTH),), False), fidget * (drift + settling)))
+            tracks.append((skin_field(rng, skin, ((int(unit), BOTH_SIDES),), False), fidget * (drift + settling)))
     levels = np.array([level for _, level in tracks]).reshape(-1, len(times)).T
-    return Acting([field for field, _ in tracks], levels, closure, np.clip(smile, 0, 1), acted)
+    return Animation([field for field, _ in tracks], levels, closure, np.clip(smile, 0, 1), acted)
 
 
-def _speak(rng: Generator, speech: Movement, skin: Skin, times: Points) -> list[tuple[Floats, Points]]:
+def _speak(
+    rng: Generator, speech: Movement, skin: Skin, times: Float64Array
+) -> list[tuple[Float32Array, Float64Array]]:
     """Each articulator glides between targets, two to a syllable, with now and then a held sound."""
     steps = rng.uniform(0.07, 0.2, 80) * rng.uniform(0.8, 1.3) * np.where(rng.random(80) < 0.1, 2.2, 1)
     knots = speech.onset_s + np.append(0, steps.cumsum())
     knots = np.append(knots[knots < speech.offset_s - 0.1], speech.offset_s)
-    tracks: list[tuple[Floats, Points]] = []
+    tracks: list[tuple[Float32Array, Float64Array]] = []
     for unit, low, high in ARTICULATORS:
         targets = rng.uniform(low, high, len(knots))
         targets[::2] *= rng.uniform(0, 0.9, len(targets[::2]))
         targets[[0, -1]] = 0
         glides = ramp((times[:, None] - knots[:-1]) / np.diff(knots)) @ np.diff(targets)
         speaking = (times > speech.onset_s) & (times < speech.offset_s)
-        tracks.append((skin_field(rng, skin, ((unit, BOTH),), True), speech.amplitude * glides * speaking))
+        tracks.append((skin_field(rng, skin, ((unit, BOTH_SIDES),), True), speech.amplitude * glides * speaking))
     return tracks
 
 
-def gaze_path(rng: Generator, times: Points, size: float) -> Points:
+def gaze_path(rng: Generator, times: Float64Array, size: float) -> Float64Array:
     """(frames, 2) in eye distances: saccades between fixations."""
     starts = np.cumsum(0.15 + rng.exponential(log_uniform(rng, 0.3, 2), int(times[-1] * 4) + 1))
     targets = np.clip(rng.normal(0, size, (len(starts), 2)) * (1, rng.uniform(0, 0.6)), -0.08, 0.08)
     return np.asarray(ramp((times[:, None] - starts) / 0.045) @ np.diff(targets, axis=0, prepend=0))
 
 
-def head_path(rng: Generator, times: Points, restless: float, script: list[Movement]) -> Points:
+def head_path(rng: Generator, times: Float64Array, restless: float, script: list[Movement]) -> Float64Array:
     """(frames, 6): shift right and down in eye distances, roll, log of scale, yaw and pitch in radians."""
     size = np.array([0.022, 0.016, 0.011, 0.005, 0.016, 0.014])
     path = restless * wander(rng, times, rng.uniform(3, 8), 6)

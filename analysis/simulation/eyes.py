@@ -5,8 +5,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from fleeting.analysis.face.geometry import Points
-from fleeting.kernels.spec import Floats
+from fleeting.analysis.face.geometry import Float64Array
+from fleeting.kernels.spec import Float32Array
 
 # Face Mesh points along each eye's upper and lower lid, from the picture's left to its right.
 LIDS = (
@@ -16,7 +16,7 @@ LIDS = (
 
 
 class Eye:
-    def __init__(self, picture: Floats, points: Points, side: int, eye_px: float, fold: float) -> None:
+    def __init__(self, picture: Float32Array, points: Float64Array, side: int, eye_px: float, fold: float) -> None:
         """`fold` is the height of lid skin that unrolls, in eye distances."""
         upper, lower = (points[lid] for lid in LIDS[side])
         left, right = int(upper[0, 0]) - 1, int(upper[-1, 0]) + 3
@@ -33,7 +33,7 @@ class Eye:
             (self._lower - self._upper) / (0.08 * eye_px), 0, 1
         )
 
-    def draw(self, picture: Floats, closure: float, gaze: Points) -> None:
+    def draw(self, picture: Float32Array, closure: float, gaze: Float64Array) -> None:
         drop = min(closure + 4 * float(gaze[1]), 1) * (self._lower - self._upper)  # the lid follows the gaze down
         # The lashes travel as one strip, and the skin above them stretches.
         stretched = (self._y - self._upper + self._lashes + self._fold) / np.maximum(self._fold + drop, 1)

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.random import Generator
 
 from fleeting.analysis.action_units import BLINK, Action
-from fleeting.analysis.face.geometry import LEFT, RIGHT, Points, place
+from fleeting.analysis.face.geometry import LEFT, RIGHT, Float64Array, landmark_position
 from fleeting.analysis.simulation.script import log_uniform
-from fleeting.kernels.spec import Floats
+from fleeting.kernels.spec import Float32Array
 
 ABOVE, BELOW = -1, 1  # which side of the lips' parting a pull is held to
 
@@ -108,31 +108,31 @@ FURROWS = {
 class Skin:
     """A grid over a face at rest: each point's u and v, and the face's shape in the same axes."""
 
-    u: Floats
-    v: Floats
-    shape: Points
+    u: Float32Array
+    v: Float32Array
+    shape: Float64Array
 
-    def below_lips(self) -> Floats:
+    def below_lips(self) -> Float32Array:
         """How far each point is under the line where the lips part."""
         right, middle, left = (
-            place(self.shape, "corner", RIGHT),
-            place(self.shape, "lip_line", 0),
-            place(self.shape, "corner", LEFT),
+            landmark_position(self.shape, "corner", RIGHT),
+            landmark_position(self.shape, "lip_line", 0),
+            landmark_position(self.shape, "corner", LEFT),
         )
         curve = np.polyfit([right[0], middle[0], left[0]], [right[1], middle[1], left[1]], 2)
         return np.asarray(self.v - np.polyval(curve, np.clip(self.u, right[0], left[0])), np.float32)
 
-    def beside_lips(self) -> Floats:
+    def beside_lips(self) -> Float32Array:
         """How far each point is outside the corners of the mouth; negative between them."""
-        right, left = (float(place(self.shape, "corner", side)[0]) for side in (RIGHT, LEFT))
+        right, left = (float(landmark_position(self.shape, "corner", side)[0]) for side in (RIGHT, LEFT))
         return np.asarray(np.maximum(right - self.u, self.u - left))
 
     def axes(
         self, rng: Generator, name: str, side: int, offset: tuple[float, float], angle: float
-    ) -> tuple[Floats, Floats]:
+    ) -> tuple[Float32Array, Float32Array]:
         """Each point's distance along `angle` and across it, from near a named place."""
         u, v = (
-            place(self.shape, name, side)[:2]
+            landmark_position(self.shape, name, side)[:2]
             + np.array([offset[0] * (2 * side - 1), offset[1]])
             + rng.normal(0, 0.022, 2)
         )
@@ -140,7 +140,7 @@ class Skin:
         return du * cos + dv * sin, dv * cos - du * sin
 
 
-def skin_field(rng: Generator, skin: Skin, actions: tuple[Action, ...], lips_part: bool) -> Floats:
+def skin_field(rng: Generator, skin: Skin, actions: tuple[Action, ...], lips_part: bool) -> Float32Array:
     """(rows, columns, 3): displacement that peaks at 1, and the shade of furrows. No two calls give the same."""
     field = np.zeros((*skin.u.shape, 3), np.float32)
     parting = skin.below_lips() / (0.012 + 0.5 * np.maximum(skin.beside_lips() + 0.15, 0)) if lips_part else None
@@ -172,5 +172,5 @@ def skin_field(rng: Generator, skin: Skin, actions: tuple[Action, ...], lips_par
     return field / _peak(field)
 
 
-def _peak(field: Floats) -> float:
+def _peak(field: Float32Array) -> float:
     return float(np.sqrt((field[..., 0] ** 2 + field[..., 1] ** 2).max())) + 1e-9

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.geometry import Face, Points
+from fleeting.analysis.face.geometry import Face, Float64Array
 from fleeting.analysis.simulation.muscles import Skin, skin_field
 from fleeting.analysis.simulation.script import Movement, script_for
-from fleeting.kernels.spec import Floats
+from fleeting.kernels.spec import Float32Array
 
 GRID_EYE_PX, GRID_CORNER, GRID_SHAPE = 40, (-1.6, -1.3), (152, 128)
 LIDS_ONLY = {5, 43}  # units that need the eyes drawn again
 
 
-def script_over(rng: Generator, poses: Points, fps: float, eye_px: float) -> list[Movement]:
+def script_over(rng: Generator, poses: Float64Array, fps: float, eye_px: float) -> list[Movement]:
     """Expressions alone, and only where the face was followed throughout. `poses` is NaN where it was not."""
     followed = np.append(np.isfinite(poses[:, 0, 0]), False)
     return [
@@ -31,12 +31,17 @@ def script_over(rng: Generator, poses: Points, fps: float, eye_px: float) -> lis
 
 
 def overlay(
-    rng: Generator, frames: Iterable[NDArray[Any]], poses: Points, shape: Points, script: list[Movement], fps: float
+    rng: Generator,
+    frames: Iterable[NDArray[Any]],
+    poses: Float64Array,
+    shape: Float64Array,
+    script: list[Movement],
+    fps: float,
 ) -> Iterator[NDArray[Any]]:
     rows, columns = np.indices(GRID_SHAPE, np.float32)
     skin = Skin(columns / GRID_EYE_PX + GRID_CORNER[0], rows / GRID_EYE_PX + GRID_CORNER[1], shape)
     on_grid = np.column_stack([(shape[:, :2] - GRID_CORNER) * GRID_EYE_PX, np.ones(len(shape))])
-    waiting, active = script[::-1], list[tuple[Movement, Floats]]()
+    waiting, active = script[::-1], list[tuple[Movement, Float32Array]]()
     for index, (frame, pose) in enumerate(zip(frames, poses, strict=True)):
         now = np.array([index / fps])
         while waiting and waiting[-1].onset_s < now[0]:
@@ -48,7 +53,7 @@ def overlay(
         yield frame
 
 
-def _moved(frame: NDArray[Any], field: Floats, grid_to_frame: Points) -> NDArray[Any]:
+def _moved(frame: NDArray[Any], field: Float32Array, grid_to_frame: Float64Array) -> NDArray[Any]:
     corners = np.array([(x, y, 1) for x in (0, GRID_SHAPE[1]) for y in (0, GRID_SHAPE[0])]) @ grid_to_frame.T
     limit = np.array(frame.shape[::-1])
     (left, top), (right, bottom) = (

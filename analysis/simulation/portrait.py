@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.finder import Finder, cut_out
-from fleeting.analysis.face.geometry import BONY, Face, Points, spread
-from fleeting.kernels.spec import Floats
+from fleeting.analysis.face.finder import FaceLandmarker, warp_crop
+from fleeting.analysis.face.geometry import RIGID_LANDMARKS, Face, Float64Array, interpolate_scattered
+from fleeting.kernels.spec import Float32Array
 
 FLOW_EYE_PX = 64
 FLOW_SIZE = (192, 224)  # width, height
@@ -19,59 +19,67 @@ FLOW_CORNER = (-1.5, -1.1)  # u and v at the top left
 @dataclass(frozen=True)
 class Smile:
     picture: NDArray[Any]
-    pose: Points  # (2, 3), from the neutral face's u and v into `picture`
-    flow: Floats  # on the FLOW grid over the smiling face: how far its skin came, in eye distances
+    pose: Float64Array  # (2, 3), from the neutral face's u and v into `picture`
+    flow: Float32Array  # on the FLOW grid over the smiling face: how far its skin came, in eye distances
 
 
 @dataclass(frozen=True)
 class Portrait:
     name: str
     picture: NDArray[Any]
-    pose: Points  # (2, 3), from u and v into `picture`
-    shape: Points  # (468, 3): u and v as the picture shows them, and depth
+    pose: Float64Array  # (2, 3), from u and v into `picture`
+    shape: Float64Array  # (468, 3): u and v as the picture shows them, and depth
     smile: Smile | None = None
 
     @classmethod
-    def of(cls, name: str, finder: Finder, picture: NDArray[Any], smiling: NDArray[Any] | None = None) -> "Portrait":
+    def of(
+        cls, name: str, finder: FaceLandmarker, picture: NDArray[Any], smiling: NDArray[Any] | None = None
+    ) -> "Portrait":
         face = _largest(name, finder, picture)
         pose, shape = flatten(face)
         if smiling is None:
             return cls(name, picture, pose, shape)
         points = _largest(name, finder, smiling).points
-        smile_pose = np.linalg.lstsq(np.column_stack([shape[BONY, :2], np.ones(len(BONY))]), points[BONY])[0].T
+        smile_pose = np.linalg.lstsq(
+            np.column_stack([shape[RIGID_LANDMARKS, :2], np.ones(len(RIGID_LANDMARKS))]), points[RIGID_LANDMARKS]
+        )[0].T
         moved = (points - smile_pose[:, 2]) @ np.linalg.inv(smile_pose[:, :2]).T
         flow = _smile_flow(_squared(picture, pose), _squared(smiling, smile_pose), shape[:, :2], moved)
         return cls(name, picture, pose, shape, Smile(smiling, smile_pose, flow))
 
 
-def flatten(face: Face) -> tuple[Points, Points]:
+def flatten(face: Face) -> tuple[Float64Array, Float64Array]:
     """A similarity from level, unit-spaced eyes into the picture, and the landmarks in those axes with their depth."""
     across = face.pose[:, 0]
     pose = np.column_stack([across, (-across[1], across[0]), face.pose[:, 3]])
     return pose, np.column_stack([(face.points - pose[:, 2]) @ np.linalg.inv(pose[:, :2]).T, face.shape[:, 2]])
 
 
-def view(pose: Points, corner: tuple[float, float], eye_px: float) -> Points:
+def view(pose: Float64Array, corner: tuple[float, float], eye_px: float) -> Float64Array:
     """The map into a picture from a grid whose first pixel is at `corner` (u, v)."""
     return np.column_stack([pose[:, :2] / eye_px, pose @ (*corner, 1)])
 
 
-def _largest(name: str, finder: Finder, picture: NDArray[Any]) -> Face:
+def _largest(name: str, finder: FaceLandmarker, picture: NDArray[Any]) -> Face:
     for faces in finder.search(picture):
         if faces:
             return max(faces, key=lambda face: face.eye_px)
     raise ValueError(f"No face was found in the portrait {name}. Remove it, or crop it closer.")
 
 
-def _squared(picture: NDArray[Any], pose: Points) -> NDArray[np.uint8]:
-    return cut_out(picture, view(pose, FLOW_CORNER, FLOW_EYE_PX), FLOW_SIZE).astype(np.uint8)
+def _squared(picture: NDArray[Any], pose: Float64Array) -> NDArray[np.uint8]:
+    return warp_crop(picture, view(pose, FLOW_CORNER, FLOW_EYE_PX), FLOW_SIZE).astype(np.uint8)
 
 
-def _smile_flow(neutral: NDArray[np.uint8], smiling: NDArray[np.uint8], before: Points, after: Points) -> Floats:
+def _smile_flow(
+    neutral: NDArray[np.uint8], smiling: NDArray[np.uint8], before: Float64Array, after: Float64Array
+) -> Float32Array:
     """The landmarks give the bulk of it, and optical flow what the skin did between them."""
     rows, columns = np.indices(FLOW_SIZE[::-1], np.float32)
     u, v = columns / FLOW_EYE_PX + FLOW_CORNER[0], rows / FLOW_EYE_PX + FLOW_CORNER[1]
-    rough = FLOW_EYE_PX * cv2.resize(spread(u[1::3, 1::3], v[1::3, 1::3], after, after - before, 0.08), FLOW_SIZE)
+    rough = FLOW_EYE_PX * cv2.resize(
+        interpolate_scattered(u[1::3, 1::3], v[1::3, 1::3], after, after - before, 0.08), FLOW_SIZE
+    )
     nearly = cv2.remap(neutral, columns - rough[..., 0], rows - rough[..., 1], cv2.INTER_LINEAR)
     rest = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(smiling, nearly, 0 * rough)
     on_face = np.clip(3 * (1.15 - (u / 1.15) ** 2 - ((v - 0.9) / 1.35) ** 2), 0, 1)

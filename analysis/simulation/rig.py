@@ -9,10 +9,10 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.analysis.simulation.acting import wander
 from fleeting.analysis.simulation.script import log_uniform, pick, ramp
-from fleeting.kernels.spec import Floats
+from fleeting.kernels.spec import Float32Array
 
 if TYPE_CHECKING:  # only a rig that compresses needs PyAV
     from fleeting.camera.writer import Codec
@@ -76,7 +76,9 @@ class Rig:
             hand=rng.random() < 0.1,
         )
 
-    def record(self, rng: Generator, frames: Iterable[Floats], times: Points) -> Iterator[NDArray[np.uint8]]:
+    def record(
+        self, rng: Generator, frames: Iterable[Float32Array], times: Float64Array
+    ) -> Iterator[NDArray[np.uint8]]:
         sensed = self._sense(rng, frames, times)
         if not self.codec:
             return sensed
@@ -84,7 +86,9 @@ class Rig:
 
         return round_trip(sensed, self.codec)
 
-    def _sense(self, rng: Generator, frames: Iterable[Floats], times: Points) -> Iterator[NDArray[np.uint8]]:
+    def _sense(
+        self, rng: Generator, frames: Iterable[Float32Array], times: Float64Array
+    ) -> Iterator[NDArray[np.uint8]]:
         hunting = wander(rng, times, 4, 1)[:, 0] + 2 * ramp(
             (times - rng.uniform(0, times[-1])) / log_uniform(rng, 0.02, 0.5)
         )

@@ -8,18 +8,18 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.finder import cut_out
-from fleeting.analysis.face.geometry import LEFT, RIGHT, Points, spread
+from fleeting.analysis.face.finder import warp_crop
+from fleeting.analysis.face.geometry import LEFT, RIGHT, Float64Array, interpolate_scattered
 from fleeting.analysis.face.layout import centre
 from fleeting.analysis.face.template import REGIONS
 from fleeting.analysis.simulation import props
-from fleeting.analysis.simulation.acting import act, gaze_path, head_path, wander
+from fleeting.analysis.simulation.acting import animate, gaze_path, head_path, wander
 from fleeting.analysis.simulation.eyes import Eye
 from fleeting.analysis.simulation.muscles import Skin
 from fleeting.analysis.simulation.portrait import FLOW_CORNER, FLOW_EYE_PX, Portrait, view
 from fleeting.analysis.simulation.rig import Rig
 from fleeting.analysis.simulation.script import Movement
-from fleeting.kernels.spec import Floats
+from fleeting.kernels.spec import Float32Array
 
 ROOM = (2.7, 3.4)  # eye distances across and down that hold a moving head
 MIDDLE_V = 0.55
@@ -27,7 +27,7 @@ OVERSAMPLING = 1.5  # of the portrait, so that interpolation does not blur it by
 GRID_EYES = 1 / 40  # the skin's and the head's motion are worked out this finely
 
 
-def _remap(image: NDArray[Any], places: NDArray[Any], border: int = cv2.BORDER_REPLICATE) -> Floats:
+def _remap(image: NDArray[Any], places: NDArray[Any], border: int = cv2.BORDER_REPLICATE) -> Float32Array:
     return np.asarray(cv2.remap(image, places, None, cv2.INTER_LINEAR, None, border), np.float32)
 
 
@@ -51,7 +51,7 @@ class Scene:
             real_smile = self._smile_field = np.dstack([flow, np.zeros_like(skin.u)])
             self._smiling = self._develop(smile.picture, smile.pose, light_angle)
         self._gaze, self._head = gaze_path(rng, times, rig.gaze), head_path(rng, times, rig.restless, script)
-        self._acting = act(rng, script, skin, times, self._gaze, real_smile, rig.fidget)
+        self._acting = animate(rng, script, skin, times, self._gaze, real_smile, rig.fidget)
         self.script = self._acting.script
         self._shake = rig.shake * (wander(rng, times, 2, 4) + 0.15 * wander(rng, times, 0.25, 4)) * (1, 1, 0.15, 0.03)
         self._modes = self._motion_modes()
@@ -76,21 +76,21 @@ class Scene:
     def _in_picture(self, places: NDArray[Any]) -> NDArray[Any]:
         return np.asarray((places - self._corner.astype(places.dtype)) * (OVERSAMPLING * self._rig.eye_px))
 
-    def _develop(self, picture: NDArray[Any], pose: Points, light_angle: float) -> Floats:
+    def _develop(self, picture: NDArray[Any], pose: Float64Array, light_angle: float) -> Float32Array:
         """The portrait at this rig's scale, focus and lighting."""
         rig = self._rig
         width, height = (int(OVERSAMPLING * side) for side in self._size)
-        scaled = cut_out(picture, view(pose, tuple(self._corner), OVERSAMPLING * rig.eye_px), (width, height))
+        scaled = warp_crop(picture, view(pose, tuple(self._corner), OVERSAMPLING * rig.eye_px), (width, height))
         rows, columns = np.indices(scaled.shape) / (OVERSAMPLING * rig.eye_px)
         slope = (columns - columns.mean()) * np.cos(light_angle) + 0.6 * (rows - rows.mean()) * np.sin(light_angle)
         lit = 128 * (cv2.GaussianBlur(scaled, (0, 0), OVERSAMPLING * rig.blur_px) / 128) ** rig.contrast
         return np.asarray(np.minimum(lit * rig.exposure * np.exp(rig.side_light * slope), 255), np.float32)
 
-    def _motion_modes(self) -> Floats:
+    def _motion_modes(self) -> Float32Array:
         """(10, grid x 3): how the head's six motions and the camera's four move each point, and how they shade it."""
         rng, u, v = self._rng, self._skin.u, self._skin.v - MIDDLE_V
         shape = self._portrait.shape
-        coarse = spread(u[1::3, 1::3], self._skin.v[1::3, 1::3], shape[:, :2], shape[:, 2], 0.12)
+        coarse = interpolate_scattered(u[1::3, 1::3], self._skin.v[1::3, 1::3], shape[:, :2], shape[:, 2], 0.12)
         # The mesh's depth is a guess, so the head that is drawn must differ from it as a real one would.
         bulge = rng.normal(0, 0.22) * np.minimum(u * u, 2) + rng.normal(0, 0.15) * np.minimum(v * v, 3)
         depth = cv2.resize(coarse, u.shape[::-1], interpolation=cv2.INTER_CUBIC) * rng.uniform(0.4, 1.3) + bulge
@@ -108,7 +108,7 @@ class Scene:
         modes = [np.dstack(mode) * on_head[..., None] for mode in head] + [np.dstack(mode) for mode in camera]
         return np.array(modes, np.float32).reshape(len(modes), -1)
 
-    def covered(self) -> Points:
+    def covered(self) -> Float64Array:
         """(frames, regions): the share of each region that hair or a hand hides."""
         ring = np.array([(0, 0), *((0.6 * np.cos(a), 0.6 * np.sin(a)) for a in np.arange(8) * np.pi / 4)])
         probes = np.array([centre(self._portrait.shape, r)[:2] + ring * (r.half_width, r.half_height) for r in REGIONS])
@@ -121,7 +121,7 @@ class Scene:
     def frames(self) -> Iterator[NDArray[np.uint8]]:
         return self._rig.record(self._rng, self._render(), self.times)
 
-    def _render(self) -> Iterator[Floats]:
+    def _render(self) -> Iterator[Float32Array]:
         first, spacing = self._rest[0, 0], self._rest[1, 1] - self._rest[0, 0]
         to_grid = np.column_stack([np.eye(2, 3), -first]) / spacing[:, None]
         to_picture = np.column_stack([np.eye(2, 3), -self._corner]) * OVERSAMPLING * self._rig.eye_px
@@ -154,7 +154,7 @@ class Scene:
                     frame += (_remap(prop.shade, slid) - frame) * _remap(prop.opacity, slid, cv2.BORDER_CONSTANT)
             yield frame
 
-    def _look(self, picture: Floats, source: Floats, to_picture: Points) -> Floats:
+    def _look(self, picture: Float32Array, source: Float32Array, to_picture: Float64Array) -> Float32Array:
         places = cv2.resize(cv2.transform(source, to_picture), self._size)
         return np.asarray(_remap(picture, places) * cv2.resize(cv2.extractChannel(source, 2), self._size), np.float32)
 
@@ -168,7 +168,7 @@ class _Mouth:
         self._step = float(skin.v[1, 0] - skin.v[0, 0])
         self._shade = level * (0.15 + teeth * np.clip((0.06 - self._below) / 0.03, 0, 1) * self._between**2)
 
-    def opening(self, field: Floats) -> tuple[Floats, Floats] | None:
+    def opening(self, field: Float32Array) -> tuple[Float32Array, Float32Array] | None:
         """How much of each point is inside the mouth, and its shade."""
         upper, lower = (field[rows, np.arange(len(rows)), 1] for rows in self._rows)
         gap = (lower - upper - 0.012) * self._between[0]

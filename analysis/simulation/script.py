@@ -6,8 +6,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.random import Generator
 
-from fleeting.analysis.action_units import BOTH, MICRO_S, Action, spell
-from fleeting.analysis.face.geometry import LEFT, RIGHT, Points
+from fleeting.analysis.action_units import BOTH_SIDES, MAX_MICRO_S, Action, format_units
+from fleeting.analysis.face.geometry import LEFT, RIGHT, Float64Array
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ def pick(rng: Generator, odds: dict[T, float]) -> T:
     return list(odds)[rng.choice(len(odds), p=weights / weights.sum())]
 
 
-def ramp(share: Points, skew: float = 1.0, softness: float = 0.0) -> Points:
+def ramp(share: Float64Array, skew: float = 1.0, softness: float = 0.0) -> Float64Array:
     """From 0 to 1 with no jump in speed: cubic, blended towards the minimum-jerk path (Flash & Hogan 1985)."""
     x = np.clip(share, 0, 1) ** skew
     return np.asarray((1 - softness) * x * x * (3 - 2 * x) + softness * x**3 * (10 - 15 * x + 6 * x * x))
@@ -57,7 +57,7 @@ class Movement:
 
     @property
     def aus(self) -> str:
-        return spell(self.actions)
+        return format_units(self.actions)
 
     @property
     def times_s(self) -> tuple[float, float, float, float]:
@@ -65,10 +65,12 @@ class Movement:
 
     def retimed(self, factor: float, shift_s: float) -> "Movement":
         onset, start, end, offset = (factor * time + shift_s for time in self.times_s)
-        kind = self.kind if self.kind not in ("micro", "macro") else "micro" if offset - onset <= MICRO_S else "macro"
+        kind = (
+            self.kind if self.kind not in ("micro", "macro") else "micro" if offset - onset <= MAX_MICRO_S else "macro"
+        )
         return replace(self, kind=kind, onset_s=onset, apex_start_s=start, apex_end_s=end, offset_s=offset)
 
-    def levels(self, times: Points) -> Points:
+    def levels(self, times: Float64Array) -> Float64Array:
         rise = ramp((times - self.onset_s) / (self.apex_start_s - self.onset_s), self.skew, self.softness)
         fall = ramp((times - self.apex_end_s) / (self.offset_s - self.apex_end_s), self.skew, self.softness)
         fading = np.maximum(np.exp(-np.maximum(times - self.offset_s, 0) / 1.2) - 0.1, 0) / 0.9
@@ -86,8 +88,10 @@ def expression(rng: Generator, units: tuple[int, ...], onset_s: float, eye_px: f
         rise, hold = rng.uniform(0.22, 0.52), max(0, rng.uniform(-0.08, 0.33))
         phases = rng.uniform(0.1, 0.51) * np.array([rise, hold, max(1 - rise - hold, 0.25)])
         amplitude = log_uniform(rng, faintest, max(2 * faintest, 0.07 if rng.random() < 0.2 else 0.03))
-    sides = ((RIGHT,), (LEFT,))[rng.integers(2)] if rng.random() < min(ONE_SIDED.get(u, 0) for u in units) else BOTH
-    kind, actions = "micro" if phases.sum() <= MICRO_S else "macro", tuple((unit, sides) for unit in units)
+    sides = (
+        ((RIGHT,), (LEFT,))[rng.integers(2)] if rng.random() < min(ONE_SIDED.get(u, 0) for u in units) else BOTH_SIDES
+    )
+    kind, actions = "micro" if phases.sum() <= MAX_MICRO_S else "macro", tuple((unit, sides) for unit in units)
     start_s, end_s, offset_s = onset_s + phases.cumsum()
     remains, skew, softness = max(0, rng.uniform(-0.4, 0.4)), rng.uniform(0.85, 1.12), rng.random() ** 3
     return Movement(kind, actions, amplitude, onset_s, start_s, end_s, offset_s, remains, skew, softness)
@@ -115,7 +119,7 @@ def script_for(rng: Generator, seconds: float, eye_px: float) -> list[Movement]:
         if rng.random() < 0.12:  # an expression that was there from the start, and lets go
             release_s = rng.uniform(0.5, seconds)
             t = release_s + rng.uniform(0.2, 1)
-            actions = tuple((unit, BOTH) for unit in pick(rng, units_drawn) if unit != 43)
+            actions = tuple((unit, BOTH_SIDES) for unit in pick(rng, units_drawn) if unit != 43)
             script.append(Movement("", actions, log_uniform(rng, 0.01, 0.08), -9, -8, release_s, t))
             t += 0.5
         while t < seconds:
@@ -128,7 +132,7 @@ def script_for(rng: Generator, seconds: float, eye_px: float) -> list[Movement]:
                 script.append(movement)
             t = movement.offset_s + 0.3 + rng.exponential(pause_s)
         upper_busy = [m for m in script if any(unit < 9 for unit, _ in m.actions)]
-    closed = [m for m in script if (43, BOTH) in m.actions]
+    closed = [m for m in script if (43, BOTH_SIDES) in m.actions]
     script += [b for b in _blinks(rng, seconds) if not any(c.onset_s - 0.6 < b.onset_s < c.offset_s for c in closed)]
     return sorted(script, key=lambda movement: movement.onset_s)
 
@@ -136,10 +140,10 @@ def script_for(rng: Generator, seconds: float, eye_px: float) -> list[Movement]:
 def posed_script(rng: Generator, seconds: float, turn: int, amplitude: float) -> list[Movement]:
     """One micro-expression of the unit whose `turn` it is, in one half of the clip; often a blink in the other."""
     rise, hold = rng.uniform(0.25, 0.42), rng.uniform(0.1, 0.35)
-    phases = rng.uniform(0.2, MICRO_S - 0.01) * np.array([0, rise, hold, 1 - rise - hold])
+    phases = rng.uniform(0.2, MAX_MICRO_S - 0.01) * np.array([0, rise, hold, 1 - rise - hold])
     ours, other = rng.permutation([0, seconds / 2])
     onset, start, end, offset = ours + rng.uniform(0.2, seconds / 2 - 0.2 - phases.sum()) + phases.cumsum()
-    actions = ((POSED_UNITS[turn % len(POSED_UNITS)], BOTH),)
+    actions = ((POSED_UNITS[turn % len(POSED_UNITS)], BOTH_SIDES),)
     script = [
         Movement("micro", actions, amplitude, onset, start, end, offset, 0, rng.uniform(0.85, 1.12), rng.random() ** 3)
     ]

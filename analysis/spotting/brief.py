@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from fleeting.analysis.action_units import spell
-from fleeting.analysis.events import Event, State
+from fleeting.analysis.action_units import format_units
+from fleeting.analysis.events import Event, EventState
 from fleeting.analysis.scoring import overlap
 from fleeting.analysis.spotting import outputs as out
-from fleeting.analysis.spotting.describe import name_units, sketch
-from fleeting.analysis.spotting.reading import Context, Reading, one_chance
+from fleeting.analysis.spotting.describe import make_event, name_units
+from fleeting.analysis.spotting.reading import DecodingContext, NetworkOutput, scalar_sigmoid
 
 SMOOTHING = 3  # ticks that are averaged into a score
 SETTLING = 2  # ticks that must pass with no higher score
@@ -23,17 +23,17 @@ ALERT_LIFE_S = 0.65
 HALVES = (out.UPPER_FACE, out.LOWER_FACE)
 
 
-class BriefWatcher:
-    def __init__(self, context: Context, calibration: tuple[float, float]) -> None:
+class PeakDecoder:
+    def __init__(self, context: DecodingContext, calibration: tuple[float, float]) -> None:
         self._context = context
         self._calibrations = calibration, calibration, (1.0, 0.0)  # blinks need none
-        self._readings: deque[Reading] = deque(maxlen=SMOOTHING + SETTLING)
+        self._readings: deque[NetworkOutput] = deque(maxlen=SMOOTHING + SETTLING)
         self._scores = [deque([-30.0] * (2 * SETTLING + 1), maxlen=2 * SETTLING + 1) for _ in self._calibrations]
         self._alerts: dict[int, tuple[float, Event]] = {}
         self._alerted_s = dict.fromkeys(HALVES, -np.inf)
         self.last: dict[int, Event] = {}  # by part
 
-    def step(self, now: Reading) -> Iterator[Event]:
+    def step(self, now: NetworkOutput) -> Iterator[Event]:
         self._readings.append(now)
         if len(self._readings) < SMOOTHING + SETTLING:
             return
@@ -42,7 +42,7 @@ class BriefWatcher:
             (scores := self._scores[part]).append(sum(logits) / SMOOTHING)
             if scores[SETTLING - 1] < scores[SETTLING] and scores.index(max(scores)) == SETTLING:
                 slope, offset = self._calibrations[part]
-                if (confidence := one_chance(slope * scores[SETTLING] + offset)) >= self._context.threshold:
+                if (confidence := scalar_sigmoid(slope * scores[SETTLING] + offset)) >= self._context.threshold:
                     yield from self._settle(part, confidence, now)
         if self._alerts or max(now.chances[out.PEAKED : out.HELD]) > self._context.threshold:
             for half in HALVES:
@@ -52,22 +52,22 @@ class BriefWatcher:
         """A movement that was under way at the end may have been anything, but it is not dropped in silence."""
         for raised_s, alert in self._alerts.values():
             unfinished = self._context.end_s - 0.25 < raised_s <= self._context.end_s
-            ending = sketch(
+            ending = make_event(
                 self._context.history, alert.id, alert.kind, alert.onset_s, alert.apex_s, self._context.end_s
             )
             yield (
                 replace(ending, aus=alert.aus, confidence=alert.confidence, cut=True)
                 if unfinished
-                else replace(alert, state=State.WITHDRAWN)
+                else replace(alert, state=EventState.WITHDRAWN)
             )
 
-    def _settle(self, part: int, confidence: float, now: Reading) -> Iterator[Event]:
+    def _settle(self, part: int, confidence: float, now: NetworkOutput) -> Iterator[Event]:
         peak = list(self._readings)[:SMOOTHING]
-        guess_s = np.mean([reading.moments_s(part) for reading in peak], axis=0)
+        guess_s = np.mean([reading.boundaries_s(part) for reading in peak], axis=0)
         parts: tuple[int, ...] = (part,)
         if part in HALVES:
             other = max(self._readings, key=lambda reading: reading.logits[out.ENDED + 1 - part])
-            apart_s = np.abs(other.moments_s(1 - part) - guess_s)[[0, 3]].max()
+            apart_s = np.abs(other.boundaries_s(1 - part) - guess_s)[[0, 3]].max()
             parts = HALVES if other.chances[out.ENDED + 1 - part] > 0.5 and apart_s < TOGETHER_S else parts
         units = np.mean([reading.units for reading in peak], axis=0)
         event = self._context.timed(now, parts, guess_s, SPREAD_S, units, peak[0].covered)
@@ -81,23 +81,23 @@ class BriefWatcher:
         )
         self.last |= dict.fromkeys(parts, event)
         yield event
-        yield from (replace(alert, state=State.WITHDRAWN) for alert in alerts[1:])
+        yield from (replace(alert, state=EventState.WITHDRAWN) for alert in alerts[1:])
 
-    def _alert(self, half: int, now: Reading) -> Iterator[Event]:
+    def _alert(self, half: int, now: NetworkOutput) -> Iterator[Event]:
         if half in self._alerts and now.time_s - self._alerts[half][0] > ALERT_LIFE_S:
-            yield replace(self._alerts.pop(half)[1], state=State.WITHDRAWN)
+            yield replace(self._alerts.pop(half)[1], state=EventState.WITHDRAWN)
         confidence = float(now.chances[out.PEAKED + half])
         if confidence < min(self._context.threshold + ALERT_MARGIN, 0.97) or now.time_s > self._context.end_s:
             return
         fresh, self._alerted_s[half] = now.time_s - self._alerted_s[half] > 0.2, now.time_s
         if fresh and half not in self._alerts:
             apex_s = max(now.time_s - out.PEAKED_S[0], self._context.start_s)
-            onset_s = min(max(float(now.moments_s(half)[0]), self._context.start_s), apex_s)
-            alert = sketch(self._context.history, next(self._context.numbers), "micro", onset_s, apex_s, now.time_s)
+            onset_s = min(max(float(now.boundaries_s(half)[0]), self._context.start_s), apex_s)
+            alert = make_event(self._context.history, next(self._context.numbers), "micro", onset_s, apex_s, now.time_s)
             alert = replace(
                 alert,
-                state=State.PROVISIONAL,
-                aus=spell(name_units(now.units, (half,))),
+                state=EventState.PROVISIONAL,
+                aus=format_units(name_units(now.units, (half,))),
                 confidence=round(confidence, 3),
             )
             self._alerts[half] = now.time_s, alert

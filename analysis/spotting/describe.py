@@ -7,74 +7,94 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.action_units import ACTION_UNITS, BLINK, BOTH, LOWER, MICRO_S, UPPER, Action, spell
-from fleeting.analysis.events import Event, State
-from fleeting.analysis.face.geometry import Points
-from fleeting.analysis.face.template import SITES
-from fleeting.analysis.motion import MEMBERS
-from fleeting.analysis.spotting.history import History
+from fleeting.analysis.action_units import (
+    ACTION_UNITS,
+    BLINK,
+    BOTH_SIDES,
+    LOWER_UNITS,
+    MAX_MICRO_S,
+    UPPER_UNITS,
+    Action,
+    format_units,
+)
+from fleeting.analysis.events import Event, EventState
+from fleeting.analysis.face.geometry import Float64Array
+from fleeting.analysis.face.template import FLOW_POINTS
+from fleeting.analysis.motion import REGION_MEMBERS
+from fleeting.analysis.spotting.history import MotionHistory
 from fleeting.analysis.spotting.outputs import EYELIDS, SIDES, UNITS
 
 _UPPER_PLACES = {"inner_brow", "mid_brow", "outer_brow", "eye", "lower_lid", "eye_inner", "eye_outer", "glabella"}
-_EYEBALLS = np.array([site.name.startswith("eye_") for site in SITES])
-_UPPER = np.array([site.place in _UPPER_PLACES for site in SITES])
-_LIDS = np.array([site.region == "eye" for site in SITES])
+_EYEBALLS = np.array([site.name.startswith("eye_") for site in FLOW_POINTS])
+_UPPER = np.array([site.place in _UPPER_PLACES for site in FLOW_POINTS])
+_LIDS = np.array([site.region == "eye" for site in FLOW_POINTS])
 SECOND_UNIT = 0.6  # the chance at which a unit is named beside the likeliest
 
 
-def name_units(chances: Points, parts: Iterable[int]) -> list[Action]:
+def name_units(chances: Float64Array, parts: Iterable[int]) -> list[Action]:
     """From the UNITS and SIDES outputs: the likeliest unit of each half of the face, and any that are likely too."""
     actions: list[Action] = []
     for half in (part for part in parts if part != EYELIDS):
-        units = {unit: chances[ACTION_UNITS.index(unit)] for unit in (UPPER, LOWER)[half]}
+        units = {unit: chances[ACTION_UNITS.index(unit)] for unit in (UPPER_UNITS, LOWER_UNITS)[half]}
         alone = chances[SIDES - UNITS + 2 * half :][:2]
-        sides = (int(alone.argmax()),) if alone.max() > 0.5 else BOTH
+        sides = (int(alone.argmax()),) if alone.max() > 0.5 else BOTH_SIDES
         actions += [(unit, sides) for unit, chance in units.items() if chance >= min(max(units.values()), SECOND_UNIT)]
     return actions
 
 
-def sites_for(parts: tuple[int, ...], units: set[int], covered: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def select_flow_points(parts: tuple[int, ...], units: set[int], covered: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Where to look. Blinks and glances move the eyes far more than an expression does, so they are mostly left out."""
     if parts == (EYELIDS,) or 43 in units:
         chosen = _EYEBALLS
     else:
         upper = _UPPER if 5 in units else _UPPER & ~_EYEBALLS if units & {6, 7} else _UPPER & ~_LIDS
         chosen = np.any([(upper, ~_UPPER)[part] for part in parts], axis=0)
-    return np.asarray(chosen & ~MEMBERS[covered].any(0))
+    return np.asarray(chosen & ~REGION_MEMBERS[covered].any(0))
 
 
-def sketch(history: History, number: int, kind: str, onset_s: float, apex_s: float, offset_s: float) -> Event:
+def make_event(history: MotionHistory, number: int, kind: str, onset_s: float, apex_s: float, offset_s: float) -> Event:
     times = round(onset_s, 4), round(apex_s, 4), round(offset_s, 4)
     onset, apex, offset = map(history.frame_at, (onset_s, apex_s, offset_s))
-    return Event(number, State.FINAL, kind, *times, onset, apex, offset)
+    return Event(number, EventState.FINAL, kind, *times, onset, apex, offset)
 
 
 def timed_event(
-    history: History, span_s: tuple[float, float], parts: tuple[int, ...], guess_s: Points, spread_s: Points,
-    chances: Points, covered: NDArray[np.bool_],
-) -> Event | None:  # fmt: skip
+    history: MotionHistory,
+    span_s: tuple[float, float],
+    parts: tuple[int, ...],
+    guess_s: Float64Array,
+    spread_s: Float64Array,
+    chances: Float64Array,
+    covered: NDArray[np.bool_],
+) -> Event | None:
     """An expression or a blink, fitted within `span_s`: from the segment's start to now. None if it is hidden."""
     actions = name_units(chances, parts)
-    event = fitted_event(history, span_s, guess_s, spread_s, sites_for(parts, {unit for unit, _ in actions}, covered))
+    event = fit_event(
+        history, span_s, guess_s, spread_s, select_flow_points(parts, {unit for unit, _ in actions}, covered)
+    )
     if event and parts == (EYELIDS,):
         return replace(event, kind="blink", aus=str(BLINK))
-    return event and replace(event, aus=spell(actions))
+    return event and replace(event, aus=format_units(actions))
 
 
-def fitted_event(
-    history: History, span_s: tuple[float, float], guess_s: Points, spread_s: Points, sites: NDArray[np.bool_]
+def fit_event(
+    history: MotionHistory,
+    span_s: tuple[float, float],
+    guess_s: Float64Array,
+    spread_s: Float64Array,
+    sites: NDArray[np.bool_],
 ) -> Event | None:
     """The expression that `sites` made about the guessed moments, with no units named."""
     measured = history.measure(guess_s, spread_s, span_s[1], sites)
     if measured is None:
         return None
-    moments = measured.course.moments_s
+    moments = measured.course.boundaries_s
     onset, start, end, offset = np.clip(moments, *span_s).tolist()
-    kind = "micro" if offset - onset <= MICRO_S else "macro"
+    kind = "micro" if offset - onset <= MAX_MICRO_S else "macro"
     rise_s, fall_s = float(moments[1] - moments[0]), float(moments[3] - moments[2])
     rise, fall = abs(measured.course.rise), abs(measured.course.fall) * (moments[3] <= span_s[1])
     return replace(
-        sketch(history, -1, kind, onset, (start + end) / 2, offset),
+        make_event(history, -1, kind, onset, (start + end) / 2, offset),
         onset_phase_ms=round(1000 * (start - onset), 1),
         apex_phase_ms=round(1000 * (end - start), 1),
         offset_phase_ms=round(1000 * (offset - end), 1),

@@ -5,29 +5,29 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.geometry import EYE_PX, Points
-from fleeting.analysis.face.template import REGION_NAMES, SITES
-from fleeting.analysis.motion import MEMBERS
+from fleeting.analysis.face.geometry import EYE_PX, Float64Array
+from fleeting.analysis.face.template import FLOW_POINTS, REGION_NAMES
+from fleeting.analysis.motion import REGION_MEMBERS
 from fleeting.analysis.segment import Measurements
-from fleeting.analysis.spotting.timing import Course, fit_course, in_order
+from fleeting.analysis.spotting.timing import TimeCourse, fit_time_course, order_boundaries
 from fleeting.kernels.cpu_jit import kernel
-from fleeting.kernels.spec import Array
+from fleeting.kernels.spec import DeviceArray
 
 KEPT_S = 14.0  # the longest macro-expression, and the earliest guess at its onset
-MOST_SAMPLES = 240  # a longer stretch is averaged down to this many before the fit
+MAX_SAMPLES = 240  # a longer stretch is averaged down to this many before the fit
 MARGIN_S = 0.15  # of rest on each side of a movement that the fit sees
-LEAST_NOISE = 1e-4  # eye distances
+MIN_NOISE = 1e-4  # eye distances
 CLEAR = 3.0  # standard errors by which a site must move to have half its say
 NAMED = 0.5  # a region is named when it moved this share as far as the one that moved most
 
 
 @dataclass(frozen=True)
-class Located:
-    course: Course  # in pixels at the site that moved most
+class LocatedMovement:
+    course: TimeCourse  # in pixels at the site that moved most
     regions: tuple[str, ...]
 
 
-def _pattern(times: Points, places: Points, guess_s: Points) -> tuple[Points, Points]:
+def _pattern(times: Float64Array, places: Float64Array, guess_s: Float64Array) -> tuple[Float64Array, Float64Array]:
     """(sites, 2): how far each site went out and back at the guessed moments, and the variance of all else it did."""
     onset, start, end, offset = guess_s
     shape = np.interp(times, guess_s, (0, 1, 1, 0))
@@ -38,11 +38,13 @@ def _pattern(times: Points, places: Points, guess_s: Points) -> tuple[Points, Po
     halves = np.column_stack([times < start, times > end, times < (onset + start) / 2, times > (end + offset) / 2])
     slopes = np.gradient(shape, times)[:, None] * halves
     residue -= slopes @ np.linalg.solve(slopes.T @ slopes + 1e-6 * np.eye(4), slopes.T @ residue)
-    return solution[0].reshape(-1, 2), (residue**2).mean(0).reshape(-1, 2) + LEAST_NOISE**2
+    return solution[0].reshape(-1, 2), (residue**2).mean(0).reshape(-1, 2) + MIN_NOISE**2
 
 
 @kernel
-def _extend(rows: Array, times: Array, at: int, new_times: Array, head: Array, sites: Array) -> None:
+def _extend(
+    rows: DeviceArray, times: DeviceArray, at: int, new_times: DeviceArray, head: DeviceArray, sites: DeviceArray
+) -> None:
     for t in range(len(new_times)):
         row, last = rows[at + t], rows[max(at + t - 1, 0)]
         times[at + t], row[0], row[1] = new_times[t], new_times[t], head[t, EYE_PX]
@@ -51,10 +53,13 @@ def _extend(rows: Array, times: Array, at: int, new_times: Array, head: Array, s
                 row[2 + 2 * site + axis] = last[2 + 2 * site + axis] + sites[t, site, axis]
 
 
-class History:
+class MotionHistory:
     def __init__(self, first_frame: int) -> None:
         self._first_frame = first_frame  # of the rows that are kept
-        self._rows, self._count = np.zeros((256, 2 + 2 * len(SITES))), 0  # time, eye distance, then each site's place
+        self._rows, self._count = (
+            np.zeros((256, 2 + 2 * len(FLOW_POINTS))),
+            0,
+        )  # time, eye distance, then each site's place
         self._times = np.zeros(len(self._rows))
 
     def add(self, measured: Measurements) -> None:
@@ -84,16 +89,18 @@ class History:
         earlier = after > 0 and time_s - self._times[after - 1] <= self._times[after] - time_s
         return self._first_frame + after - int(earlier)
 
-    def measure(self, guess_s: Points, spread_s: Points, now_s: float, sites: NDArray[np.bool_]) -> Located | None:
+    def measure(
+        self, guess_s: Float64Array, spread_s: Float64Array, now_s: float, sites: NDArray[np.bool_]
+    ) -> LocatedMovement | None:
         """Find the pattern in which `sites` moved about the guessed moments, and fit that pattern's time course."""
-        onset, _, _, offset = guess_s = in_order(guess_s)
+        onset, _, _, offset = guess_s = order_boundaries(guess_s)
         margin = max(MARGIN_S, float(spread_s.max()) * 1.5)
         rows = self._rows[
             self._index(max(onset - margin, now_s - KEPT_S + 1)) : self._index(min(offset + margin, now_s))
         ]
         if len(rows) < 5 or not sites.any():
             return None
-        step = -(-len(rows) // MOST_SAMPLES)
+        step = -(-len(rows) // MAX_SAMPLES)
         if step > 1:
             rows = rows[: len(rows) // step * step].reshape(-1, step, rows.shape[1]).mean(1)
         times, places = rows[:, 0].copy(), rows[:, 2:] - rows[0, 2:]
@@ -105,7 +112,7 @@ class History:
         if (total := float((weights * pattern).sum())) <= 0:
             return None
         peak_px = float(np.linalg.norm(pattern[sizes.argmax()]) * rows[:, 1].mean())
-        course = fit_course(times, places @ weights.ravel() * (peak_px / total), guess_s, spread_s)
-        by_region = (MEMBERS * sizes).max(1)
+        course = fit_time_course(times, places @ weights.ravel() * (peak_px / total), guess_s, spread_s)
+        by_region = (REGION_MEMBERS * sizes).max(1)
         named = [REGION_NAMES[index] for index in np.argsort(-by_region) if by_region[index] > NAMED * by_region.max()]
-        return Located(course, tuple(named))
+        return LocatedMovement(course, tuple(named))

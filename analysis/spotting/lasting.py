@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fleeting.analysis.events import Event
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.analysis.scoring import overlap
 from fleeting.analysis.spotting import outputs as out
-from fleeting.analysis.spotting.describe import sketch
-from fleeting.analysis.spotting.reading import Context, Reading
+from fleeting.analysis.spotting.describe import make_event
+from fleeting.analysis.spotting.reading import DecodingContext, NetworkOutput
 
 BRIDGE_S = 0.2  # a score may dip for this long without ending its run
 PAUSE_S = 0.6  # and speech for this long
@@ -18,7 +18,7 @@ SHORTEST_SPEECH_S = 0.5  # less is a single syllable at most, which any movement
 SURE_TICKS = 6  # a run's confidence is the mean of its best ticks, so a blip has little
 GUESS_TICKS = 20  # the classifier places the onset and names the units in a run's first ticks
 LONGEST_S = 8.0  # an expression held for longer has become the face at rest
-LEAST_PX = 0.6  # on the calibration people, most smaller macro-expressions were drift
+MIN_PX = 0.6  # on the calibration people, most smaller macro-expressions were drift
 SPREAD_S = np.array([0.08, 0.1, 0.2, 0.1])  # of the guesses at the four moments
 ALREADY_TOLD = 0.4  # the overlap with a brief event that makes them the same
 TOGETHER_S = 0.5  # the halves make one event if they end within this, and began within half of it
@@ -30,11 +30,11 @@ HEAD_WINDOW_S = 0.2
 class Run:
     """Ticks at which a score was high."""
 
-    first: list[Reading] = field(default_factory=list)
+    first: list[NetworkOutput] = field(default_factory=list)
     best: list[float] = field(default_factory=list)
     last_s: float = 0.0
 
-    def add(self, now: Reading, score: float) -> None:
+    def add(self, now: NetworkOutput, score: float) -> None:
         self.first, self.last_s = [*self.first, now][:GUESS_TICKS], now.time_s
         self.best = sorted([*self.best, score])[-SURE_TICKS:]
 
@@ -42,18 +42,18 @@ class Run:
     def confidence(self) -> float:
         return sum(self.best) / SURE_TICKS
 
-    def guess_s(self, part: int) -> Points:
-        return np.asarray(np.median([reading.moments_s(part) for reading in self.first], axis=0))
+    def guess_s(self, part: int) -> Float64Array:
+        return np.asarray(np.median([reading.boundaries_s(part) for reading in self.first], axis=0))
 
 
-class MacroWatcher:
-    def __init__(self, context: Context, brief: dict[int, Event]) -> None:
+class MacroDecoder:
+    def __init__(self, context: DecodingContext, brief: dict[int, Event]) -> None:
         """`brief` is each half's last brief event, which may be the same movement."""
         self._context, self._brief = context, brief
         self._runs: dict[int, Run] = {}
         self._spent = [False, False]  # by half: its expression outlasted LONGEST_S, and has not let go since
 
-    def step(self, now: Reading) -> Iterator[Event]:
+    def step(self, now: NetworkOutput) -> Iterator[Event]:
         for half in out.UPPER_FACE, out.LOWER_FACE:
             score = now.chances[out.HELD + half]
             high = score > self._context.threshold * (0.6 if half in self._runs or self._spent[half] else 1)
@@ -72,14 +72,14 @@ class MacroWatcher:
             elif now.time_s - run.last_s > BRIDGE_S + TOGETHER_S:
                 yield from self._close((half,), now)
 
-    def finish(self, now: Reading) -> Iterator[Event]:
+    def finish(self, now: NetworkOutput) -> Iterator[Event]:
         yield from self.step(replace(now, time_s=now.time_s + 2 * (BRIDGE_S + TOGETHER_S)))
 
     @staticmethod
-    def _over(run: Run, now: Reading) -> bool:
+    def _over(run: Run, now: NetworkOutput) -> bool:
         return now.time_s - run.last_s > BRIDGE_S or now.time_s - run.first[0].time_s > LONGEST_S
 
-    def _close(self, halves: tuple[int, ...], now: Reading) -> Iterator[Event]:
+    def _close(self, halves: tuple[int, ...], now: NetworkOutput) -> Iterator[Event]:
         runs = {half: self._runs.pop(half) for half in halves}
         runs = {half: run for half, run in runs.items() if run.confidence >= self._context.threshold}
         if not runs:
@@ -91,39 +91,39 @@ class MacroWatcher:
         guess_s = np.array([onset, start, max(start, offset - 0.45), offset])
         units = np.mean([reading.units for reading in run.first], axis=0)
         event = self._context.timed(now, tuple(runs), guess_s, SPREAD_S, units, run.first[0].covered)
-        if event is None or event.kind != "macro" or event.amplitude_px < LEAST_PX:
+        if event is None or event.kind != "macro" or event.amplitude_px < MIN_PX:
             return
         if not any(half in self._brief and overlap(event, self._brief[half]) > ALREADY_TOLD for half in runs):
             cut = event.cut or self._spent[lead] or run.last_s >= self._context.end_s
             yield replace(event, id=next(self._context.numbers), confidence=round(run.confidence, 3), cut=cut)
 
 
-class SpellWatcher:
+class IntervalDecoder:
     """Speech or head motion. A spell may outlast the history, so its onset and apex are fixed as they pass."""
 
-    def __init__(self, context: Context, kind: str) -> None:
+    def __init__(self, context: DecodingContext, kind: str) -> None:
         self._context, self._kind = context, kind
         self._run: Run | None = None
         self._event: Event | None = None
         self._apex, self._last_s = (0.0, 0), 0.0
 
-    def step(self, now: Reading) -> Iterator[Event]:
+    def step(self, now: NetworkOutput) -> Iterator[Event]:
         context, speech = self._context, self._kind == "speech"
         score = float(now.chances[out.SPEAKING]) if speech else now.head_speed / (now.head_speed + MOVING)
         lag_s = out.LETS_GO_S if speech else HEAD_WINDOW_S / 2
         if score > (0.3 if self._run else 0.5) and now.time_s <= context.end_s + lag_s:
             self._last_s = at_s = min(max(now.time_s - lag_s, context.start_s), context.end_s)
             if self._run is None:
-                onset_s = float(now.moments_s(out.LOWER_FACE)[0]) if speech else now.time_s - HEAD_WINDOW_S
+                onset_s = float(now.boundaries_s(out.LOWER_FACE)[0]) if speech else now.time_s - HEAD_WINDOW_S
                 onset_s = min(max(onset_s, context.start_s), at_s)
-                self._run, self._event = Run(), sketch(context.history, -1, self._kind, onset_s, at_s, at_s)
+                self._run, self._event = Run(), make_event(context.history, -1, self._kind, onset_s, at_s, at_s)
             if score > max(self._run.best, default=0):
                 self._apex = round(at_s, 4), context.history.frame_at(at_s)
             self._run.add(now, score)
         elif self._run and now.time_s - self._run.last_s > (PAUSE_S if speech else BRIDGE_S):
             yield from self.finish(now)
 
-    def finish(self, now: Reading) -> Iterator[Event]:
+    def finish(self, now: NetworkOutput) -> Iterator[Event]:
         run, event, self._run, self._event = self._run, self._event, None, None
         shortest_s = SHORTEST_SPEECH_S if self._kind == "speech" else 0
         if run and event and run.confidence >= 0.5 and round(self._last_s, 4) - event.onset_s > shortest_s:

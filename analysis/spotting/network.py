@@ -10,23 +10,23 @@ from fleeting.analysis.spotting.outputs import OUTPUTS
 from fleeting.kernels.cpu import aligned
 from fleeting.kernels.cpu_jit import kernel
 from fleeting.kernels.lanes import WIDTH, store_some
-from fleeting.kernels.spec import Array, Floats
+from fleeting.kernels.spec import DeviceArray, Float32Array
 from fleeting.kernels.team import f32, load
 
 TAPS = 3
-MOST_DILATION = 256
+MAX_DILATION = 256
 PANEL = 4 * WIDTH  # outputs that are summed together
 AT_ONCE = 48  # ticks that go through a layer while its weights are in cache
 
 
 @dataclass(frozen=True)
-class Model:
+class Weights:
     """Each matrix is (outputs, inputs + 1), with the bias last. A block adds `mix` of relu(`window` of its taps)."""
 
-    entry: Floats
-    windows: Floats  # (blocks, width, TAPS * width + 1), the newest tap first
-    mixes: Floats  # (blocks, width, width + 1)
-    exit: Floats
+    entry: Float32Array
+    windows: Float32Array  # (blocks, width, TAPS * width + 1), the newest tap first
+    mixes: Float32Array  # (blocks, width, width + 1)
+    exit: Float32Array
     dilations: tuple[int, ...]
     calibration: tuple[float, float] = (1.0, 0.0)  # slope and offset, from a brief movement's logit to its confidence's
 
@@ -41,18 +41,18 @@ class Model:
         if tuple(matrix.shape for matrix in self.matrices) != shapes or len(self.calibration) != 2:
             raise ValueError("its weights do not fit this release's classifier")
         finite = all(np.isfinite(array).all() for array in (*self.matrices, self.calibration))
-        if not finite or not blocks or not all(1 <= dilation <= MOST_DILATION for dilation in self.dilations):
+        if not finite or not blocks or not all(1 <= dilation <= MAX_DILATION for dilation in self.dilations):
             raise ValueError("its weights are damaged")
 
     @property
-    def matrices(self) -> tuple[Floats, Floats, Floats, Floats]:
+    def matrices(self) -> tuple[Float32Array, Float32Array, Float32Array, Float32Array]:
         return self.entry, self.windows, self.mixes, self.exit
 
     @cached_property
-    def panels(self) -> tuple[Floats, ...]:
+    def panels(self) -> tuple[Float32Array, ...]:
         """The matrices as (..., panels, inputs + 1, PANEL), which is the order that they are read in."""
 
-        def packed(matrix: Floats) -> Floats:
+        def packed(matrix: Float32Array) -> Float32Array:
             *lead, outputs, inputs = matrix.shape
             out = aligned(*lead, -(-outputs // PANEL), inputs, PANEL)
             for panel, start in enumerate(range(0, outputs, PANEL)):
@@ -63,21 +63,21 @@ class Model:
         return tuple(map(packed, self.matrices))
 
 
-def _four(row: Array, at: int) -> Array:
+def _four(row: DeviceArray, at: int) -> DeviceArray:
     return load(row, at), load(row, at + WIDTH), load(row, at + 2 * WIDTH), load(row, at + 3 * WIDTH)
 
 
-def _add(sums: Array, weights: Array, value: float) -> Array:
+def _add(sums: DeviceArray, weights: DeviceArray, value: float) -> DeviceArray:
     a, b, c, d = weights
     return sums[0] + a * value, sums[1] + b * value, sums[2] + c * value, sums[3] + d * value
 
 
-def _put(row: Array, at: int, sums: Array) -> None:
+def _put(row: DeviceArray, at: int, sums: DeviceArray) -> None:
     for k in range(4):
         store_some(row, at + k * WIDTH, sums[k], len(row) - at - k * WIDTH)
 
 
-def _apply(out: Array, panels: Array, values: Array) -> None:
+def _apply(out: DeviceArray, panels: DeviceArray, values: DeviceArray) -> None:
     """Three ticks share each read of the weights. A last one or two are repeated, so all take the very same steps."""
     inputs, last = values.shape[1], len(values) - 1
     for index in range(len(panels)):
@@ -94,16 +94,25 @@ def _apply(out: Array, panels: Array, values: Array) -> None:
             _put(out[third], index * PANEL, c)
 
 
-def _copy(out: Array, values: Array) -> None:
+def _copy(out: DeviceArray, values: DeviceArray) -> None:
     for i in range(len(values)):
         out[i] = values[i]
 
 
 @kernel
 def _run(
-    out: Array, features: Array, first: int, entry: Array, windows: Array, mixes: Array, exit: Array,
-    dilations: Array, past: Array, scratch: Array, all_taps: Array,
-) -> None:  # fmt: skip
+    out: DeviceArray,
+    features: DeviceArray,
+    first: int,
+    entry: DeviceArray,
+    windows: DeviceArray,
+    mixes: DeviceArray,
+    exit: DeviceArray,
+    dilations: DeviceArray,
+    past: DeviceArray,
+    scratch: DeviceArray,
+    all_taps: DeviceArray,
+) -> None:
     depth, width = past.shape[1:]
     for start in range(0, len(out), AT_ONCE):
         ticks = min(AT_ONCE, len(out) - start)
@@ -128,13 +137,13 @@ def _run(
 class Network:
     """Each tick's sums run in the same order, so chunk sizes change nothing."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Weights) -> None:
         width, depth = len(model.entry), (TAPS - 1) * max(model.dilations) + 1
         room = aligned(len(model.dilations), depth, width), aligned(3, AT_ONCE, width), aligned(AT_ONCE, TAPS * width)
         self._arguments = *model.panels, np.array(model.dilations, np.int64), *room
         self._ticks = 0
 
-    def __call__(self, features: Floats) -> Floats:
+    def __call__(self, features: Float32Array) -> Float32Array:
         out = np.empty((len(features), OUTPUTS), np.float32)
         _run(out, features, self._ticks, *self._arguments)
         self._ticks += len(features)

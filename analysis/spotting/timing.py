@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.kernels.cpu_jit import kernel
 from fleeting.kernels.solving import eliminate
-from fleeting.kernels.spec import Array
-from fleeting.kernels.team import clamp, reorders
+from fleeting.kernels.spec import DeviceArray
+from fleeting.kernels.team import allow_reordering, clamp
 
 SHORTEST_RAMP_S = 0.015
 INDEPENDENT_HZ = 60  # smoothing and drift leave about this many independent samples a second
@@ -21,8 +21,8 @@ _MOVES = np.array([
 
 
 @dataclass(frozen=True)
-class Course:
-    moments_s: Points  # the onset, the apex's start and end, and the offset
+class TimeCourse:
+    boundaries_s: Float64Array  # the onset, the apex's start and end, and the offset
     rise: float  # in the signal's units
     fall: float
 
@@ -36,7 +36,14 @@ def _ramp(t: float, start: float, stop: float) -> float:
 
 
 def _normal_equations(
-    system: Array, times: Array, signal: Array, middle: float, onset: float, start: float, end: float, offset: float
+    system: DeviceArray,
+    times: DeviceArray,
+    signal: DeviceArray,
+    middle: float,
+    onset: float,
+    start: float,
+    end: float,
+    offset: float,
 ) -> float:
     """For the terms 1, t, the bump b and its fall f, against the signal s. Returns the signal's sum of squares."""
     t1 = b1 = f1 = s1 = tt = tb = tf = ts = bb = bf = bs = ff = fs = ss = 0.0
@@ -53,11 +60,17 @@ def _normal_equations(
     return ss
 
 
-reorders(_normal_equations)
+allow_reordering(_normal_equations)
 
 
 def _cost(
-    moments: Array, times: Array, signal: Array, guess: Array, spread: Array, system: Array, terms: Array
+    moments: DeviceArray,
+    times: DeviceArray,
+    signal: DeviceArray,
+    guess: DeviceArray,
+    spread: DeviceArray,
+    system: DeviceArray,
+    terms: DeviceArray,
 ) -> float:
     """Minus twice the log posterior. Leaves the level, drift, height and shortfall of the return in `system`."""
     onset, start, end, offset = moments
@@ -79,7 +92,14 @@ def _cost(
 
 @kernel
 def _search(
-    moments: Array, times: Array, signal: Array, guess: Array, spread: Array, system: Array, terms: Array, trial: Array
+    moments: DeviceArray,
+    times: DeviceArray,
+    signal: DeviceArray,
+    guess: DeviceArray,
+    spread: DeviceArray,
+    system: DeviceArray,
+    terms: DeviceArray,
+    trial: DeviceArray,
 ) -> None:
     best, step = _cost(moments, times, signal, guess, spread, system, terms), (moments[3] - moments[0]) / 12
     for _ in range(40):
@@ -100,14 +120,16 @@ def _search(
     _cost(moments, times, signal, guess, spread, system, terms)
 
 
-def in_order(moments_s: Points) -> Points:
+def order_boundaries(boundaries_s: Float64Array) -> Float64Array:
     """The nearest moments that make a possible course."""
     ramps = np.array([0, 1, 1, 2]) * 1.1 * SHORTEST_RAMP_S
-    return np.asarray(np.maximum.accumulate(moments_s - ramps) + ramps + np.arange(4) * 1e-9)
+    return np.asarray(np.maximum.accumulate(boundaries_s - ramps) + ramps + np.arange(4) * 1e-9)
 
 
-def fit_course(times_s: Points, signal: Points, guess_s: Points, spread_s: Points) -> Course:
+def fit_time_course(
+    times_s: Float64Array, signal: Float64Array, guess_s: Float64Array, spread_s: Float64Array
+) -> TimeCourse:
     """The most probable course, given a normal prior on each moment. Faint signals stay near the guess."""
-    moments, system = in_order(guess_s), np.empty((4, 5))
+    moments, system = order_boundaries(guess_s), np.empty((4, 5))
     _search(moments, times_s, signal - signal.mean(), guess_s, spread_s, system, np.empty(5), np.empty(4))
-    return Course(moments, float(system[2, 4]), float(system[2, 4] - system[3, 4]))
+    return TimeCourse(moments, float(system[2, 4]), float(system[2, 4] - system[3, 4]))

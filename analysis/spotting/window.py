@@ -6,32 +6,39 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.events import Event, Spotted
+from fleeting.analysis.events import Event, SpotterOutput
 from fleeting.analysis.face.template import REGIONS
 from fleeting.analysis.segment import Measurements
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotting import outputs as out
-from fleeting.analysis.spotting.brief import SETTLING, SMOOTHING, BriefWatcher
-from fleeting.analysis.spotting.history import History
-from fleeting.analysis.spotting.lasting import HEAD_WINDOW_S, MacroWatcher, SpellWatcher
-from fleeting.analysis.spotting.network import Model, Network
-from fleeting.analysis.spotting.reading import Context, Reading, one_chance
-from fleeting.analysis.spotting.ticks import HEAD_AT, HEAD_SIZE, TICK_HZ, TICK_SIZE, tick_times
+from fleeting.analysis.spotting.brief import SETTLING, SMOOTHING, PeakDecoder
+from fleeting.analysis.spotting.history import MotionHistory
+from fleeting.analysis.spotting.lasting import HEAD_WINDOW_S, IntervalDecoder, MacroDecoder
+from fleeting.analysis.spotting.network import Network, Weights
+from fleeting.analysis.spotting.reading import DecodingContext, NetworkOutput, scalar_sigmoid
+from fleeting.analysis.spotting.ticks import HEAD_AT, HEAD_SIZE, STEP_HZ, STEP_SIZE, step_times
 from fleeting.kernels.cpu_jit import kernel
-from fleeting.kernels.spec import Array, Floats
+from fleeting.kernels.spec import DeviceArray, Float32Array
 
 COVERED, UNCOVERED = 0.85, 0.4  # the chances at which a region changes state
 
 
 @kernel
 def _interpret(
-    chances: Array, scores: Array, covered: Array, speeds: Array,
-    logits: Array, ticks: Array, out_of_view: Array, heads: Array, first: int,
-) -> None:  # fmt: skip
+    chances: DeviceArray,
+    scores: DeviceArray,
+    covered: DeviceArray,
+    speeds: DeviceArray,
+    logits: DeviceArray,
+    ticks: DeviceArray,
+    out_of_view: DeviceArray,
+    heads: DeviceArray,
+    first: int,
+) -> None:
     """`scores` and `covered` begin with a row for the tick before. `heads` is a ring of the head's last positions."""
     for t in range(len(logits)):
         for k in range(out.OUTPUTS):
-            chances[t, k] = one_chance(logits[t, k])
+            chances[t, k] = scalar_sigmoid(logits[t, k])
         scores[t + 1] = max(chances[t, out.PEAKED + out.UPPER_FACE], chances[t, out.PEAKED + out.LOWER_FACE])
         for region in range(covered.shape[1]):
             hidden = chances[t, out.COVERED + region] > (UNCOVERED if covered[t, region] else COVERED)
@@ -45,37 +52,37 @@ def _interpret(
 
 
 class WindowSpotter:
-    delay_s = out.ENDED_S[1] + (SMOOTHING + SETTLING) / TICK_HZ
+    delay_s = out.ENDED_S[1] + (SMOOTHING + SETTLING) / STEP_HZ
 
-    def __init__(self, model: Model, settings: Settings, first: Measurements, numbers: Iterator[int]) -> None:
+    def __init__(self, model: Weights, settings: Settings, first: Measurements, numbers: Iterator[int]) -> None:
         self._network = Network(model)
-        self._context = context = Context(
-            History(first.first_frame), float(first.times_s[0]), 1 - settings.sensitivity, numbers
+        self._context = context = DecodingContext(
+            MotionHistory(first.first_frame), float(first.times_s[0]), 1 - settings.sensitivity, numbers
         )
-        self._brief = BriefWatcher(context, model.calibration)
+        self._brief = PeakDecoder(context, model.calibration)
         self._lasting = (
-            MacroWatcher(context, self._brief.last),
-            SpellWatcher(context, "speech"),
-            SpellWatcher(context, "head"),
+            MacroDecoder(context, self._brief.last),
+            IntervalDecoder(context, "speech"),
+            IntervalDecoder(context, "head"),
         )
         self._watchers = self._brief, *self._lasting
-        self._heads = np.zeros((round(HEAD_WINDOW_S * TICK_HZ) + 1, HEAD_SIZE))
-        self._ticks, self._last_tick = 0, np.empty((0, TICK_SIZE), np.float32)
+        self._heads = np.zeros((round(HEAD_WINDOW_S * STEP_HZ) + 1, HEAD_SIZE))
+        self._ticks, self._last_tick = 0, np.empty((0, STEP_SIZE), np.float32)
         nothing = [0.0] * out.OUTPUTS
-        self._now = Reading(context.start_s, nothing, nothing, np.zeros(len(REGIONS), bool), 0.0)
+        self._now = NetworkOutput(context.start_s, nothing, nothing, np.zeros(len(REGIONS), bool), 0.0)
 
-    def push(self, measured: Measurements) -> Spotted:
+    def push(self, measured: Measurements) -> SpotterOutput:
         self._context.history.add(measured)
         assert measured.ticked
         ticks, features, done, self._go_on = measured.ticked
         completing_frames = done.searchsorted(np.arange(len(ticks)), side="right")
         scores, covered, events = self._read(ticks, features, ~measured.in_view[completing_frames])
-        return Spotted(scores[done], covered[done], events)
+        return SpotterOutput(scores[done], covered[done], events)
 
     def finish(self) -> list[Event]:
         """The face is held still for as long as it takes to judge what it did last."""
         self._context.end_s = self._context.history.last_s
-        still = self._last_tick.repeat(round(self.delay_s * TICK_HZ), axis=0)
+        still = self._last_tick.repeat(round(self.delay_s * STEP_HZ), axis=0)
         *_, events = self._read(still, self._go_on(still), np.tile(self._now.covered, (len(still), 1)))
         events += self._brief.finish()
         for watcher in self._lasting:
@@ -83,8 +90,8 @@ class WindowSpotter:
         return events
 
     def _read(
-        self, ticks: Floats, features: Floats, out_of_view: NDArray[np.bool_]
-    ) -> tuple[Floats, NDArray[np.bool_], list[Event]]:
+        self, ticks: Float32Array, features: Float32Array, out_of_view: NDArray[np.bool_]
+    ) -> tuple[Float32Array, NDArray[np.bool_], list[Event]]:
         """Each tick's score and covered regions, after those that stood before, and the events that they settle."""
         count, events = len(ticks), list[Event]()
         scores, covered = np.empty(count + 1, np.float32), np.empty((count + 1, len(REGIONS)), bool)
@@ -93,9 +100,9 @@ class WindowSpotter:
             return scores, covered, events
         logits, chances, speeds = self._network(features), np.empty((count, out.OUTPUTS)), np.empty(count)
         _interpret(chances, scores, covered, speeds, logits, ticks, out_of_view, self._heads, self._ticks)
-        times = self._context.start_s + tick_times(self._ticks, count)
+        times = self._context.start_s + step_times(self._ticks, count)
         self._ticks, self._last_tick = self._ticks + count, ticks[-1:]
-        for now in map(Reading, times.tolist(), logits.tolist(), chances.tolist(), covered[1:], speeds.tolist()):
+        for now in map(NetworkOutput, times.tolist(), logits.tolist(), chances.tolist(), covered[1:], speeds.tolist()):
             for watcher in self._watchers:
                 events += watcher.step(now)
         self._now = now

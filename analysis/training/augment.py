@@ -5,28 +5,28 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
-from fleeting.analysis.action_units import UPPER
-from fleeting.analysis.face.geometry import Points
-from fleeting.analysis.face.template import REGIONS, SITES, mirror_order
+from fleeting.analysis.action_units import UPPER_UNITS
+from fleeting.analysis.face.geometry import Float64Array
+from fleeting.analysis.face.template import FLOW_POINTS, REGIONS, mirror_order
 from fleeting.analysis.motion import BRIGHTNESS, CONTRAST, STEP_U, UNEXPLAINED
 from fleeting.analysis.simulation.script import log_uniform
-from fleeting.analysis.spotting.ticks import HEAD_ZOOM, LEFTWARD, RIGHTWARD, TICK_HZ, split, tick_times
-from fleeting.analysis.training.graft import Grafter
-from fleeting.analysis.training.lessons import Lesson
-from fleeting.kernels.spec import Floats
+from fleeting.analysis.spotting.ticks import HEAD_ZOOM, LEFTWARD, RIGHTWARD, STEP_HZ, split, step_times
+from fleeting.analysis.training.graft import EventInjector
+from fleeting.analysis.training.lessons import Example
+from fleeting.kernels.spec import Float32Array
 
-SITE_TWINS, REGION_TWINS = mirror_order(SITES), mirror_order(REGIONS)
-_GROUPS = sorted({(site.region or site.name, site.side) for site in SITES})
-GROUP_OF = np.array([_GROUPS.index((site.region or site.name, site.side)) for site in SITES])
-EYE_SITES = [index for index, site in enumerate(SITES) if site.region == "eye" or site.place == "lower_lid"]
+SITE_TWINS, REGION_TWINS = mirror_order(FLOW_POINTS), mirror_order(REGIONS)
+_GROUPS = sorted({(site.region or site.name, site.side) for site in FLOW_POINTS})
+GROUP_OF = np.array([_GROUPS.index((site.region or site.name, site.side)) for site in FLOW_POINTS])
+EYE_SITES = [index for index, site in enumerate(FLOW_POINTS) if site.region == "eye" or site.place == "lower_lid"]
 EYE_REGIONS = [index for index, region in enumerate(REGIONS) if region.place == "eye"]
 _TUGS = [
-    ([index for index, site in enumerate(SITES) if site.name.startswith(start)], axis)
+    ([index for index, site in enumerate(FLOW_POINTS) if site.name.startswith(start)], axis)
     for start, axis in (("chin", 1), ("upper_lip", 1), ("lower_lip", 1), ("corner_left", 0), ("eye_", 1))
 ]
 
 
-def mirrored(lesson: Lesson) -> Lesson:
+def mirror_example(lesson: Example) -> Example:
     ticks = lesson.ticks.copy()
     sites, regions, head = split(ticks)
     sites[:], regions[:] = sites[:, SITE_TWINS], regions[:, REGION_TWINS]
@@ -37,36 +37,36 @@ def mirrored(lesson: Lesson) -> Lesson:
         replace(m, actions=tuple((unit, tuple(sorted(1 - side for side in sides))) for unit, sides in m.actions))
         for m in lesson.script
     ]
-    return Lesson(lesson.fps, ticks, script, lesson.covered[:, REGION_TWINS])
+    return Example(lesson.fps, ticks, script, lesson.covered[:, REGION_TWINS])
 
 
-def _resampled(values: Floats, places: Floats) -> Floats:
+def _resampled(values: Float32Array, places: Float32Array) -> Float32Array:
     before = np.minimum(places.astype(int), len(values) - 2)
     share = (places - before).astype(np.float32).reshape(-1, *[1] * (values.ndim - 1))
     return np.asarray(values[before] * (1 - share) + values[before + 1] * share)
 
 
-def _stretched(lesson: Lesson, factor: float) -> Lesson:
+def _stretched(lesson: Example, factor: float) -> Example:
     places = np.arange(int((len(lesson.ticks) - 1) * factor), dtype=np.float32) / factor
-    script = [movement.retimed(factor, (1 - factor) / 2 / TICK_HZ) for movement in lesson.script]
-    return Lesson(lesson.fps / factor, _resampled(lesson.ticks, places), script, _resampled(lesson.covered, places))
+    script = [movement.retimed(factor, (1 - factor) / 2 / STEP_HZ) for movement in lesson.script]
+    return Example(lesson.fps / factor, _resampled(lesson.ticks, places), script, _resampled(lesson.covered, places))
 
 
-def _lazier_blinks(rng: Generator, lesson: Lesson) -> Lesson:
+def _lazier_blinks(rng: Generator, lesson: Example) -> Example:
     """Real lids often rest shut, then open fast and settle slowly. Retimes the eyes alone, in place."""
-    times, script = tick_times(0, len(lesson.ticks)), list(lesson.script)
+    times, script = step_times(0, len(lesson.ticks)), list(lesson.script)
     shown, filmed = [0.0], [0.0]
     for index, blink in enumerate(script):
         rest_s, tail_s = rng.uniform(0, 0.2), rng.uniform(0, 0.15)
         offset_s, level_s = blink.offset_s + rest_s + tail_s, blink.offset_s + rest_s + tail_s + 0.3
-        about_the_eyes = (m for m in script if m.kind == "blink" or any(unit in UPPER for unit, _ in m.actions))
+        about_the_eyes = (m for m in script if m.kind == "blink" or any(unit in UPPER_UNITS for unit, _ in m.actions))
         crowded = sum(m.onset_s < level_s and m.offset_s > blink.onset_s for m in about_the_eyes) > 1
         if blink.kind == "blink" and blink.onset_s > shown[-1] and not crowded:
             opening_s, fall_s = blink.apex_end_s + rest_s, blink.offset_s - blink.apex_end_s
             shown += blink.apex_start_s, opening_s, opening_s + rng.uniform(0.35, 0.7) * fall_s, offset_s, level_s
             filmed += blink.apex_start_s, blink.apex_end_s, blink.apex_end_s + 0.7 * fall_s, blink.offset_s, level_s
             script[index] = replace(blink, apex_end_s=opening_s, offset_s=offset_s)
-    places = np.clip(np.interp(times, [*shown, 1e3], [*filmed, 1e3]) * TICK_HZ - 0.5, 0, len(times) - 1)
+    places = np.clip(np.interp(times, [*shown, 1e3], [*filmed, 1e3]) * STEP_HZ - 0.5, 0, len(times) - 1)
     sites, regions, _ = split(lesson.ticks)
     sites[:, EYE_SITES] = _resampled(sites[:, EYE_SITES], places)
     regions[:, EYE_REGIONS] = _resampled(regions[:, EYE_REGIONS], places)
@@ -74,34 +74,34 @@ def _lazier_blinks(rng: Generator, lesson: Lesson) -> Lesson:
     return replace(lesson, script=script)
 
 
-def _noise(rng: Generator, ticks: int, fps: float, contrast: Floats) -> Floats:
+def _noise(rng: Generator, ticks: int, fps: float, contrast: Float32Array) -> Float32Array:
     """(ticks, sites, 2): jitter, drift, and the jumps that a codec makes when it refreshes a block."""
-    rate = min(fps, TICK_HZ)
-    frames = int(ticks * rate / TICK_HZ) + 3
+    rate = min(fps, STEP_HZ)
+    frames = int(ticks * rate / STEP_HZ) + 3
 
-    def draw() -> Floats:
-        own = rng.standard_normal((frames, len(SITES), 2), np.float32)
+    def draw() -> Float32Array:
+        own = rng.standard_normal((frames, len(FLOW_POINTS), 2), np.float32)
         return np.asarray(
             own + rng.uniform(0, 0.8) * rng.standard_normal((frames, len(_GROUPS), 2), np.float32)[:, GROUP_OF]
         )
 
     chance = log_uniform(rng, 0.03, 0.5) * (1 + 8 * (rng.random((frames, 1, 1)) < 0.05))
-    refreshed = rng.random((frames, len(SITES), 1)) < chance
+    refreshed = rng.random((frames, len(FLOW_POINTS), 1)) < chance
     refreshed[0] = True
     since = np.maximum.accumulate(refreshed * np.arange(frames)[:, None, None])
     jumps = np.take_along_axis(draw(), since, 0)
     steps = draw()
     noise = rng.random() * jumps + 0.4 * rng.random() * steps + 0.3 * rng.random() * (steps[::-1] * refreshed).cumsum(0)
     smoothness = (np.median(contrast) / (contrast + 1e-6)) ** rng.uniform(0.1, 0.4)
-    size = log_uniform(rng, 1.5e-4, 2.6e-3) * smoothness[:, None] * np.exp(rng.normal(0, 0.35, (len(SITES), 2)))
-    return _resampled(noise * size.astype(np.float32), np.arange(ticks, dtype=np.float32) * (rate / TICK_HZ))
+    size = log_uniform(rng, 1.5e-4, 2.6e-3) * smoothness[:, None] * np.exp(rng.normal(0, 0.35, (len(FLOW_POINTS), 2)))
+    return _resampled(noise * size.astype(np.float32), np.arange(ticks, dtype=np.float32) * (rate / STEP_HZ))
 
 
-def _coupling(rng: Generator, sites: Floats, places: Points) -> Floats:
+def _coupling(rng: Generator, sites: Float32Array, places: Float64Array) -> Float32Array:
     """Real skin is one sheet: a large movement of the jaw, lips or lids tugs a little at all of it."""
     sources = np.column_stack([sites[:, members, axis].mean(1) for members, axis in _TUGS])
     near = np.exp(-((places[:, None, :2] - places[:, :2]) ** 2).sum(-1) / (2 * 0.25**2))
-    fields = near @ rng.normal(size=(len(_TUGS), len(SITES), 2)) / np.linalg.norm(near, axis=1, keepdims=True)
+    fields = near @ rng.normal(size=(len(_TUGS), len(FLOW_POINTS), 2)) / np.linalg.norm(near, axis=1, keepdims=True)
     fields += rng.uniform(0, 1.5) * fields[:, SITE_TWINS] * (-1, 1)
     fields *= rng.uniform(0, 0.025, (len(_TUGS), 1, 1))
     return np.asarray(
@@ -109,8 +109,8 @@ def _coupling(rng: Generator, sites: Floats, places: Points) -> Floats:
     )
 
 
-def varied(rng: Generator, lesson: Lesson, graft: Grafter) -> Lesson:
-    lesson = mirrored(lesson) if rng.random() < 0.5 else replace(lesson, ticks=lesson.ticks.copy())
+def augment_example(rng: Generator, lesson: Example, graft: EventInjector) -> Example:
+    lesson = mirror_example(lesson) if rng.random() < 0.5 else replace(lesson, ticks=lesson.ticks.copy())
     if rng.random() < 0.5:
         lesson = _stretched(lesson, log_uniform(rng, 0.85, 1.18))
     if rng.random() < 0.35:
@@ -118,16 +118,16 @@ def varied(rng: Generator, lesson: Lesson, graft: Grafter) -> Lesson:
     lesson = graft(rng, lesson)
     sites, regions, head = split(lesson.ticks)
     sites[..., :2] += _coupling(rng, sites, graft.places)
-    mix = log_uniform(rng, 0.8, 1.25) * (np.eye(2) + rng.normal(0, rng.uniform(0.03, 0.18), (len(SITES), 2, 2)))
+    mix = log_uniform(rng, 0.8, 1.25) * (np.eye(2) + rng.normal(0, rng.uniform(0.03, 0.18), (len(FLOW_POINTS), 2, 2)))
     u, v, mix = sites[..., 0].copy(), sites[..., 1].copy(), mix.astype(np.float32)
     sites[..., 0], sites[..., 1] = u * mix[:, 0, 0] + v * mix[:, 0, 1], u * mix[:, 1, 0] + v * mix[:, 1, 1]
     # A depth that is a little wrong leaves some of the head's motion at each site.
-    leak = rng.normal(0, rng.uniform(0, 0.03), (head.shape[1], len(SITES) * 2)).astype(np.float32)
+    leak = rng.normal(0, rng.uniform(0, 0.03), (head.shape[1], len(FLOW_POINTS) * 2)).astype(np.float32)
     sites[..., :2] += ((head - head[0]) @ leak).reshape(len(sites), -1, 2)
     if rng.random() < (0.65 if lesson.fps < 70 else 0.3):
         sites[..., :2] += _noise(rng, len(sites), lesson.fps, sites[0, :, CONTRAST])
     sites[..., UNEXPLAINED] *= log_uniform(rng, 0.4, 2.5)
-    sites[..., BRIGHTNESS] *= np.exp(rng.normal(0, 0.1, len(SITES))).astype(np.float32)
+    sites[..., BRIGHTNESS] *= np.exp(rng.normal(0, 0.1, len(FLOW_POINTS))).astype(np.float32)
     regions *= np.exp(rng.normal(0, 0.2) + rng.normal(0, 0.15, regions.shape[1:])).astype(np.float32)
     head[:, HEAD_ZOOM] += rng.normal(0, 0.15)
     return lesson

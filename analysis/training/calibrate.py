@@ -6,35 +6,39 @@ from itertools import count
 
 import numpy as np
 
-from fleeting.analysis.events import State
+from fleeting.analysis.events import EventState
 from fleeting.analysis.follower import Ticked
-from fleeting.analysis.scoring import match
+from fleeting.analysis.scoring import match_by_overlap
 from fleeting.analysis.settings import Settings
-from fleeting.analysis.spotting.features import Features
-from fleeting.analysis.spotting.network import Model
-from fleeting.analysis.spotting.reading import chance
-from fleeting.analysis.spotting.ticks import all_ticks
+from fleeting.analysis.spotting.features import NetworkInputs
+from fleeting.analysis.spotting.network import Weights
+from fleeting.analysis.spotting.reading import sigmoid
+from fleeting.analysis.spotting.ticks import resample_segment
 from fleeting.analysis.spotting.window import WindowSpotter
-from fleeting.analysis.training.clips import Clip
-from fleeting.kernels.cpu import Cpu
+from fleeting.analysis.training.clips import SimulatedClip
+from fleeting.kernels.cpu import CpuBackend
 
 
-def outcomes(model: Model, clips: Iterable[Clip], sensitivity: float = 0.9) -> list[tuple[float, bool]]:
+def outcomes(model: Weights, clips: Iterable[SimulatedClip], sensitivity: float = 0.9) -> list[tuple[float, bool]]:
     """Each micro-expression that is found: its confidence, and whether it was there."""
     judged = []
     for clip in clips:
-        measured, features = clip.measured, Features(Cpu(), clip.fps)
-        ticks, done = all_ticks(measured.times_s, measured.poses, measured.bins, measured.sites)
+        measured, features = clip.measured, NetworkInputs(CpuBackend(), clip.fps)
+        ticks, done = resample_segment(measured.times_s, measured.poses, measured.bins, measured.sites)
         measured = replace(measured, ticked=Ticked(ticks, features(ticks), done, features))
         spotter = WindowSpotter(model, Settings(sensitivity), measured, count())
         events = [*spotter.push(measured).events, *spotter.finish()]
-        found = [event for event in events if event.kind == "micro" and event.state is State.FINAL and not event.cut]
-        real = match([movement for movement in clip.script if movement.actions and movement.kind], found).values()
+        found = [
+            event for event in events if event.kind == "micro" and event.state is EventState.FINAL and not event.cut
+        ]
+        real = match_by_overlap(
+            [movement for movement in clip.script if movement.actions and movement.kind], found
+        ).values()
         judged += [(event.confidence, index in real) for index, event in enumerate(found)]
     return judged
 
 
-def false_alarms_a_minute(model: Model, clips: Iterable[Clip]) -> float:
+def false_alarms_per_minute(model: Weights, clips: Iterable[SimulatedClip]) -> float:
     false, minutes = 0, 0.0
     for clip in clips:
         false += sum(not real for _, real in outcomes(model, [clip], Settings.sensitivity))
@@ -42,7 +46,7 @@ def false_alarms_a_minute(model: Model, clips: Iterable[Clip]) -> float:
     return round(false / minutes, 2)
 
 
-def calibrated(model: Model, clips: Iterable[Clip]) -> Model:
+def calibrate(model: Weights, clips: Iterable[SimulatedClip]) -> Weights:
     """Platt scaling, by Newton's method, with a weak prior on leaving it as it is."""
     confidences, real = np.array(outcomes(replace(model, calibration=(1.0, 0.0)), clips), float).reshape(-1, 2).T
     confidences = confidences.clip(5e-4, 1 - 5e-4)
@@ -52,7 +56,7 @@ def calibrated(model: Model, clips: Iterable[Clip]) -> Model:
     )
     line = unchanged
     for _ in range(50):
-        fitted = chance(inputs @ line)
+        fitted = sigmoid(inputs @ line)
         curvature = inputs.T @ (inputs * (fitted * (1 - fitted))[:, None]) + np.eye(2)
         line = line - 0.5 * np.linalg.solve(curvature, inputs.T @ (fitted - real) + line - unchanged)
     return replace(model, calibration=(round(float(line[0]), 3), round(float(line[1]), 3)))

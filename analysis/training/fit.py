@@ -8,17 +8,17 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.analysis.spotting import outputs as out
-from fleeting.analysis.spotting.features import FEATURES, Features
-from fleeting.analysis.spotting.network import TAPS, Model
-from fleeting.analysis.training.augment import varied
-from fleeting.analysis.training.graft import Grafter
-from fleeting.analysis.training.lessons import Lesson
+from fleeting.analysis.spotting.features import FEATURES, NetworkInputs
+from fleeting.analysis.spotting.network import TAPS, Weights
+from fleeting.analysis.training.augment import augment_example
+from fleeting.analysis.training.graft import EventInjector
+from fleeting.analysis.training.lessons import Example
 from fleeting.analysis.training.targets import TAUGHT, targets
-from fleeting.camera.read_ahead import read_ahead
-from fleeting.kernels.cpu import Cpu
-from fleeting.kernels.spec import Floats
+from fleeting.camera.read_ahead import prefetch
+from fleeting.kernels.cpu import CpuBackend
+from fleeting.kernels.spec import Float32Array
 
 WIDTH = 128
 DILATIONS = (1, 2, 4, 8, 1, 3, 16, 48)
@@ -26,7 +26,7 @@ BATCH, TICKS = 8, 600
 LEARNING_RATE, WEIGHT_DECAY, DROPOUT = 3e-3, 0.1, 0.05
 
 
-class Net(nn.Module):
+class TorchNetwork(nn.Module):
     """The twin of `spotting.network`, on (lessons, ticks, features)."""
 
     def __init__(self) -> None:
@@ -48,21 +48,21 @@ class Net(nn.Module):
             logits: Tensor = self.exit(state.float())
         return logits
 
-    def model(self) -> Model:
-        def matrix(layer: nn.Module) -> Floats:
+    def model(self) -> Weights:
+        def matrix(layer: nn.Module) -> Float32Array:
             weight, bias = layer.parameters()
             return np.asarray(torch.column_stack([weight, bias]).detach().half().float())  # as it will be stored
 
         windows, mixes = (np.stack([matrix(layer) for layer in layers]) for layers in (self.windows, self.mixes))
-        return Model(matrix(self.entry), windows, mixes, matrix(self.exit)[: out.OUTPUTS], DILATIONS)
+        return Weights(matrix(self.entry), windows, mixes, matrix(self.exit)[: out.OUTPUTS], DILATIONS)
 
 
-def batch(rng: Generator, lessons: list[Lesson], graft: Grafter) -> list[Tensor]:
+def batch(rng: Generator, lessons: list[Example], graft: EventInjector) -> list[Tensor]:
     features = np.zeros((len(lessons), TICKS, FEATURES), np.float32)
     wanted, weights = np.zeros((2, len(lessons), TICKS, TAUGHT), np.float32)
-    for index, lesson in enumerate(varied(rng, lesson, graft) for lesson in lessons):
+    for index, lesson in enumerate(augment_example(rng, lesson, graft) for lesson in lessons):
         silenced = rng.random(FEATURES) < DROPOUT * rng.random() * 2
-        parts = Features(Cpu(), lesson.fps)(lesson.ticks[:TICKS]) * ~silenced, *targets(lesson)
+        parts = NetworkInputs(CpuBackend(), lesson.fps)(lesson.ticks[:TICKS]) * ~silenced, *targets(lesson)
         for array, part in zip((features, wanted, weights), parts, strict=True):
             array[index, : len(part)] = part[:TICKS]
     return [torch.from_numpy(array) for array in (features, wanted, weights)]
@@ -80,12 +80,16 @@ def losses(logits: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:
     return (torch.cat(parts, -1) * weights).mean((0, 1))
 
 
-def fit(
-    lessons: list[Lesson], shapes: list[Points], steps: int, seed: int, on_step: Callable[[int, Net], None]
-) -> Model:
+def pretrain(
+    lessons: list[Example],
+    shapes: list[Float64Array],
+    steps: int,
+    seed: int,
+    on_step: Callable[[int, TorchNetwork], None],
+) -> Weights:
     torch.manual_seed(seed)
     torch.set_num_threads(1)  # batches are made in a second thread; more would also change the order of sums
-    rng, net, graft = np.random.default_rng(seed), Net(), Grafter(shapes)
+    rng, net, graft = np.random.default_rng(seed), TorchNetwork(), EventInjector(shapes)
     optimiser = torch.optim.AdamW(net.parameters(), LEARNING_RATE, (0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, LEARNING_RATE, steps, pct_start=0.08, cycle_momentum=False
@@ -93,7 +97,7 @@ def fit(
     batches = (
         batch(rng, [lessons[index] for index in rng.integers(len(lessons), size=BATCH)], graft) for _ in range(steps)
     )
-    for step, (features, wanted, weights) in enumerate(read_ahead(batches), 1):
+    for step, (features, wanted, weights) in enumerate(prefetch(batches), 1):
         with torch.autocast("cpu", torch.bfloat16):
             logits = net(features)
         loss = losses(logits, wanted, weights).sum()

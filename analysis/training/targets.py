@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fleeting.analysis.action_units import ACTION_UNITS, BOTH, LOWER, MICRO_S, UPPER
+from fleeting.analysis.action_units import ACTION_UNITS, BOTH_SIDES, LOWER_UNITS, MAX_MICRO_S, UPPER_UNITS
 from fleeting.analysis.face.geometry import LEFT, RIGHT
 from fleeting.analysis.simulation.script import Movement
 from fleeting.analysis.spotting import outputs as out
 from fleeting.analysis.spotting.features import RECENT
-from fleeting.analysis.spotting.ticks import tick_times
-from fleeting.analysis.training.lessons import Lesson
-from fleeting.kernels.spec import Floats
+from fleeting.analysis.spotting.ticks import step_times
+from fleeting.analysis.training.lessons import Example
+from fleeting.kernels.spec import Float32Array
 
 TOLERANCE_S = 0.07  # on either side of the ticks that should answer, any answer will do
 EVENT_WEIGHT = 3.0
@@ -24,7 +24,7 @@ LONG_SHARE = 0.2  # a long movement has many more ticks, so each counts for less
 
 class _Sheet:
     def __init__(self, ticks: int) -> None:
-        self.times = tick_times(0, ticks)
+        self.times = step_times(0, ticks)
         self.wanted = np.zeros((ticks, TAUGHT), np.float32)
         self.weights = np.zeros_like(self.wanted)
 
@@ -40,8 +40,8 @@ class _Sheet:
             self.wanted[self.span(start_s, stop_s), column] = 1
             self.weights[self.span(start_s, stop_s), column] = weight
 
-    def ages(self, part: int, span: slice, moments_s: tuple[float, ...], share: float) -> None:
-        for k, moment_s in enumerate(moments_s):
+    def ages(self, part: int, span: slice, boundaries_s: tuple[float, ...], share: float) -> None:
+        for k, moment_s in enumerate(boundaries_s):
             self.wanted[span, out.AGES + 4 * part + k] = np.log(
                 out.AGE_FLOOR_S + np.maximum(self.times[span] - moment_s, 0)
             )
@@ -53,7 +53,7 @@ class _Sheet:
         self.ages(part, self.span(start_s - TOLERANCE_S, stop_s + TOLERANCE_S), movement.times_s, 1)
 
     def long(self, column: int, part: int, movement: Movement, sure: bool) -> None:
-        start_s = max(movement.onset_s + MICRO_S, movement.apex_start_s + 0.1)
+        start_s = max(movement.onset_s + MAX_MICRO_S, movement.apex_start_s + 0.1)
         stop_s = movement.offset_s + out.LETS_GO_S - 0.1
         self.expect(column, start_s, stop_s, start_s - movement.onset_s - 0.2, 0.2, sure)
         if sure:
@@ -61,11 +61,11 @@ class _Sheet:
 
     def expression(self, part: int, movement: Movement) -> None:
         length_s, seen = movement.offset_s - movement.onset_s, movement.onset_s > 0
-        if length_s > MICRO_S:
+        if length_s > MAX_MICRO_S:
             self.long(out.HELD + part, part, movement, seen and length_s > out.BRIEF_S)
         if length_s < out.BRIEF_S + 0.15:
             self.brief(part, movement, seen and length_s <= out.BRIEF_S)
-        if length_s <= MICRO_S:
+        if length_s <= MAX_MICRO_S:
             start_s, stop_s = (movement.apex_start_s + delay for delay in out.PEAKED_S)
             self.expect(out.PEAKED + part, start_s, stop_s, TOLERANCE_S, movement.offset_s - stop_s + 0.1, seen)
             self.ages(
@@ -75,9 +75,9 @@ class _Sheet:
                 LONG_SHARE,
             )
         span = self.span(movement.apex_start_s + 0.04, movement.offset_s + out.ENDED_S[1] + TOLERANCE_S)
-        actions = {unit: sides for unit, sides in movement.actions if unit in (UPPER, LOWER)[part]}
-        answers = {out.UNITS + ACTION_UNITS.index(unit): unit in actions for unit in (UPPER, LOWER)[part]}
-        answers |= {out.SIDES + 2 * part + side: (side,) in actions.values() for side in BOTH}
+        actions = {unit: sides for unit, sides in movement.actions if unit in (UPPER_UNITS, LOWER_UNITS)[part]}
+        answers = {out.UNITS + ACTION_UNITS.index(unit): unit in actions for unit in (UPPER_UNITS, LOWER_UNITS)[part]}
+        answers |= {out.SIDES + 2 * part + side: (side,) in actions.values() for side in BOTH_SIDES}
         self.wanted[span, list(answers)] = list(answers.values())
         self.weights[span, list(answers)] = seen * UNIT_WEIGHT * (1 if length_s <= out.BRIEF_S else LONG_SHARE)
         self.weights[span, out.SIDES + 2 * part : out.SIDES + 2 * part + 2] *= 2
@@ -93,7 +93,7 @@ class _Sheet:
             self.wanted[:, column + 1] += pull * leaning
 
 
-def targets(lesson: Lesson) -> tuple[Floats, Floats]:
+def targets(lesson: Example) -> tuple[Float32Array, Float32Array]:
     """(ticks, TAUGHT) answers, and their weights."""
     sheet = _Sheet(len(lesson.ticks))
     sheet.weights[:, out.ENDED : out.PEAKED] = EVENT_WEIGHT
@@ -109,6 +109,6 @@ def targets(lesson: Lesson) -> tuple[Floats, Floats]:
         elif movement.kind == "speech":
             sheet.long(out.SPEAKING, out.LOWER_FACE, movement, True)
         elif movement.kind:
-            for part in {int(unit in LOWER) for unit, _ in movement.actions}:
+            for part in {int(unit in LOWER_UNITS) for unit, _ in movement.actions}:
                 sheet.expression(part, movement)
     return sheet.wanted, sheet.weights

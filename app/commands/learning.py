@@ -48,14 +48,23 @@ def train(
     """Train a classifier on a corpus, for --model."""
     with failures_in_one_line():
         from fleeting.analysis.settings import Settings
-        from fleeting.app.learning.runs import Request, learn
+        from fleeting.app.learning.runs import TrainingRequest, learn
 
         out = out or Path(f"{method}.npz")
         scores, settings = out.with_name(f"{out.stem}-evaluation"), Settings(**given_settings(None, regions))
-        request = Request(
-            corpora, [method], scores if score else None, settings, protocol, fps=fps, coder=coder, backend=backend,
-            cache=cache, spotting=spotting, overwrite=overwrite,
-        )  # fmt: skip
+        request = TrainingRequest(
+            corpora,
+            [method],
+            scores if score else None,
+            settings,
+            protocol,
+            fps=fps,
+            coder=coder,
+            backend=backend,
+            cache=cache,
+            spotting=spotting,
+            overwrite=overwrite,
+        )
         learn(request, out)
 
 
@@ -94,15 +103,27 @@ def evaluate(
         raise BadParameter("Name a corpus, or give --results.")
     with failures_in_one_line():
         from fleeting.analysis.settings import Settings
-        from fleeting.app.learning.runs import Request, learn, score_results
+        from fleeting.app.learning.runs import TrainingRequest, learn, score_results
 
         if results:
             return score_results(results, corpora[0] if corpora else None, out, fps, overwrite)
-        request = Request(
-            corpora or [], methods, out, Settings(**given_settings(sensitivity, regions)),
-            "megc2019" if megc_list else protocol, megc_list, test, fps, coder, backend, cache, spotting, shuffle,
-            features, overwrite,
-        )  # fmt: skip
+        request = TrainingRequest(
+            corpora or [],
+            methods,
+            out,
+            Settings(**given_settings(sensitivity, regions)),
+            "megc2019" if megc_list else protocol,
+            megc_list,
+            test,
+            fps,
+            coder,
+            backend,
+            cache,
+            spotting,
+            shuffle,
+            features,
+            overwrite,
+        )
         return learn(request)
 
 
@@ -132,9 +153,9 @@ def simulate(
     if (people or posed_px) and source.is_file():
         raise BadParameter("--people and --posed-px need a folder of portraits.")
     with failures_in_one_line():
-        from fleeting.app.simulate import Order, run_simulation
+        from fleeting.app.simulate import SimulationConfig, run_simulation
 
-        run_simulation(source, out, Order(clips, seconds, fps, eye_px, clean, seed, people, posed_px))
+        run_simulation(source, out, SimulationConfig(clips, seconds, fps, eye_px, clean, seed, people, posed_px))
 
 
 def models(

@@ -54,8 +54,8 @@ def live(
 ) -> None:
     """Record a camera and analyse it as it happens."""
     from fleeting.analysis.settings import Settings
-    from fleeting.app.live.plan import Plan
-    from fleeting.camera.drivers.interface import Request, parse_region
+    from fleeting.app.live.plan import SessionConfig
+    from fleeting.camera.drivers.interface import CameraRequest, parse_region
     from fleeting.storage.config import read_config
 
     with failures_in_one_line():
@@ -67,12 +67,24 @@ def live(
         raise typer.BadParameter("--setup needs the window. Leave out --headless.")
     try:
         features = {name: text for name, _, text in (item.partition("=") for item in feature or ())}
-        request = Request(fps, exposure_ms, gain_db, parse_region(region), pixel_format, trigger, rotate, features)
-        plan = Plan(
-            camera, request, out, seconds, record, participant, condition, lsl, marker_port, settings, model,
+        request = CameraRequest(
+            fps, exposure_ms, gain_db, parse_region(region), pixel_format, trigger, rotate, features
+        )
+        plan = SessionConfig(
+            camera,
+            request,
+            out,
+            seconds,
+            record,
+            participant,
+            condition,
+            lsl,
+            marker_port,
+            settings,
+            model,
             backend or chosen.get("backend", "auto"),
             pictures=chosen.get("pictures", True) if pictures is None else pictures,
-        )  # fmt: skip
+        )
     except ValueError as error:
         raise typer.BadParameter(str(error)) from error
     with failures_in_one_line():

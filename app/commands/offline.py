@@ -53,11 +53,11 @@ def analyze(
 ) -> None:
     """Find and time the facial movements in videos. Each gets a folder, DIR/<its stem>."""
     with failures_in_one_line():
-        from fleeting.analysis.take import Take
+        from fleeting.analysis.take import InputOptions
         from fleeting.app import batch
-        from fleeting.app.study.plan import make_plan
-        from fleeting.app.study.work import Recipe
-        from fleeting.storage.config import SETTINGS, TAKE, picked, read_config
+        from fleeting.app.study.plan import collect_inputs
+        from fleeting.app.study.work import AnalysisConfig
+        from fleeting.storage.config import INPUT_OPTIONS, SETTINGS, pick_keys, read_config
 
         given = {
             "fps": fps, "start": start, "end": end, "rotate": rotate, "face": face, "model": model, "backend": backend,
@@ -66,16 +66,18 @@ def analyze(
         chosen: dict[str, Any] = read_config(config) if config else {}
         chosen |= {name: value for name, value in given.items() if value is not None}
         try:
-            take = Take(**picked(chosen, TAKE))
+            take = InputOptions(**pick_keys(chosen, INPUT_OPTIONS))
         except ValueError as error:
             raise typer.BadParameter(f"--{error}") from error
-        recipe = Recipe(out, settings=picked(chosen, SETTINGS), **picked(chosen, ["backend", "model", "pictures"]))
+        recipe = AnalysisConfig(
+            out, settings=pick_keys(chosen, SETTINGS), **pick_keys(chosen, ["backend", "model", "pictures"])
+        )
         if not model and "model_sha256" in chosen and chosen["model_sha256"] != recipe.loaded[1]:
             raise ValueError(f"{config} was made with another model than this one. Name a model as --model.")
-        plan = make_plan(inputs, out, take)
+        plan = collect_inputs(inputs, out, take)
         if not face and not plan.is_study:
             recipe.choices = chosen.get("choices")
-        if tables := picked(chosen, ["manifest", "trials"]):
+        if tables := pick_keys(chosen, ["manifest", "trials"]):
             from fleeting.app.study.manifest import apply_manifest, apply_trials
 
             for name, path in tables.items():
@@ -104,7 +106,7 @@ def export(
 ) -> None:
     """Write results, as they were reviewed, for other tools. --to takes several formats, with commas between."""
     with failures_in_one_line():
-        from fleeting.app.exports.export import Request, export_all, parse_formats
+        from fleeting.app.exports.export import ExportRequest, export_all, parse_formats
         from fleeting.app.terminal import complain, say
 
         try:
@@ -112,7 +114,7 @@ def export(
         except ValueError as error:
             raise typer.BadParameter(str(error)) from error
         failures = []
-        for made in export_all(results, out, Request(formats, coder, slow, pictures, overwrite)):
+        for made in export_all(results, out, ExportRequest(formats, coder, slow, pictures, overwrite)):
             if isinstance(made, Path):
                 say(str(made))
             else:

@@ -37,10 +37,10 @@ def failures_in_one_line() -> Iterator[None]:
 
 def given_settings(sensitivity: float | None, regions: Path | None, config: Path | None = None) -> dict[str, Any]:
     """The fields of `Settings` that were set. An option takes the place of the file's value."""
-    from fleeting.storage.config import SETTINGS, picked, read_config
+    from fleeting.storage.config import SETTINGS, pick_keys, read_config
     from fleeting.storage.regions_file import load_regions
 
     given = {"sensitivity": sensitivity, "regions": regions and load_regions(regions)}
-    return picked(read_config(config) if config else {}, SETTINGS) | {
+    return pick_keys(read_config(config) if config else {}, SETTINGS) | {
         name: value for name, value in given.items() if value
     }

@@ -5,11 +5,11 @@ from dataclasses import replace
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFormLayout, QLineEdit, QWidget
 
 from fleeting.app.dashboard.parts import Banner, field, label, number, remembered, row
-from fleeting.app.live.plan import Plan
-from fleeting.app.review.latest import Latest
+from fleeting.app.live.plan import SessionConfig
+from fleeting.app.review.latest import LatestOnlyLoader
 from fleeting.camera.chunk import ROTATIONS
 from fleeting.camera.drivers.choice import SEARCHES
-from fleeting.camera.drivers.interface import ADDRESSES, CameraError, Request, parse_region
+from fleeting.camera.drivers.interface import ADDRESSES, CameraError, CameraRequest, parse_region
 
 REMEMBERED = "fps", "exposure", "gain", "region", "pixel_format", "trigger", "minutes", "marker_port"
 
@@ -31,7 +31,7 @@ def _text(value: float | None) -> str:
 class CameraForm(QWidget):
     def __init__(self, banner: Banner) -> None:
         super().__init__()
-        self._banner, self._searcher = banner, Latest[tuple[list[str], list[str]]]("cameras")
+        self._banner, self._searcher = banner, LatestOnlyLoader[tuple[list[str], list[str]]]("cameras")
         self.camera, self.rotate = QComboBox(editable=True), QComboBox()
         self.camera.addItems(list(SEARCHES))
         self.camera.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
@@ -74,7 +74,7 @@ class CameraForm(QWidget):
         for name in REMEMBERED:
             getattr(self, name).setText(str(stored.value(f"camera/{name}", "")))
 
-    def fill(self, plan: Plan) -> None:
+    def fill(self, plan: SessionConfig) -> None:
         request = plan.request
         self.camera.setCurrentText(plan.camera)
         self.rotate.setCurrentIndex(request.rotate // 90)
@@ -88,21 +88,31 @@ class CameraForm(QWidget):
         for widget, text in texts.items():
             widget.setText(text or "")
 
-    def plan(self, base: Plan) -> Plan:
+    def plan(self, base: SessionConfig) -> SessionConfig:
         """`base` has what this form does not show."""
-        request = Request(
-            number(self.fps, "The rate"), number(self.exposure, "The exposure"), number(self.gain, "The gain"),
-            parse_region(self.region.text()), self.pixel_format.text().strip() or None,
-            self.trigger.text().strip() or None, 90 * self.rotate.currentIndex(), base.request.features,
-        )  # fmt: skip
+        request = CameraRequest(
+            number(self.fps, "The rate"),
+            number(self.exposure, "The exposure"),
+            number(self.gain, "The gain"),
+            parse_region(self.region.text()),
+            self.pixel_format.text().strip() or None,
+            self.trigger.text().strip() or None,
+            90 * self.rotate.currentIndex(),
+            base.request.features,
+        )
         minutes, port = number(self.minutes, "The length"), self.marker_port.text().strip()
         if port and not port.isdecimal():
             raise ValueError(f"The marker port must be a number such as 5577, not {port!r}.")
         plan = replace(
-            base, camera=self.camera.currentText().strip(), request=request, seconds=minutes and round(60 * minutes, 6),
-            participant=self.participant.text().strip(), condition=self.condition.text().strip(),
-            lsl=self.lsl.isChecked(), marker_port=int(port) if port else None,
-        )  # fmt: skip
+            base,
+            camera=self.camera.currentText().strip(),
+            request=request,
+            seconds=minutes and round(60 * minutes, 6),
+            participant=self.participant.text().strip(),
+            condition=self.condition.text().strip(),
+            lsl=self.lsl.isChecked(),
+            marker_port=int(port) if port else None,
+        )
         stored = remembered()
         stored.setValue("camera/address", plan.camera)
         stored.setValue("camera/rotate", self.rotate.currentText())

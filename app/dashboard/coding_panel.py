@@ -7,7 +7,7 @@ from typing import Protocol
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QComboBox, QWidget
 
-from fleeting.analysis.coding import KINDS, Entry
+from fleeting.analysis.coding import KINDS, CodedEvent
 from fleeting.app.dashboard.parts import Banner, column, field, label, row
 
 BOUNDARY_KEYS = {"Onset": "Q", "Apex from": "W", "Apex to": "E", "Offset": "R"}
@@ -27,7 +27,7 @@ class CodingPanel(QWidget):
     def __init__(self, banner: Banner, coder: Coder, leave_field: Callable[[], None]) -> None:
         super().__init__()
         self._coder, self._facts = coder, label(role="faint", wrap=True)
-        self._entry: Entry | None = None
+        self._entry: CodedEvent | None = None
         self.accept = banner.button(self, "Accept", "Keep this event, and go to the next", coder.accept, "A")
         self.reject = banner.button(self, "Reject", "Strike this event out, and go to the next", coder.reject, "X")
         self.add = banner.button(self, "Add", "Add an event that starts at this frame", coder.add, "N")
@@ -39,9 +39,12 @@ class CodingPanel(QWidget):
         self.kind.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         banner.action(self, "", "Type the action units", self._type_aus, "U")
         self.as_span = banner.button(
-            self, "As a span", "Make the boundary a span, from where it is to this frame. With the keys, hold Shift.",
-            lambda: None, checkable=True,
-        )  # fmt: skip
+            self,
+            "As a span",
+            "Make the boundary a span, from where it is to this frame. With the keys, hold Shift.",
+            lambda: None,
+            checkable=True,
+        )
         self.boundaries = []
         for boundary, (name, key) in enumerate(BOUNDARY_KEYS.items()):
             tip = "Move this boundary to the frame shown, or drag its dashed line"
@@ -64,7 +67,7 @@ class CodingPanel(QWidget):
             text.editingFinished.connect(relabel)
             text.returnPressed.connect(leave_field)
 
-    def show_event(self, entry: Entry | None, facts: str) -> None:
+    def show_event(self, entry: CodedEvent | None, facts: str) -> None:
         self._entry = entry
         self._facts.setText(facts)
         self.kind.setCurrentText(entry.kind if entry else KINDS[0])

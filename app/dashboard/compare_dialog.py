@@ -7,21 +7,21 @@ from functools import partial
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QComboBox, QDialog, QHeaderView, QTableWidget, QTableWidgetItem, QWidget
 
-from fleeting.analysis.agreement import Pair, agreement, paired, settled
-from fleeting.analysis.coding import Entry
+from fleeting.analysis.agreement import EventPair, adjudicate, inter_rater_agreement, pair_events
+from fleeting.analysis.coding import CodedEvent
 from fleeting.app.dashboard.parts import Banner, clock_words, column, label, row
-from fleeting.app.review.opened import Opened
-from fleeting.storage.reviews import SETTLED, Review, coders
+from fleeting.app.review.opened import ResultsFolder
+from fleeting.storage.reviews import ADJUDICATED, Review, list_coders
 
 UNDECIDED, FIRST, SECOND, NEITHER = range(4)
 
 
 class CompareDialog(QDialog):
     def __init__(
-        self, parent: QWidget, opened: Opened, show: Callable[[int], None], on_settled: Callable[[], None]
+        self, parent: QWidget, opened: ResultsFolder, show: Callable[[int], None], on_settled: Callable[[], None]
     ) -> None:
         super().__init__(parent)
-        names = [name for name in coders(opened.folder) if name != SETTLED]
+        names = [name for name in list_coders(opened.folder) if name != ADJUDICATED]
         self.setWindowTitle("Compare two coders")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self._opened, self._on_settled, self.banner = opened, on_settled, Banner()
@@ -39,16 +39,20 @@ class CompareDialog(QDialog):
             self.banner.button(self, words, "For every row that is undecided", partial(self._decide_rest, choice))
             for choice, words in ((FIRST, "First"), (SECOND, "Second"), (NEITHER, "Neither"))
         ]
-        settle = "Replace the settled review" if SETTLED in coders(opened.folder) else "Settle"
+        settle = "Replace the settled review" if ADJUDICATED in list_coders(opened.folder) else "Settle"
         self.settle = self.banner.button(self, settle, "Save one review, under the name settled", self._settle)
         about = "These differ. Click one to see it. Events that both coded alike are kept, at the mean of their times."
         self.setLayout(
             layout := column(
-                self.banner, row(self._names[0], label("and"), self._names[1], None), self.scores,
-                label(about, "faint", wrap=True), self.table,
-                row(label("For the undecided, keep"), *self.rest, None, self.settle), grows=self.table,
+                self.banner,
+                row(self._names[0], label("and"), self._names[1], None),
+                self.scores,
+                label(about, "faint", wrap=True),
+                self.table,
+                row(label("For the undecided, keep"), *self.rest, None, self.settle),
+                grows=self.table,
             )
-        )  # fmt: skip
+        )
         layout.setContentsMargins(10, 10, 10, 10)
         self.resize(720, 440)
         self._compare()
@@ -56,11 +60,11 @@ class CompareDialog(QDialog):
     def _compare(self) -> None:
         clock, names = self._opened.clock, [box.currentText() for box in self._names]
         self._entries = [Review(self._opened.folder, name).entries for name in names]
-        self._pairs = paired(*self._entries)
+        self._pairs = pair_events(*self._entries)
         self._disputes = [pair for pair in self._pairs if not pair.agreed]
         scores = {
             name: "n/a" if math.isnan(value) else f"{value:.0f} ms" if name.endswith("ms") else f"{value:.2f}"
-            for name, value in agreement(self._pairs, clock).items()
+            for name, value in inter_rater_agreement(self._pairs, clock).items()
         }
         words = "Agreement on events {events}, on their kinds {kinds}, and on their action units {aus}.\n"
         self.scores.setText(
@@ -77,7 +81,7 @@ class CompareDialog(QDialog):
             choice.addItems(["undecided", *names, "neither"])
             self.table.setCellWidget(index, 3, choice)
 
-    def _words(self, entry: Entry | None) -> str:
+    def _words(self, entry: CodedEvent | None) -> str:
         if entry is None:
             return "no event"
         return (
@@ -93,12 +97,14 @@ class CompareDialog(QDialog):
         if undecided := sum(box.currentIndex() == UNDECIDED for box in self.choices):
             raise ValueError(f"Choose what to keep in each row. Undecided: {undecided}.")
 
-        def kept(pair: Pair, box: QComboBox) -> Entry | None:
+        def kept(pair: EventPair, box: QComboBox) -> CodedEvent | None:
             return {FIRST: pair.first, SECOND: pair.second}.get(box.currentIndex())
 
         chosen = [pair.mean(self._opened.clock) for pair in self._pairs if pair.agreed]
         chosen += filter(None, map(kept, self._disputes, self.choices))
         blind = all(Review(self._opened.folder, box.currentText()).blind for box in self._names)
-        Review(self._opened.folder, SETTLED, blind).replace_all(settled(self._entries[0], self._entries[1], chosen))
+        Review(self._opened.folder, ADJUDICATED, blind).replace_all(
+            adjudicate(self._entries[0], self._entries[1], chosen)
+        )
         self.accept()
         self._on_settled()

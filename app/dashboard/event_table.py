@@ -8,7 +8,7 @@ from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelInd
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QComboBox, QHeaderView, QTableView, QWidget
 
-from fleeting.analysis.coding import KINDS, Verdict
+from fleeting.analysis.coding import KINDS, ReviewStatus
 from fleeting.app.dashboard import theme
 from fleeting.app.dashboard.parts import clock_words, column, field, label, row
 from fleeting.app.look import KIND_COLOURS
@@ -50,13 +50,13 @@ class _Model(QAbstractTableModel):
         line = self.lines[index.row()]
         if role == Qt.ItemDataRole.DisplayRole:
             confidence = "" if math.isnan(line.confidence) else f"{line.confidence:.2f}"
-            verdict = line.verdict * (line.verdict != Verdict.UNREVIEWED)
+            verdict = line.verdict * (line.verdict != ReviewStatus.UNREVIEWED)
             named = f"{line.aus} {line.label * (line.label != line.aus)}".strip()
             cells = clock_words(line.onset_s)[:-1], line.kind, named, f"{line.length_ms:.0f}", confidence, verdict
             return cells[index.column()]
         if role == Qt.ItemDataRole.ForegroundRole:
             colour = KIND_COLOURS[line.kind] if index.column() == 1 else theme.TEXT
-            return QColor(theme.FAINT if line.verdict == Verdict.REJECTED else colour)
+            return QColor(theme.FAINT if line.verdict == ReviewStatus.REJECTED else colour)
         return None
 
 

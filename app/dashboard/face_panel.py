@@ -7,19 +7,19 @@ from typing import Any
 from numpy.typing import NDArray
 from PySide6.QtWidgets import QWidget
 
-from fleeting.analysis.face.finder import Finder
+from fleeting.analysis.face.finder import FaceLandmarker
 from fleeting.analysis.face.geometry import Face
-from fleeting.analysis.face.regions import Fits
+from fleeting.analysis.face.regions import RegionAdjustments
 from fleeting.app.dashboard.face_view import FaceView
 from fleeting.app.dashboard.parts import Banner, column, row
 from fleeting.app.dashboard.region_editor import RegionEditor
-from fleeting.app.review.latest import Latest
+from fleeting.app.review.latest import LatestOnlyLoader
 from fleeting.storage import face_models
 
 
 @cache
-def _finder() -> Finder:
-    return Finder(*face_models.load())
+def _finder() -> FaceLandmarker:
+    return FaceLandmarker(*face_models.load())
 
 
 def face_at(picture: NDArray[Any], x: float, y: float) -> Face | None:
@@ -30,13 +30,13 @@ class FacePanel(QWidget):
     def __init__(
         self,
         banner: Banner,
-        on_regions: Callable[[Fits], None],
+        on_regions: Callable[[RegionAdjustments], None],
         on_face: Callable[[float, float], None],
         close_up: bool,
     ) -> None:
         super().__init__()
         self._banner, self._on_regions, self._on_face = banner, on_regions, on_face
-        self._search: Latest[Face | None] = Latest("faces")
+        self._search: LatestOnlyLoader[Face | None] = LatestOnlyLoader("faces")
         self.view = view = FaceView()
         self.close_up = banner.button(self, "Close-up", "The face, or the whole picture", self._restyle, "Z", "", True)
         self.marked = banner.button(self, "Overlay", "Show the regions and arrows", self._restyle, "O", "", True)

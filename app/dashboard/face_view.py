@@ -8,7 +8,7 @@ from PySide6.QtCore import QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QPen, QTransform
 from PySide6.QtWidgets import QWidget
 
-from fleeting.analysis.face.regions import USUAL_FITS, Fits
+from fleeting.analysis.face.regions import DEFAULT_REGIONS, RegionAdjustments
 from fleeting.analysis.face.template import REGION_NAMES
 from fleeting.analysis.status import Status
 from fleeting.app.dashboard import theme
@@ -40,7 +40,7 @@ class FaceView(QWidget):
         self.setToolTip("Click a region to plot it, or another face to follow that person.")
         self.picture: NDArray[np.uint8] | None = None
         self.overlay: Overlay | None = None
-        self.fits: Fits = USUAL_FITS
+        self.fits: RegionAdjustments = DEFAULT_REGIONS
         self.region, self.close_up, self.marked, self.caption = 1, True, True, ""
         self._image, self._shown = QImage(), QRectF(0, 0, 640, 480)
 

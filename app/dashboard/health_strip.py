@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QFrame
 from fleeting.app import summary
 from fleeting.app.dashboard.parts import clock_words, label, row, set_role
 from fleeting.app.live.conductor import LOW_DISK_S
-from fleeting.app.live.remote import Phase, Report
+from fleeting.app.live.remote import SessionPhase, SessionReport
 
 TIPS = {
     "state": "Whether frames are being kept",
@@ -34,11 +34,11 @@ class HealthStrip(QFrame):
             cell.setMinimumWidth(self.fontMetrics().horizontalAdvance("n" * (24 if name == "state" else 14)))
         self.cells["state"].setText("No camera is open")
 
-    def show_report(self, report: Report) -> None:
-        health, recording = report.health, report.phase is Phase.RECORDING
+    def show_report(self, report: SessionReport) -> None:
+        health, recording = report.health, report.phase is SessionPhase.RECORDING
         cells = {"state": (report.phase.value, False)}
         if health and report.setup:
-            running = report.phase in (Phase.RECORDING, Phase.WATCHING)
+            running = report.phase in (SessionPhase.RECORDING, SessionPhase.WATCHING)
             state = f"● RECORDING  {clock_words(health.time_s)[:-4]}" if recording else report.phase.value
             disk = "-" if math.isinf(health.disk_minutes) else f"{max(health.disk_minutes, 0):.0f} min"
             cells = {

@@ -8,14 +8,14 @@ from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
 from PySide6.QtWidgets import QSlider, QWidget
 
-from fleeting.analysis.coding import Entry
+from fleeting.analysis.coding import CodedEvent
 from fleeting.analysis.magnify import SIZE, Magnifier, close_up
 from fleeting.app.dashboard import theme
 from fleeting.app.dashboard.parts import column, grey_image, label, row
-from fleeting.app.review.latest import Latest
-from fleeting.app.review.opened import Opened
+from fleeting.app.review.latest import LatestOnlyLoader
+from fleeting.app.review.opened import ResultsFolder
 
-MOST_PICTURES = 32
+MAX_PICTURES = 32
 PICTURES_A_SECOND = 24
 TITLES = "Onset", "Apex", "Offset", "Magnified"
 
@@ -26,10 +26,10 @@ class _Clip(NamedTuple):
     magnifier: Magnifier
 
 
-def _cut(opened: Opened, entry: Entry) -> _Clip | None:
+def _cut(opened: ResultsFolder, entry: CodedEvent) -> _Clip | None:
     onset, start, end, offset = entry.moments
     keys = [round(onset), round((start + end) / 2), round(offset)]
-    frames = sorted({*keys, *np.rint(np.linspace(onset, offset, MOST_PICTURES)).astype(int).tolist()})
+    frames = sorted({*keys, *np.rint(np.linspace(onset, offset, MAX_PICTURES)).astype(int).tolist()})
     heads = opened.traces.heads(slice(frames[0], frames[-1] + 1))
     if not len(measured := np.flatnonzero(~np.isnan(heads[:, 0]))):
         return None
@@ -71,8 +71,8 @@ class _Tiles(QWidget):
 class KeyFrames(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self._cutter: Latest[tuple[Entry, _Clip | str]] = Latest("key frames")
-        self._entry: Entry | None = None
+        self._cutter: LatestOnlyLoader[tuple[CodedEvent, _Clip | str]] = LatestOnlyLoader("key frames")
+        self._entry: CodedEvent | None = None
         self.clip: _Clip | None = None
         self.tiles, self._showing = _Tiles(), -1
         self.gain = QSlider(Qt.Orientation.Horizontal)
@@ -82,14 +82,14 @@ class KeyFrames(QWidget):
         self.gain.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setLayout(column(self.tiles, row(label("Magnify", "faint"), self.gain), grows=self.tiles))
 
-    def show_event(self, opened: Opened, entry: Entry | None) -> None:
+    def show_event(self, opened: ResultsFolder, entry: CodedEvent | None) -> None:
         if entry and self._entry and entry.moments == self._entry.moments:
             return
         self._entry, self.clip, self.tiles.images = entry, None, []
         self.tiles.words = "…" if entry else "Choose an event to see its key frames."
         self.tiles.update()
 
-        def cut(entry: Entry) -> tuple[Entry, _Clip | str]:
+        def cut(entry: CodedEvent) -> tuple[CodedEvent, _Clip | str]:
             try:
                 return entry, _cut(opened, entry) or "The face was not measured in this event."
             except (ValueError, OSError):

@@ -9,7 +9,7 @@ import pyqtgraph as pg
 from numpy.typing import NDArray
 from PySide6.QtCore import QRectF, Qt
 
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.app.dashboard import theme
 from fleeting.app.look import GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, YELLOW
 from fleeting.app.review.traces import Series
@@ -48,7 +48,7 @@ class Curves(Lane):
             self.box.addItem(curve, ignoreBounds=True)
             self.legend.append((words, colour))
 
-    def draw(self, series: Series | None, times_s: Points, frames: slice, span_s: tuple[float, float]) -> None:
+    def draw(self, series: Series | None, times_s: Float64Array, frames: slice, span_s: tuple[float, float]) -> None:
         for curve in self._curves.values():
             curve.setVisible(series is not None)
         if series is None or not self._curves:
@@ -85,7 +85,7 @@ class Heat(Lane):
         self.box.addItem(self._image, ignoreBounds=True)
         self.box.invertY()
 
-    def draw(self, series: Series | None, times_s: Points, frames: slice, span_s: tuple[float, float]) -> None:
+    def draw(self, series: Series | None, times_s: Float64Array, frames: slice, span_s: tuple[float, float]) -> None:
         self._image.setVisible(series is not None)
         if series is None:
             return

@@ -31,7 +31,7 @@ def show(begin: Callable[["Window"], object], study: Path | None = None) -> None
         raise ValueError(f"The dashboard needs a library that this system lacks ({error}). {HEADLESS}") from error
     from fleeting.app.dashboard import theme
     from fleeting.app.dashboard.window import Window
-    from fleeting.app.review.study import Study
+    from fleeting.app.review.study import StudyFolder
 
     warnings: list[str] = []
 
@@ -45,7 +45,7 @@ def show(begin: Callable[["Window"], object], study: Path | None = None) -> None
     application = QApplication(["fleeting"])
     qInstallMessageHandler(None)
     theme.apply(application)
-    window = Window(Study(study or Path.cwd()))
+    window = Window(StudyFolder(study or Path.cwd()))
 
     def tell(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         traceback.print_exception(error)

@@ -12,9 +12,9 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QWidget
 
-from fleeting.analysis.events import Event, State
-from fleeting.analysis.face.regions import USUAL_FITS, Fits
-from fleeting.analysis.framing import Advice
+from fleeting.analysis.events import Event, EventState
+from fleeting.analysis.face.regions import DEFAULT_REGIONS, RegionAdjustments
+from fleeting.analysis.framing import QualityCheck
 from fleeting.app import summary
 from fleeting.app.dashboard.camera_form import CameraForm
 from fleeting.app.dashboard.face_panel import FacePanel
@@ -32,26 +32,26 @@ from fleeting.app.dashboard.parts import (
     three_columns,
 )
 from fleeting.app.dashboard.timeline_panel import TimelinePanel
-from fleeting.app.live.plan import Plan
-from fleeting.app.live.remote import Phase, Remote, Report
+from fleeting.app.live.plan import SessionConfig
+from fleeting.app.live.remote import RemoteSession, SessionPhase, SessionReport
 from fleeting.app.look import KIND_COLOURS, YELLOW
-from fleeting.app.review.recent import SHOWN_S, Recent
-from fleeting.camera.probe import off_rate
-from fleeting.storage.markers import MOST_CHARACTERS
+from fleeting.app.review.recent import SHOWN_S, LiveBuffer
+from fleeting.camera.probe import misses_requested_rate
+from fleeting.storage.markers import MAX_CHARACTERS
 
 TOPICS = "Face", "Focus", "Exposure", "Flicker"
-MOST_LOGGED = 500
+MAX_LOGGED = 500
 HEALTH_EVERY_S = 0.25
 
 
 class LivePage(QWidget):
-    def __init__(self, banner: Banner, plan: Plan, review: Callable[[Path], None]) -> None:
+    def __init__(self, banner: Banner, plan: SessionConfig, review: Callable[[Path], None]) -> None:
         super().__init__()
         self._banner, self._plan, self._asked = banner, plan, plan.request
-        self.remote: Remote | None = None
-        self.phase, self._keeping, self._health_at = Phase.ENDED, False, 0.0
+        self.remote: RemoteSession | None = None
+        self.phase, self._keeping, self._health_at = SessionPhase.ENDED, False, 0.0
         self.folder: Path | None = None
-        self._recent: Recent | None = None
+        self._recent: LiveBuffer | None = None
         self.face = FacePanel(banner, self._set_regions, self._follow, close_up=False)
         self.timelines, self.form = TimelinePanel(banner, self.face.view, lambda: None), CameraForm(banner)
         self.apply = banner.button(
@@ -63,7 +63,7 @@ class LivePage(QWidget):
             self, "Review it", "Open the session that just ended", lambda: review(self.folder) if self.folder else None
         )
         self.marker = field("Type a marker, then Enter", "It takes the time at which you press Enter (M)")
-        self.marker.setMaxLength(MOST_CHARACTERS)
+        self.marker.setMaxLength(MAX_CHARACTERS)
         self.marker.returnPressed.connect(self._mark_typed)
         banner.action(self, "", "Type a marker", self.marker.setFocus, "M")
         self.marker_keys = field("Keys 1 to 9: stimulus, question, …", "What the keys 1 to 9 mark, separated by commas")
@@ -80,9 +80,16 @@ class LivePage(QWidget):
         self._checks = label("Set-up", "heading")
         left = column(self.face, self._checks, *self.advice.values(), self.words, self._notes, grows=self.face)
         right = column(
-            self.form, self.apply, row(self.record, self.stop), self.review, label("Markers and events", "heading"),
-            self.marker_keys, self.marker, self.log, grows=self.log,
-        )  # fmt: skip
+            self.form,
+            self.apply,
+            row(self.record, self.stop),
+            self.review,
+            label("Markers and events", "heading"),
+            self.marker_keys,
+            self.marker,
+            self.log,
+            grows=self.log,
+        )
         columns = three_columns("live", left, column(self.timelines), right)
         self.setLayout(column(columns, self.health, grows=columns))
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
@@ -93,7 +100,7 @@ class LivePage(QWidget):
     @property
     def recording(self) -> bool:
         """From the press of Record until all is stored."""
-        return self._keeping and self.phase is not Phase.ENDED
+        return self._keeping and self.phase is not SessionPhase.ENDED
 
     def watch(self) -> None:
         self._start(replace(self.form.plan(self._plan), out=None, seconds=None, marker_port=None, lsl=False))
@@ -122,38 +129,38 @@ class LivePage(QWidget):
                 self._draw(*shown)
         self.timelines.view.refresh()
 
-    def _start(self, plan: Plan) -> None:
+    def _start(self, plan: SessionConfig) -> None:
         if self._plan.face and (face := self.face.view.face):  # the person may have moved since they were chosen
             plan = replace(plan, face=tuple(face.centres.mean(0).round(1).tolist()))
         if self.remote is None or self.remote.gone:
-            self.remote = Remote()
+            self.remote = RemoteSession()
         self.remote.start(plan)
         self._asked = plan.request
         self._keeping, self._recent, self.folder = plan.out is not None, None, None
-        self.face.view.fits, self.timelines.view.marks.markers = plan.settings.regions or USUAL_FITS, []
+        self.face.view.fits, self.timelines.view.marks.markers = plan.settings.regions or DEFAULT_REGIONS, []
         self.log.clear()
-        self._show(Report(self.remote.run, Phase.STARTING, progress="Starting."))
+        self._show(SessionReport(self.remote.run, SessionPhase.STARTING, progress="Starting."))
 
     def stop_recording(self) -> None:
         if self.remote:
             self.remote.stop()
 
-    def _take(self, report: Report) -> None:
+    def _take(self, report: SessionReport) -> None:
         if report.setup and self._recent is None:
-            self._recent = Recent(report.setup.fps)
+            self._recent = LiveBuffer(report.setup.fps)
         for update in report.updates:
             assert self._recent
             self._recent.add(update)
             for event in update.final:
-                self._log(event.onset_s, summary.event_words(event), KIND_COLOURS[event.kind])
+                self._log(event.onset_s, summary.describe_event(event), KIND_COLOURS[event.kind])
         marks = self.timelines.view.marks
         for marker in report.markers:
-            marks.markers = [*marks.markers[-MOST_LOGGED:], marker]
+            marks.markers = [*marks.markers[-MAX_LOGGED:], marker]
             self._log(marker.time_s, f"marker: {marker.text}", YELLOW)
         if report.advice:
             self._advise(report.advice)
 
-    def _show(self, report: Report) -> None:
+    def _show(self, report: SessionReport) -> None:
         changed, self.phase, self.folder = report.phase is not self.phase, report.phase, report.folder or self.folder
         if changed or time.perf_counter() > self._health_at + HEALTH_EVERY_S:
             self._health_at = time.perf_counter()
@@ -165,7 +172,11 @@ class LivePage(QWidget):
             self._notes.setText("\n".join(report.setup.notes if report.setup else ()))
         if changed:
             self._enable()
-            if report.phase is Phase.RECORDING and report.setup and off_rate(self._asked, report.setup):
+            if (
+                report.phase is SessionPhase.RECORDING
+                and report.setup
+                and misses_requested_rate(self._asked, report.setup)
+            ):
                 self._banner.tell(report.setup.notes[0])
 
     def _draw(self, frame: int, picture: NDArray[np.uint8]) -> None:
@@ -178,17 +189,17 @@ class LivePage(QWidget):
         view.marks.set_events([_drawn(event) for event in self._recent.events.values()])
 
     def _enable(self) -> None:
-        idle = not self.recording and self.phase is not Phase.STARTING
+        idle = not self.recording and self.phase is not SessionPhase.STARTING
         self.form.setEnabled(not self.recording)
-        self.marker.setEnabled(self.phase is Phase.RECORDING)
+        self.marker.setEnabled(self.phase is SessionPhase.RECORDING)
         for button in self.apply, self.record, self.face.adjust:
             button.defaultAction().setEnabled(idle)
-        self.stop.defaultAction().setEnabled(self.recording and self.phase is not Phase.STORING)
-        self.review.setVisible(self.phase is Phase.ENDED and self.folder is not None)
+        self.stop.defaultAction().setEnabled(self.recording and self.phase is not SessionPhase.STORING)
+        self.review.setVisible(self.phase is SessionPhase.ENDED and self.folder is not None)
         for widget in self._checks, *self.advice.values():
-            widget.setVisible(self.phase is Phase.WATCHING)
+            widget.setVisible(self.phase is SessionPhase.WATCHING)
 
-    def _advise(self, advice: list[Advice]) -> None:
+    def _advise(self, advice: list[QualityCheck]) -> None:
         given = {one.topic: one for one in advice}
         for topic, line in self.advice.items():
             one = given.get(topic)
@@ -199,10 +210,10 @@ class LivePage(QWidget):
         item = QListWidgetItem(f"{clock_words(time_s)}   {' '.join(words.split())}")
         item.setForeground(QColor(colour))
         self.log.insertItem(0, item)
-        self.log.takeItem(MOST_LOGGED)
+        self.log.takeItem(MAX_LOGGED)
 
     def _mark(self, text: str) -> None:
-        if not (self.remote and self.phase is Phase.RECORDING):
+        if not (self.remote and self.phase is SessionPhase.RECORDING):
             raise ValueError("Markers are stored only while recording.")
         self.remote.mark(text)
 
@@ -219,7 +230,7 @@ class LivePage(QWidget):
         if self.remote:
             self.remote.follow(x, y)
 
-    def _set_regions(self, fits: Fits) -> None:
+    def _set_regions(self, fits: RegionAdjustments) -> None:
         self._plan = replace(self._plan, settings=replace(self._plan.settings, regions=fits))
         self.watch()
 
@@ -229,6 +240,6 @@ def _drawn(event: Event) -> Drawn:
         str(event.id),
         event.kind,
         short_name(event.kind, event.aus, event.label),
-        event.moments_s,
-        faded=event.state is State.PROVISIONAL,
+        event.boundaries_s,
+        faded=event.state is EventState.PROVISIONAL,
     )

@@ -10,7 +10,7 @@ from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QBrush, QColor, QPainter, QPen
 from PySide6.QtWidgets import QGraphicsItem
 
-from fleeting.analysis.face.geometry import Points
+from fleeting.analysis.face.geometry import Float64Array
 from fleeting.app.dashboard import theme
 from fleeting.app.dashboard.lanes import Heat, Lane
 from fleeting.app.look import KIND_COLOURS, SKY, VERMILION, YELLOW
@@ -20,7 +20,7 @@ LEFT_PX, ROW_PX = 104, 17
 ROWS = "markers", "long events", "brief events"
 BRIEF = "micro", "blink"
 PHASE_OPACITY = 0.13, 0.3, 0.13  # onset, apex and offset
-MOST_SHADED = 150  # events in view; more are drawn as ticks alone
+MAX_SHADED = 150  # events in view; more are drawn as ticks alone
 RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
 
@@ -29,7 +29,7 @@ class Drawn:
     key: str
     kind: str
     words: str
-    moments_s: tuple[float, ...]
+    boundaries_s: tuple[float, ...]
     spans_ms: Sequence[float] = ()
     faded: bool = False  # rejected, or only provisional
 
@@ -48,8 +48,8 @@ class Marks(QGraphicsItem):
         self.setZValue(10)
         self.area, self.span_s = QRectF(0, 0, 1, 1), (0.0, 1.0)  # of all the lanes, and the rows above them
         self.lanes: list[Lane] = []
-        self.unmeasured_s: Points = np.empty((0, 2))
-        self.missing_s: Points = np.empty((0, 2))
+        self.unmeasured_s: Float64Array = np.empty((0, 2))
+        self.missing_s: Float64Array = np.empty((0, 2))
         self.markers: Sequence[Marker] = []
         self.cursor_s: float | None = None
         self.selected: Drawn | None = None
@@ -58,7 +58,7 @@ class Marks(QGraphicsItem):
 
     def set_events(self, events: list[Drawn]) -> None:
         self.events = events
-        self._ends_s: Points = np.array([(e.moments_s[0], e.moments_s[-1]) for e in events]).reshape(-1, 2)
+        self._ends_s: Float64Array = np.array([(e.boundaries_s[0], e.boundaries_s[-1]) for e in events]).reshape(-1, 2)
         self._kinds = np.array([event.kind * (not event.faded) for event in events], str)
 
     def boundingRect(self) -> QRectF:
@@ -75,7 +75,7 @@ class Marks(QGraphicsItem):
         ends = self.x_of(self._ends_s)
         under = (self.events[k] for k in np.flatnonzero((ends[:, 0] - 3 <= point.x()) & (point.x() <= ends[:, 1] + 3)))
         there = [event for event in under if event.row == (point.y() - self.area.top()) // ROW_PX]
-        return min(there, key=lambda event: event.moments_s[-1] - event.moments_s[0], default=None)
+        return min(there, key=lambda event: event.boundaries_s[-1] - event.boundaries_s[0], default=None)
 
     def paint(self, painter: QPainter, *_: Any) -> None:
         painter.setFont(theme.small(painter.font()))
@@ -122,7 +122,7 @@ class Marks(QGraphicsItem):
                     painter.drawRect(QRectF(self.area.left(), top, self.area.width() - 1, tall))
                 top += tall
 
-    def _paint_runs(self, painter: QPainter, runs_s: Points, within: QRectF, brush: QBrush) -> None:
+    def _paint_runs(self, painter: QPainter, runs_s: Float64Array, within: QRectF, brush: QBrush) -> None:
         """At least two pixels each, and each pixel once, however many runs there are."""
         if not len(runs_s):
             return
@@ -138,18 +138,18 @@ class Marks(QGraphicsItem):
 
     def _paint_events(self, painter: QPainter) -> None:
         seen = np.flatnonzero((self._ends_s[:, 1] >= self.span_s[0]) & (self._ends_s[:, 0] <= self.span_s[1]))
-        if len(seen) > MOST_SHADED:
+        if len(seen) > MAX_SHADED:
             for kind, colour in reversed(KIND_COLOURS.items()):
                 row = self._row(1 + (kind in BRIEF))
                 self._paint_runs(painter, self._ends_s[self._kinds == kind], row, QBrush(QColor(colour)))
             seen = seen[:0]
         events = [e for k in seen if (e := self.events[k]).key != (self.selected and self.selected.key)]
-        events = sorted([*events, *filter(None, [self.selected])], key=lambda event: event.moments_s[0])
+        events = sorted([*events, *filter(None, [self.selected])], key=lambda event: event.boundaries_s[0])
         for event in events:
             self._paint_event(painter, event)
         free_from = [-np.inf] * len(ROWS)
         for event in sorted(events, key=lambda event: event.row):
-            left, right = self.x_of(event.moments_s[0]), self.x_of(event.moments_s[-1])
+            left, right = self.x_of(event.boundaries_s[0]), self.x_of(event.boundaries_s[-1])
             left, wide = max(left, self.area.left()), painter.fontMetrics().horizontalAdvance(event.words)
             inside = right - left > wide + 6
             x = left + 3 if inside else right + 3
@@ -159,7 +159,7 @@ class Marks(QGraphicsItem):
                 free_from[event.row] = x + wide + 4
 
     def _paint_event(self, painter: QPainter, event: Drawn) -> None:
-        xs, colour, row = self.x_of(np.array(event.moments_s)), KIND_COLOURS[event.kind], self._row(event.row)
+        xs, colour, row = self.x_of(np.array(event.boundaries_s)), KIND_COLOURS[event.kind], self._row(event.row)
         xs, top = xs.clip(-10, 1e4).tolist(), self.lanes[0].rect.bottom()
         painter.fillRect(
             QRectF(xs[0], row.top(), max(xs[-1] - xs[0], 2), row.height()),
@@ -171,9 +171,9 @@ class Marks(QGraphicsItem):
                     QRectF(left, top, right - left, self.area.bottom() - top), theme.clear(colour, opacity)
                 )
         if event is self.selected:
-            for time_s in event.moments_s:
+            for time_s in event.boundaries_s:
                 self._rule(painter, time_s, QPen(QColor(colour), 1, Qt.PenStyle.DashLine), len(ROWS))
-        for time_s, span_ms in zip(event.moments_s, event.spans_ms, strict=False):
+        for time_s, span_ms in zip(event.boundaries_s, event.spans_ms, strict=False):
             if span_ms:
                 doubt = np.array([[time_s - span_ms / 2000, time_s + span_ms / 2000]])
                 below = QRectF(self.area.left(), top, self.area.width(), self.area.bottom() - top)

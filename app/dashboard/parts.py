@@ -159,9 +159,15 @@ class Banner(QFrame):
         return action
 
     def button(
-        self, page: QWidget, text: str, tip: str, work: Callable[[], object], keys: str = "", role: str = "",
+        self,
+        page: QWidget,
+        text: str,
+        tip: str,
+        work: Callable[[], object],
+        keys: str = "",
+        role: str = "",
         checkable: bool = False,
-    ) -> QToolButton:  # fmt: skip
+    ) -> QToolButton:
         button, action = QToolButton(), self.action(page, text, tip, work, keys)
         action.setCheckable(checkable)
         button.setDefaultAction(action)

@@ -11,26 +11,34 @@ from PySide6.QtGui import QColor, QMouseEvent, QPainter, QTransform
 from PySide6.QtWidgets import QDialog, QFileDialog, QWidget
 
 from fleeting.analysis.face.geometry import Face
-from fleeting.analysis.face.regions import HAND_POINTS, USUAL_FITS, Fit, Fits, from_hand_points
+from fleeting.analysis.face.regions import (
+    DEFAULT_REGIONS,
+    MANUAL_POINTS,
+    RegionAdjustment,
+    RegionAdjustments,
+    regions_from_manual_points,
+)
 from fleeting.app.dashboard.face_view import FaceView
 from fleeting.app.dashboard.parts import Banner, column, label, row
 from fleeting.app.look import SKY, YELLOW
 from fleeting.app.review.traces import Overlay
 from fleeting.storage.regions_file import load_regions, save_regions
 
-PROMPTS = [f"the {words}, on the picture's {side}" for side in ("left", "right") for words in HAND_POINTS.values()]
+PROMPTS = [f"the {words}, on the picture's {side}" for side in ("left", "right") for words in MANUAL_POINTS.values()]
 HANDLE_PX = 5
 
 
 class _Canvas(FaceView):
     point_placed = Signal()
 
-    def __init__(self, picture: NDArray[np.uint8], overlay: Overlay, fits: Fits) -> None:
+    def __init__(self, picture: NDArray[np.uint8], overlay: Overlay, fits: RegionAdjustments) -> None:
         super().__init__()
         self.setToolTip("")
         self.fits = self._measured_with = fits
         self.points: list[QPointF] | None = None  # while they are being placed
-        self._drag: tuple[bool, QPointF, Fit] | None = None  # whether it sizes, from where, and the fit before
+        self._drag: tuple[bool, QPointF, RegionAdjustment] | None = (
+            None  # whether it sizes, from where, and the fit before
+        )
         self.show_frame(
             picture, replace(overlay, displacements=0 * overlay.displacements, activity=np.zeros(len(fits)))
         )
@@ -58,7 +66,7 @@ class _Canvas(FaceView):
             to_face = (self.region_to_frame(self.region) * self.to_screen()).inverted()[0]
             step = to_face.map(event.position()) - to_face.map(start)
             change = (0, 0, step.x(), step.y()) if sizing else (step.x(), step.y(), 0, 0)
-            fit = Fit(*np.add(before, change)).bounded()
+            fit = RegionAdjustment(*np.add(before, change)).bounded()
             self.fits = (*self.fits[: self.region], fit, *self.fits[self.region + 1 :])
             self.update()
 
@@ -77,9 +85,14 @@ class _Canvas(FaceView):
 
 class RegionEditor(QDialog):
     def __init__(
-        self, parent: QWidget, picture: NDArray[np.uint8], overlay: Overlay, face: Face | None, fits: Fits,
-        on_apply: Callable[[Fits], None],
-    ) -> None:  # fmt: skip
+        self,
+        parent: QWidget,
+        picture: NDArray[np.uint8],
+        overlay: Overlay,
+        face: Face | None,
+        fits: RegionAdjustments,
+        on_apply: Callable[[RegionAdjustments], None],
+    ) -> None:
         super().__init__(parent)
         self.setWindowTitle("Adjust the regions")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
@@ -91,7 +104,7 @@ class RegionEditor(QDialog):
         )
         self.by_hand = banner.button(self, "Place 12 points", "As Polikovsky et al. 2013 did", self._begin_points)
         self.by_hand.setEnabled(face is not None)
-        self.reset = banner.button(self, "Reset", "Go back to the usual regions", lambda: self._set(USUAL_FITS))
+        self.reset = banner.button(self, "Reset", "Go back to the usual regions", lambda: self._set(DEFAULT_REGIONS))
         self.load = banner.button(self, "Load…", "Take regions from a file", self._load)
         self.save = banner.button(self, "Save…", "Keep these regions in a file, for --regions", self._save)
         self.apply = banner.button(self, "Apply", "Measure with these regions", self.accept, "Return")
@@ -104,7 +117,7 @@ class RegionEditor(QDialog):
         self.accepted.connect(lambda: on_apply(self.canvas.fits))
         self._set(fits)
 
-    def _set(self, fits: Fits) -> None:
+    def _set(self, fits: RegionAdjustments) -> None:
         self.canvas.fits, self.canvas.points, self.canvas.marked = fits, None, True
         self._prompt.setText(
             "Drag a region to move it, and its square to size it. The default model learned on the usual regions, so "
@@ -119,7 +132,7 @@ class RegionEditor(QDialog):
     def _next_point(self) -> None:
         points = self.canvas.points or []
         if self._face and len(points) == len(PROMPTS):
-            self._set(from_hand_points(self._face, np.array([(point.x(), point.y()) for point in points])))
+            self._set(regions_from_manual_points(self._face, np.array([(point.x(), point.y()) for point in points])))
         else:
             self._prompt.setText(f"Point {len(points) + 1} of {len(PROMPTS)}\nClick {PROMPTS[len(points)]}.")
             self.canvas.update()

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtWidgets import QFileDialog, QWidget
 
-from fleeting.analysis.coding import Entry, Verdict
-from fleeting.analysis.face.regions import USUAL_FITS, checked
+from fleeting.analysis.coding import CodedEvent, ReviewStatus
+from fleeting.analysis.face.regions import DEFAULT_REGIONS, validate_regions
 from fleeting.analysis.face.template import REGION_NAMES
 from fleeting.app import summary
 from fleeting.app.dashboard.coding_panel import CodingPanel
@@ -25,14 +25,14 @@ from fleeting.app.dashboard.parts import Banner, column, label, region_words, ro
 from fleeting.app.dashboard.timeline_panel import TimelinePanel
 from fleeting.app.dashboard.transport import Transport
 from fleeting.app.report.page import refresh_report
-from fleeting.app.review.coding_desk import CodingDesk
-from fleeting.app.review.latest import Latest
-from fleeting.app.review.opened import Opened
+from fleeting.app.review.coding_desk import CodingModel
+from fleeting.app.review.latest import LatestOnlyLoader
+from fleeting.app.review.opened import ResultsFolder
 from fleeting.app.review.traces import Overlay, RegionTraces
-from fleeting.camera.chunk import Choice
-from fleeting.camera.film import Film
+from fleeting.camera.chunk import FaceSelection
+from fleeting.camera.film import FrameReader
 from fleeting.storage.reviewed_table import export_events
-from fleeting.storage.reviews import REVIEWS, SETTLED, coders
+from fleeting.storage.reviews import ADJUDICATED, REVIEWS, list_coders
 
 LOOP_MARGIN_S = 0.1
 _REPORTER = ThreadPoolExecutor(1, "report")  # it outlives a page, and Python waits for it at exit
@@ -49,21 +49,23 @@ class ReviewPage(QWidget):
     """`analyse_again` takes what is to change: `settings` or `choices`."""
 
     def __init__(
-        self, banner: Banner, opened: Opened, analyse_again: Callable[..., None], be_coder: Callable[[str], None]
+        self, banner: Banner, opened: ResultsFolder, analyse_again: Callable[..., None], be_coder: Callable[[str], None]
     ) -> None:
         super().__init__()
         self._banner, self.opened, self._be_coder = banner, opened, be_coder
-        self._seeker: Latest[Shown] = Latest("frames")
-        self._loader: Latest[RegionTraces] = Latest("bins")
-        self._film: Film | None = None
+        self._seeker: LatestOnlyLoader[Shown] = LatestOnlyLoader("frames")
+        self._loader: LatestOnlyLoader[RegionTraces] = LatestOnlyLoader("bins")
+        self._film: FrameReader | None = None
         self._reviews_at_first = self._reviews()
-        self._cells: dict[str, tuple[Entry, Line, Drawn]] = {}
+        self._cells: dict[str, tuple[CodedEvent, Line, Drawn]] = {}
         self.shown: Shown | None = None
         self.face = FacePanel(
-            banner, lambda fits: analyse_again(settings={"regions": fits}),
-            lambda x, y: analyse_again(choices=[Choice(0, x, y)]), close_up=True,
-        )  # fmt: skip
-        self.face.view.fits = checked(opened.run["settings"].get("regions") or USUAL_FITS)
+            banner,
+            lambda fits: analyse_again(settings={"regions": fits}),
+            lambda x, y: analyse_again(choices=[FaceSelection(0, x, y)]),
+            close_up=True,
+        )
+        self.face.view.fits = validate_regions(opened.run["settings"].get("regions") or DEFAULT_REGIONS)
         zooms = [
             banner.button(self, text, tip, partial(self._zoom, factor), keys)
             for text, tip, factor, keys in (
@@ -106,7 +108,7 @@ class ReviewPage(QWidget):
         self.transport.open(opened.traces)
 
     def set_coder(self, coder: str, blind: bool) -> None:
-        self.desk = CodingDesk(self.opened, coder, blind, lambda: self.transport.frame)
+        self.desk = CodingModel(self.opened, coder, blind, lambda: self.transport.frame)
         self.who = coder.strip(), blind
         self.timelines.view.with_score = not self.desk.blind
         self.timelines.arrange()
@@ -199,15 +201,21 @@ class ReviewPage(QWidget):
             if key in known and known[key][0] is entry:
                 self._cells[key] = known[key]
                 continue
-            moments_s, was = clock.seconds(entry.moments), entry.detected
+            boundaries_s, was = clock.seconds(entry.moments), entry.detected
             line = Line(
-                moments_s[0], entry.kind, entry.aus, 1000 * (moments_s[-1] - moments_s[0]),
-                was.confidence if was else math.nan, entry.verdict, key, f"{entry.label} {was.regions if was else ''}",
+                boundaries_s[0],
+                entry.kind,
+                entry.aus,
+                1000 * (boundaries_s[-1] - boundaries_s[0]),
+                was.confidence if was else math.nan,
+                entry.verdict,
+                key,
+                f"{entry.label} {was.regions if was else ''}",
                 entry.label,
-            )  # fmt: skip
+            )
             spans_ms = entry.spans_ms(clock) if any(entry.spans) else []
-            words, rejected = short_name(entry.kind, entry.aus, entry.label), entry.verdict is Verdict.REJECTED
-            self._cells[key] = entry, line, Drawn(key, entry.kind, words, moments_s, spans_ms, rejected)
+            words, rejected = short_name(entry.kind, entry.aus, entry.label), entry.verdict is ReviewStatus.REJECTED
+            self._cells[key] = entry, line, Drawn(key, entry.kind, words, boundaries_s, spans_ms, rejected)
         self.table.show_lines([line for _, line, _ in self._cells.values()])
         self.timelines.view.marks.set_events([mark for _, _, mark in self._cells.values()])
         self._show_chosen()
@@ -218,10 +226,12 @@ class ReviewPage(QWidget):
         self.table.choose(self.desk.key)
         self.key_frames.show_event(self.opened, entry)
         self.coding.show_event(entry, self._facts(entry))
-        moments_s = view.marks.selected.moments_s if view.marks.selected else None
-        self.transport.loop_s = (moments_s[0] - LOOP_MARGIN_S, moments_s[-1] + LOOP_MARGIN_S) if moments_s else None
+        boundaries_s = view.marks.selected.boundaries_s if view.marks.selected else None
+        self.transport.loop_s = (
+            (boundaries_s[0] - LOOP_MARGIN_S, boundaries_s[-1] + LOOP_MARGIN_S) if boundaries_s else None
+        )
 
-    def _facts(self, entry: Entry | None) -> str:
+    def _facts(self, entry: CodedEvent | None) -> str:
         if entry is None:
             blind = (
                 "You are coding blind: detections, their scores and other coders are hidden. Press N to add an event."
@@ -261,9 +271,9 @@ class ReviewPage(QWidget):
         self.timelines.view.zoom(factor, self.timelines.view.marks.cursor_s or 0)
 
     def _compare(self) -> None:
-        if len(set(coders(self.opened.folder)) - {SETTLED}) < 2:
+        if len(set(list_coders(self.opened.folder)) - {ADJUDICATED}) < 2:
             raise ValueError("Comparing needs two coders' reviews. Each types their own name in Coder, and codes.")
-        self.comparison = CompareDialog(self, self.opened, self.transport.seek, lambda: self._be_coder(SETTLED))
+        self.comparison = CompareDialog(self, self.opened, self.transport.seek, lambda: self._be_coder(ADJUDICATED))
         self.comparison.show()
 
     def _export(self) -> None:

@@ -16,21 +16,27 @@ from PySide6.QtWidgets import (
 )
 
 from fleeting.app.dashboard.parts import Banner, column, field, label, number, panel, remembered, row
-from fleeting.app.review.backlog import Backlog, Stage, Task
-from fleeting.app.review.study import Study
+from fleeting.app.review.backlog import AnalysisQueue, QueuedAnalysis, Stage
+from fleeting.app.review.study import StudyFolder
 
 NAME, STATE, PROGRESS, BUTTON = range(4)
 
 
 class StartPage(QWidget):
     def __init__(
-        self, banner: Banner, study: Study, backlog: Backlog, open_paths: Callable[[list[Path]], None],
-        open_camera: Callable[[], object], open_demo: Callable[[], None], open_table: Callable[[], None],
-    ) -> None:  # fmt: skip
+        self,
+        banner: Banner,
+        study: StudyFolder,
+        backlog: AnalysisQueue,
+        open_paths: Callable[[list[Path]], None],
+        open_camera: Callable[[], object],
+        open_demo: Callable[[], None],
+        open_table: Callable[[], None],
+    ) -> None:
         super().__init__()
         self._banner, self._study, self._backlog, self._open = banner, study, backlog, open_paths
-        self._listed: list[tuple[Task, Stage]] | None = None
-        self._tasks: list[Task] = []
+        self._listed: list[tuple[QueuedAnalysis, Stage]] | None = None
+        self._tasks: list[QueuedAnalysis] = []
         self.camera = banner.button(
             self, "Record from a camera", "Set up a camera, and record a session", open_camera, "Ctrl+N", "door"
         )
@@ -70,9 +76,17 @@ class StartPage(QWidget):
             "lies. Your videos stay on this computer."
         )
         doors = column(
-            label("fleeting", "title"), label(about, "faint", wrap=True), label(), self.camera, self.videos,
-            self.folder, self.demo, label(), row(label("Videos' capture rate"), self._fps, label("fps")), None,
-        )  # fmt: skip
+            label("fleeting", "title"),
+            label(about, "faint", wrap=True),
+            label(),
+            self.camera,
+            self.videos,
+            self.folder,
+            self.demo,
+            label(),
+            row(label("Videos' capture rate"), self._fps, label("fps")),
+            None,
+        )
         doors.setSpacing(9)
         (left := panel(doors)).setFixedWidth(330)
         right = column(
@@ -101,7 +115,9 @@ class StartPage(QWidget):
 
     def _list(self) -> None:
         queued = {task.folder for task in self._backlog.tasks}
-        earlier = [Task(folder, folder, stage=Stage.DONE) for folder in self._study.folders() if folder not in queued]
+        earlier = [
+            QueuedAnalysis(folder, folder, stage=Stage.DONE) for folder in self._study.folders() if folder not in queued
+        ]
         self._tasks = [*self._backlog.tasks, *earlier]
         self._where.setText(str(self._study.root))
         self.table.setRowCount(0)
@@ -120,7 +136,7 @@ class StartPage(QWidget):
             if task.words:
                 self.table.resizeRowToContents(index)
 
-    def _fill(self, index: int, task: Task) -> None:
+    def _fill(self, index: int, task: QueuedAnalysis) -> None:
         self.table.setItem(index, STATE, QTableWidgetItem(f"{task.stage}. {task.words}" if task.words else task.stage))
         if isinstance(bar := self.table.cellWidget(index, PROGRESS), QProgressBar):
             bar.setValue(round(100 * task.share))
@@ -129,7 +145,7 @@ class StartPage(QWidget):
         if self._tasks[index].stage is Stage.DONE:
             self._press(self._tasks[index])
 
-    def _press(self, task: Task, *_: object) -> None:
+    def _press(self, task: QueuedAnalysis, *_: object) -> None:
         if task.stage is Stage.DONE:
             self._banner.guarded(self._open)([task.folder])
         elif task in self._backlog.unfinished:

@@ -11,9 +11,9 @@ from PySide6.QtWidgets import QComboBox, QTableView, QWidget
 
 from fleeting.analysis.coding import KINDS
 from fleeting.app.dashboard.parts import Banner, column, field, label, row
-from fleeting.app.review.latest import Latest
-from fleeting.app.study.tables import TRIAL_HEADER, Line, Tables
-from fleeting.storage.study_file import ALL_EVENTS, ALL_TRIALS, Members
+from fleeting.app.review.latest import LatestOnlyLoader
+from fleeting.app.study.tables import TRIAL_HEADER, Line, StudyTables
+from fleeting.storage.study_file import ALL_EVENTS, ALL_TRIALS, StudyMembers
 
 Index = QModelIndex | QPersistentModelIndex
 DISPLAY, SORTED_BY = Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.UserRole
@@ -49,10 +49,10 @@ class _Trials(QAbstractTableModel):
 
 
 class StudyPage(QWidget):
-    def __init__(self, banner: Banner, root: Path, members: Members, open_results: Callable[[Path], None]) -> None:
+    def __init__(self, banner: Banner, root: Path, members: StudyMembers, open_results: Callable[[Path], None]) -> None:
         super().__init__()
-        self.root, self._open, self._loader = root, open_results, Latest[Tables]("study")
-        self.tables: Tables | None = None
+        self.root, self._open, self._loader = root, open_results, LatestOnlyLoader[StudyTables]("study")
+        self.tables: StudyTables | None = None
         self._trials, self._sorted, self.table = _Trials(), QSortFilterProxyModel(self), QTableView()
         self._sorted.setSourceModel(self._trials)
         self._sorted.setSortRole(SORTED_BY)
@@ -77,7 +77,7 @@ class StudyPage(QWidget):
         top = row(label("Events of kind"), self.kind, self.search, None, self.save)
         self.setLayout(column(top, self.table, self.about, grows=self.table))
         self._show_kind()
-        self._loader.ask(lambda: Tables(root, members))
+        self._loader.ask(lambda: StudyTables(root, members))
 
     def tick(self) -> None:
         if tables := self._loader.answer():

@@ -19,7 +19,7 @@ from fleeting.app.review.traces import RegionTraces, Series, Traces
 from fleeting.storage.tables import BIN_NAMES
 
 AXIS_PX, BETWEEN_PX, GRIP_PX = 22, 4, 6
-FEWEST_FRAMES = 8
+MIN_FRAMES = 8
 
 
 class _TimeAxis(pg.AxisItem):
@@ -79,7 +79,7 @@ class Timelines(pg.GraphicsView):
     def look_at(self, start_s: float, length_s: float) -> None:
         if self.traces:
             (first_s, last_s), period = self.traces.times_s[[0, -1]].tolist(), 1 / self.traces.fps
-            length_s = max(min(length_s, last_s - first_s + period), FEWEST_FRAMES * period)
+            length_s = max(min(length_s, last_s - first_s + period), MIN_FRAMES * period)
             start_s = max(min(start_s, last_s + period / 2 - length_s), first_s - period / 2)
         self.span_s, self.stale = (start_s, start_s + length_s), True
 
@@ -139,7 +139,7 @@ class Timelines(pg.GraphicsView):
         if not self.marks.selected or point.y() < self.overview.rect.bottom():
             return None
         # Of two that coincide, the earlier is taken from the left and the later from the right.
-        away = np.abs(self.marks.x_of(np.array(self.marks.selected.moments_s)) + 0.01 * np.arange(4) - point.x())
+        away = np.abs(self.marks.x_of(np.array(self.marks.selected.boundaries_s)) + 0.01 * np.arange(4) - point.x())
         return int(away.argmin()) if away.min() < GRIP_PX else None
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
@@ -171,8 +171,8 @@ class Timelines(pg.GraphicsView):
             case "pan", held_s:
                 self.look_at(self.marks.span_s[0] + held_s - time_s, self.length_s)
             case "boundary", (boundary, drawn):
-                moments = (*drawn.moments_s[:boundary], time_s, *drawn.moments_s[boundary + 1 :])
-                self.marks.selected = replace(drawn, moments_s=tuple(sorted(moments)))
+                moments = (*drawn.boundaries_s[:boundary], time_s, *drawn.boundaries_s[boundary + 1 :])
+                self.marks.selected = replace(drawn, boundaries_s=tuple(sorted(moments)))
                 self.sought.emit(time_s)
             case _:
                 self.sought.emit(time_s)

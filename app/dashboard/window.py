@@ -13,13 +13,13 @@ from fleeting.app.dashboard.parts import Banner, column, field, label, panel, re
 from fleeting.app.dashboard.review_page import ReviewPage
 from fleeting.app.dashboard.start_page import StartPage
 from fleeting.app.dashboard.study_page import StudyPage
-from fleeting.app.live.plan import Plan
-from fleeting.app.live.remote import Remote
-from fleeting.app.review.backlog import Backlog, Stage, Task
-from fleeting.app.review.opened import Opened
-from fleeting.app.review.study import Study, contents, opens
-from fleeting.camera.chunk import Choice
-from fleeting.storage.reviews import SETTLED
+from fleeting.app.live.plan import SessionConfig
+from fleeting.app.live.remote import RemoteSession
+from fleeting.app.review.backlog import AnalysisQueue, QueuedAnalysis, Stage
+from fleeting.app.review.opened import ResultsFolder
+from fleeting.app.review.study import StudyFolder, folder_contents, is_openable
+from fleeting.camera.chunk import FaceSelection
+from fleeting.storage.reviews import ADJUDICATED
 from fleeting.storage.study_file import is_study, results_in, without_demos
 
 TICK_MS = 10
@@ -27,12 +27,12 @@ Page = StartPage | LivePage | ReviewPage | StudyPage
 
 
 class Window(QWidget):
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: StudyFolder) -> None:
         super().__init__()
         self.setWindowTitle("fleeting")
-        self.study, self.backlog, self.banner = study, Backlog(), (banner := Banner())
-        self._awaited: Task | None = None  # opened when it is ready, unless the user has gone elsewhere
-        self._ending: list[Remote] = []
+        self.study, self.backlog, self.banner = study, AnalysisQueue(), (banner := Banner())
+        self._awaited: QueuedAnalysis | None = None  # opened when it is ready, unless the user has gone elsewhere
+        self._ending: list[RemoteSession] = []
         self._close_when_stored = False
         self.question: QMessageBox | None = None
         self.home = banner.button(self, "◀ Start", "Go to the start page", self.go_home, "Ctrl+Home")
@@ -97,23 +97,27 @@ class Window(QWidget):
             self._named = paths[0] if len(paths) == 1 and results_in(paths[0]) else None
         if len(paths) == 1 and is_study(paths[0]) and not self.blind.isChecked():
             return self.open_table(paths[0])
-        named = [path.parent if path.is_file() and opens(path.parent) else path for path in paths]
-        found = [item for path in named for item in (contents(path) if path.is_dir() and not opens(path) else [path])]
+        named = [path.parent if path.is_file() and is_openable(path.parent) else path for path in paths]
+        found = [
+            item
+            for path in named
+            for item in (folder_contents(path) if path.is_dir() and not is_openable(path) else [path])
+        ]
         if paths and not found:
             raise ValueError(f"{paths[0]} holds no video, session or finished results.")
         tasks = [
-            self.backlog.add(Task(path, path.resolve(), stage=Stage.DONE))
-            if opens(path)
+            self.backlog.add(QueuedAnalysis(path, path.resolve(), stage=Stage.DONE))
+            if is_openable(path)
             else self.backlog.task_for(path, self.study.results, self.start.fps)
             for path in found
         ]
         return self._await(tasks[0] if len(tasks) == 1 else None)
 
     def open_demo(self) -> None:
-        self._await(self.backlog.add(Task(None, self.study.results)))
+        self._await(self.backlog.add(QueuedAnalysis(None, self.study.results)))
 
     def open_results(self, folder: Path) -> None:
-        opened = Opened(folder)
+        opened = ResultsFolder(folder)
         who = [opened.run.get(name) for name in ("participant", "condition")]
         who.append(opened.run["model_file"] and f"by {Path(opened.run['model_file']).name}")
         page = ReviewPage(self.banner, opened, self._analyse_again, self._be_coder)
@@ -133,9 +137,9 @@ class Window(QWidget):
             members |= {f"../{self.study.sessions.name}/{name}": one for name, one in sessions if name not in members}
         self._show(StudyPage(self.banner, root, without_demos(members) or members, self.open_results), f"Study: {root}")
 
-    def open_camera(self, plan: Plan | None = None) -> LivePage:
+    def open_camera(self, plan: SessionConfig | None = None) -> LivePage:
         page = LivePage(
-            self.banner, plan or Plan("", out=self.study.sessions, model=self.backlog.model), self.open_results
+            self.banner, plan or SessionConfig("", out=self.study.sessions, model=self.backlog.model), self.open_results
         )
         if plan:
             page.form.fill(plan)
@@ -182,7 +186,7 @@ class Window(QWidget):
         else:
             self.page.tick()
 
-    def _await(self, task: Task | None) -> None:
+    def _await(self, task: QueuedAnalysis | None) -> None:
         if task and task.stage is Stage.DONE:
             self.open_results(task.folder)
         else:
@@ -200,7 +204,7 @@ class Window(QWidget):
                 self._ending = [remote for remote in (*self._ending, old.remote) if not remote.gone]
             self._pages.removeWidget(old)
             old.deleteLater()
-        if self.coder.text() == SETTLED and isinstance(old, ReviewPage):  # which was for that folder alone
+        if self.coder.text() == ADJUDICATED and isinstance(old, ReviewPage):  # which was for that folder alone
             self.coder.setText(str(remembered().value("coder", "")))
         self._table = old.root if isinstance(old, StudyPage) and isinstance(page, ReviewPage) else None
         self.back.setVisible(self._table is not None)
@@ -211,7 +215,7 @@ class Window(QWidget):
 
     def _change_coder(self) -> None:
         who = self.coder.text().strip(), self.blind.isChecked()
-        if who[0].casefold() != SETTLED:
+        if who[0].casefold() != ADJUDICATED:
             remembered().setValue("coder", who[0])
         remembered().setValue("blind", "yes" if who[1] else "no")
         if isinstance(self.page, ReviewPage) and who != self.page.who:
@@ -222,7 +226,9 @@ class Window(QWidget):
         if isinstance(self.page, ReviewPage):
             self.page.set_coder(name, self.blind.isChecked())
 
-    def _analyse_again(self, settings: dict[str, Any] | None = None, choices: list[Choice] | None = None) -> None:
+    def _analyse_again(
+        self, settings: dict[str, Any] | None = None, choices: list[FaceSelection] | None = None
+    ) -> None:
         assert isinstance(self.page, ReviewPage)
         task = self.backlog.again(self.page.opened, self.study.results, settings or {}, choices)
         what = "following that person" if choices else "with these regions"

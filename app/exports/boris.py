@@ -8,10 +8,10 @@ from typing import Any
 
 from fleeting.analysis.coding import KINDS
 from fleeting.app import summary
-from fleeting.app.exports.coded import Coded, lanes, milliseconds
+from fleeting.app.exports.coded import ReviewedEvents, lanes, milliseconds
 
 
-def write_boris(path: Path, coded: Coded, video: Path) -> None:
+def write_boris(path: Path, coded: ReviewedEvents, video: Path) -> None:
     """BORIS pairs a behaviour's rows in turn, so events that overlap get behaviours of their own, as `micro 2`."""
     opened, now, rows, ethogram = coded.opened, datetime.now().isoformat(timespec="seconds"), [], []
     subject = opened.run.get("participant") or "participant"

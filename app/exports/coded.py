@@ -4,21 +4,21 @@ import hashlib
 from collections.abc import Iterable
 from typing import TypeVar
 
-from fleeting.analysis.coding import Verdict
-from fleeting.app.review.opened import Opened
+from fleeting.analysis.coding import ReviewStatus
+from fleeting.app.review.opened import ResultsFolder
 
 T = TypeVar("T")
 
 
-class Coded:
-    def __init__(self, opened: Opened, coder: str | None) -> None:
+class ReviewedEvents:
+    def __init__(self, opened: ResultsFolder, coder: str | None) -> None:
         self.opened, self.name = opened, opened.folder.name
         self.entries, self.coder = opened.reviewed(coder)
-        self.standing = [(e, e.event(opened.clock)) for e in self.entries if e.verdict is not Verdict.REJECTED]
+        self.standing = [(e, e.event(opened.clock)) for e in self.entries if e.verdict is not ReviewStatus.REJECTED]
         self.events = [event for _, event in self.standing]
 
 
-def timeline_id(opened: Opened) -> str:
+def timeline_id(opened: ResultsFolder) -> str:
     """The same for two analyses only if they are of one video, at the same times and the same way up."""
     source = f"{opened.run.get('input_digest')} {opened.run.get('started')} {opened.take.rotate}"
     return hashlib.sha256(source.encode() + opened.clock.times_s.tobytes()).hexdigest()[:32]

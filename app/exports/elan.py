@@ -8,7 +8,7 @@ from pympi.Elan import Eaf
 
 from fleeting.analysis.coding import KINDS
 from fleeting.analysis.events import Event
-from fleeting.app.exports.coded import Coded, lanes, milliseconds, timeline_id
+from fleeting.app.exports.coded import ReviewedEvents, lanes, milliseconds, timeline_id
 
 TIMELINE = "fleeting.timeline"
 APEX, REVIEW = " apex", " review"
@@ -20,7 +20,7 @@ def words(event: Event) -> str:
     return f"{f'AU {event.aus}' * bool(event.aus)}{f': {event.label}' * bool(event.label)}" or event.kind
 
 
-def write_eaf(path: Path, coded: Coded, video: Path | None) -> None:
+def write_eaf(path: Path, coded: ReviewedEvents, video: Path | None) -> None:
     opened, eaf = coded.opened, Eaf(author="fleeting")
     eaf.remove_tier("default")
     eaf.header["TIME_UNITS"] = "milliseconds"
@@ -38,7 +38,7 @@ def write_eaf(path: Path, coded: Coded, video: Path | None) -> None:
         ours = [(*milliseconds(e.onset_s, e.offset_s), (entry, e)) for entry, e in coded.standing if e.kind == kind]
         for tier, spans in lanes(kind, ours).items():
             add(tier, [(start, end, words(event)) for start, end, (_, event) in spans])
-            add(tier + APEX, [(*milliseconds(*event.moments_s[1:3]), "apex") for _, _, (_, event) in spans])
+            add(tier + APEX, [(*milliseconds(*event.boundaries_s[1:3]), "apex") for _, _, (_, event) in spans])
             eaf.add_tier(tier + REVIEW, "note", tier)
             # add_ref_annotation searches the whole tier each time.
             for parent, (_, _, (entry, _)) in zip(eaf.tiers[tier][0], spans, strict=True):

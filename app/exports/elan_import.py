@@ -9,23 +9,23 @@ from pathlib import Path
 import numpy as np
 from pympi.Elan import Eaf
 
-from fleeting.analysis.action_units import MICRO_S
-from fleeting.analysis.coding import KINDS, Clock, Entry, Verdict, parse_aus
-from fleeting.analysis.scoring import match
+from fleeting.analysis.action_units import MAX_MICRO_S
+from fleeting.analysis.coding import KINDS, CodedEvent, ReviewStatus, Timebase, normalize_facs_code
+from fleeting.analysis.scoring import match_by_overlap
 from fleeting.app.exports.coded import timeline_id
 from fleeting.app.exports.elan import APEX, TIMELINE
 from fleeting.app.report.page import refresh_report
-from fleeting.app.review.opened import Opened
+from fleeting.app.review.opened import ResultsFolder
 from fleeting.storage.files import StorageError
 from fleeting.storage.reviews import Review
 
-MOST_BYTES = 64 << 20
+MAX_BYTES = 64 << 20
 ROUNDING_S = 0.0016  # a boundary that has moved less than this was only written in milliseconds
 
 
-def import_eaf(results: Path, path: Path, coder: str, tiers: list[str], overwrite: bool = False) -> list[Entry]:
+def import_eaf(results: Path, path: Path, coder: str, tiers: list[str], overwrite: bool = False) -> list[CodedEvent]:
     """With `tiers`, only expressions are spoken for. Nothing is stored unless the whole file can be read."""
-    opened = Opened(results)
+    opened = ResultsFolder(results)
     review = Review(opened.folder, coder)
     if not review.coder:
         raise StorageError("Give the coder's name as --coder.")
@@ -34,26 +34,26 @@ def import_eaf(results: Path, path: Path, coder: str, tiers: list[str], overwrit
     found, entries = list(_annotations(path, opened, tiers)), []
     for kinds in (KINDS[:2], *((kind,) for kind in KINDS[2:] if not tiers)):
         coded, detected = ([entry for entry in group if entry.kind in kinds] for group in (found, opened.detections))
-        pairs = match([entry.span for entry in coded], [entry.span for entry in detected])
+        pairs = match_by_overlap([entry.span for entry in coded], [entry.span for entry in detected])
         for index, entry in enumerate(coded):
             entries.append(_as_edit(entry, detected[pairs[index]], opened.clock) if index in pairs else entry)
         kept = set(pairs.values())
-        entries += [replace(entry, verdict=Verdict.REJECTED) for j, entry in enumerate(detected) if j not in kept]
+        entries += [replace(entry, verdict=ReviewStatus.REJECTED) for j, entry in enumerate(detected) if j not in kept]
     review.replace_all(entries)
     refresh_report(opened.folder)
     return entries
 
 
-def _as_edit(coded: Entry, detected: Entry, clock: Clock) -> Entry:
+def _as_edit(coded: CodedEvent, detected: CodedEvent, clock: Timebase) -> CodedEvent:
     moved = np.abs(np.subtract(clock.seconds(coded.moments), clock.seconds(detected.moments))) > ROUNDING_S
     moments = tuple(sorted(np.where(moved, coded.moments, detected.moments).tolist()))
     kind = coded.kind if moved.any() else detected.kind
     return replace(detected, kind=kind, aus=coded.aus, label=coded.label, moments=moments).accepted(clock)
 
 
-def _annotations(path: Path, opened: Opened, tiers: list[str]) -> Iterator[Entry]:
-    if path.stat().st_size > MOST_BYTES:
-        raise StorageError(f"{path} is over {MOST_BYTES >> 20} MB.")
+def _annotations(path: Path, opened: ResultsFolder, tiers: list[str]) -> Iterator[CodedEvent]:
+    if path.stat().st_size > MAX_BYTES:
+        raise StorageError(f"{path} is over {MAX_BYTES >> 20} MB.")
     try:
         eaf = Eaf(str(path.absolute()), suppress_version_warning=True)
     except Exception as error:  # which is all that pympi raises
@@ -80,24 +80,24 @@ def _annotations(path: Path, opened: Opened, tiers: list[str]) -> Iterator[Entry
             inside = apexes[(apexes[:, 1] >= onset_s) & (apexes[:, 0] <= offset_s)].clip(onset_s, offset_s)
             apex_s = inside[0] if len(inside) else [(onset_s + offset_s) / 2] * 2
             moments = clock.frames((onset_s, *apex_s, offset_s))
-            entry = Entry(uuid.uuid4().hex, Verdict.ADDED, kind, *_meaning(text, kind), moments)
-            yield replace(entry, kind=KINDS[entry.length_s(opened.clock) > MICRO_S]) if kind in KINDS[:2] else entry
+            entry = CodedEvent(uuid.uuid4().hex, ReviewStatus.ADDED, kind, *_meaning(text, kind), moments)
+            yield replace(entry, kind=KINDS[entry.length_s(opened.clock) > MAX_MICRO_S]) if kind in KINDS[:2] else entry
 
 
-def _clock(path: Path, eaf: Eaf, opened: Opened) -> Clock:
+def _clock(path: Path, eaf: Eaf, opened: ResultsFolder) -> Timebase:
     """A file that fleeting did not write was coded on the original video, which may play slowed."""
     if ours := dict(eaf.properties).get(TIMELINE):
         if ours != timeline_id(opened):
             raise StorageError(f"{path} was exported from another video than {opened.folder}'s, or at other times.")
         return opened.clock
     video_s = opened.columns.video_s
-    return Clock(video_s - video_s[0]) if len(video_s) and (np.diff(video_s) > 0).all() else opened.clock
+    return Timebase(video_s - video_s[0]) if len(video_s) and (np.diff(video_s) > 0).all() else opened.clock
 
 
 def _meaning(text: str, kind: str) -> tuple[str, str]:
     """The action units and the label. Text that names no units is all label."""
     units, _, label = text.strip().partition(":")
     try:
-        return parse_aus(units), label.strip()
+        return normalize_facs_code(units), label.strip()
     except ValueError:
         return "", text.strip() * (text.strip().casefold() not in (kind, *KINDS[:2]))

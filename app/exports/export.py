@@ -8,26 +8,19 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from fleeting.app.exports.coded import Coded, timeline_id
-from fleeting.app.review.opened import Opened
-from fleeting.app.study.tables import Tables
-from fleeting.storage.files import StorageError, check_new, replacing
+from fleeting.app.exports.coded import ReviewedEvents, timeline_id
+from fleeting.app.review.opened import ResultsFolder
+from fleeting.app.study.tables import StudyTables
+from fleeting.storage.files import StorageError, atomic_write, check_new
 from fleeting.storage.results_folder import REPORT, RUN
-from fleeting.storage.study_file import (
-    ALL_EVENTS,
-    ALL_TRIALS,
-    Member,
-    member_of,
-    results_in,
-    without_demos,
-)
+from fleeting.storage.study_file import ALL_EVENTS, ALL_TRIALS, StudyMember, member_of, results_in, without_demos
 
 FORMATS = "elan", "boris", "xlsx", "csv", "clips", "overlay", "report", "tables"
 EXPORTS = "exports"
 
 
 @dataclass(frozen=True)
-class Request:
+class ExportRequest:
     formats: list[str]
     coder: str | None = None
     slow: float = 8
@@ -43,23 +36,29 @@ def parse_formats(words: Iterable[str]) -> list[str]:
 
 
 def export(
-    results: str | PathLike[str], to: str | Iterable[str], out: str | PathLike[str] | None = None, *,
-    coder: str | None = None, slow: float = 8, pictures: bool | None = None, overwrite: bool = False,
-) -> list[Path]:  # fmt: skip
+    results: str | PathLike[str],
+    to: str | Iterable[str],
+    out: str | PathLike[str] | None = None,
+    *,
+    coder: str | None = None,
+    slow: float = 8,
+    pictures: bool | None = None,
+    overwrite: bool = False,
+) -> list[Path]:
     """Write a results folder, or a whole study's, for other tools. The options are those of `fleeting export`.
 
     Returns the files. If some could not be made, the others are, and then the first failure is raised.
     """
     if not 1 <= slow <= 100:
         raise ValueError(f"slow must be from 1 to 100, not {slow!r}.")
-    request = Request(parse_formats([to] if isinstance(to, str) else to), coder, slow, pictures, overwrite)
+    request = ExportRequest(parse_formats([to] if isinstance(to, str) else to), coder, slow, pictures, overwrite)
     made = list(export_all(Path(results), None if out is None else Path(out), request))
     if failure := next((item for item in made if isinstance(item, Exception)), None):
         raise failure
     return [item for item in made if isinstance(item, Path)]
 
 
-def export_all(results: Path, out: Path | None, request: Request) -> Iterator[Path | Exception]:
+def export_all(results: Path, out: Path | None, request: ExportRequest) -> Iterator[Path | Exception]:
     """Each file as it is made, or what kept it from being made."""
     if (results / RUN).exists() or not (members := results_in(results)):
         yield from _Export(results, out, request, member_of(results)).run(request.formats)
@@ -67,7 +66,7 @@ def export_all(results: Path, out: Path | None, request: Request) -> Iterator[Pa
     members = without_demos(members) or members
     if whole := [name for name in request.formats if name in ("xlsx", "tables")]:
         yield from _write_tables(
-            Tables(results, members, request.coder), out or results / EXPORTS, "study", whole, request
+            StudyTables(results, members, request.coder), out or results / EXPORTS, "study", whole, request
         )
     each = [name for name in request.formats if name not in whole]
     for name, member in members.items() if each else ():
@@ -78,15 +77,20 @@ def export_all(results: Path, out: Path | None, request: Request) -> Iterator[Pa
             yield error
 
 
-def _made(path: Path, write: Callable[[Path], object], request: Request) -> Path:
+def _made(path: Path, write: Callable[[Path], object], request: ExportRequest) -> Path:
     check_new(path, request.overwrite).parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         write(draft)
     return path
 
 
 def _write_tables(
-    tables: Tables, out: Path, name: str, formats: list[str], request: Request, opened: Opened | None = None
+    tables: StudyTables,
+    out: Path,
+    name: str,
+    formats: list[str],
+    request: ExportRequest,
+    opened: ResultsFolder | None = None,
 ) -> Iterator[Path]:
     if "xlsx" in formats:
         from fleeting.app.exports.sheets import write_xlsx
@@ -98,9 +102,9 @@ def _write_tables(
 
 
 class _Export:
-    def __init__(self, folder: Path, out: Path | None, request: Request, member: Member) -> None:
-        self._opened = Opened(folder)
-        self._coded, self._request, self._member = Coded(self._opened, request.coder), request, member
+    def __init__(self, folder: Path, out: Path | None, request: ExportRequest, member: StudyMember) -> None:
+        self._opened = ResultsFolder(folder)
+        self._coded, self._request, self._member = ReviewedEvents(self._opened, request.coder), request, member
         self._out = out or folder / EXPORTS
         self._video = self._out / f"{self._coded.name}-aligned.mp4"
 
@@ -153,7 +157,7 @@ class _Export:
 
     def _tables(self, name: str = "tables") -> Iterator[Path]:
         folder, request = self._opened.folder, self._request
-        tables = Tables(folder.parent, {folder.name: self._member}, request.coder)
+        tables = StudyTables(folder.parent, {folder.name: self._member}, request.coder)
         return _write_tables(tables, self._out, folder.name, [name], request, self._opened)
 
     def _csv(self) -> Iterator[Path]:

@@ -15,26 +15,26 @@ import xlsxwriter
 from pyarrow import csv
 
 from fleeting.analysis.coding import KINDS
-from fleeting.app.exports.coded import Coded
-from fleeting.app.review.opened import Opened
-from fleeting.app.study.tables import EVENT_HEADER, TRIAL_HEADER, Tables
-from fleeting.storage.columns import naming
+from fleeting.app.exports.coded import ReviewedEvents
+from fleeting.app.review.opened import ResultsFolder
+from fleeting.app.study.tables import EVENT_HEADER, TRIAL_HEADER, StudyTables
+from fleeting.storage.columns import naming_file_in_errors
 from fleeting.storage.files import StorageError
 from fleeting.storage.results_folder import FRAMES
 from fleeting.storage.tables import frames_table
 
-MOST_ROWS = 1_048_575  # that a sheet holds, below its header
+MAX_ROWS = 1_048_575  # that a sheet holds, below its header
 BATCH_ROWS, PIECE_ROWS = 4096, 512
 
 
-def write_xlsx(path: Path, tables: Tables, opened: Opened | None = None) -> None:
+def write_xlsx(path: Path, tables: StudyTables, opened: ResultsFolder | None = None) -> None:
     """Text is written as text, whatever it looks like. One video's workbook also has its markers and its run."""
     sheets: dict[str, tuple[Sequence[str], Sequence[Sequence[Any]]]]
     sheets = {"events": (EVENT_HEADER, tables.events), "trials": (TRIAL_HEADER, tables.trials)}
     if opened:
         sheets["markers"] = ("time_s", "text", "source"), [marker[:3] for marker in opened.markers]
         sheets["run"] = ("key", "value"), list(_flat(opened.run))
-    if too_long := [name for name, (_, rows) in sheets.items() if len(rows) > MOST_ROWS]:
+    if too_long := [name for name, (_, rows) in sheets.items() if len(rows) > MAX_ROWS]:
         raise StorageError(f"There are more {too_long[0]} than a workbook holds. Use the CSV tables.")
     options = {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}
     with path.open("wb") as file, xlsxwriter.Workbook(file, options) as book:
@@ -60,7 +60,7 @@ def _flat(content: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]
             yield above + key, json.dumps(value) if isinstance(value, list) else value
 
 
-def write_frames(path: Path, coded: Coded) -> None:
+def write_frames(path: Path, coded: ReviewedEvents) -> None:
     """Every column of frames.parquet, after a column for each kind that holds the number of the event under way."""
     numbers = np.zeros((len(KINDS), len(coded.opened.clock.times_s)), np.int32)
     for number, event in enumerate(coded.events, 1):
@@ -84,9 +84,9 @@ def write_frames(path: Path, coded: Coded) -> None:
             )
 
 
-def _batches(opened: Opened) -> Iterable[Any]:
+def _batches(opened: ResultsFolder) -> Iterable[Any]:
     if not opened.stored.complete:
         yield from (frames_table(rows, opened.stored.recording.columns()) for rows in opened.stored.partial_rows())
         return
-    with naming(opened.folder / FRAMES), pa.OSFile(str(opened.folder / FRAMES)) as file:
+    with naming_file_in_errors(opened.folder / FRAMES), pa.OSFile(str(opened.folder / FRAMES)) as file:
         yield from pq.ParquetFile(file, page_checksum_verification=True).iter_batches(BATCH_ROWS)

@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.analysis.events import Event
-from fleeting.analysis.face.regions import USUAL_FITS, Fits, checked
+from fleeting.analysis.face.regions import DEFAULT_REGIONS, RegionAdjustments, validate_regions
 from fleeting.analysis.status import Status
-from fleeting.app.exports.coded import Coded, timeline_id
+from fleeting.app.exports.coded import ReviewedEvents, timeline_id
 from fleeting.app.look import KIND_COLOURS, ORANGE, YELLOW
-from fleeting.app.review.opened import Opened
+from fleeting.app.review.opened import ResultsFolder
 from fleeting.app.review.traces import Overlay
 from fleeting.camera.chunk import SourceError
-from fleeting.camera.film import Film
-from fleeting.camera.h264 import write_h264
-from fleeting.camera.read_ahead import read_ahead
+from fleeting.camera.film import FrameReader
+from fleeting.camera.h264 import write_mp4
+from fleeting.camera.read_ahead import prefetch
 
 MARGIN_S = 0.1  # of a clip, before the onset and after the offset
 ARROW_GAIN, LONGEST_ARROW = 15, 0.5  # times the movement; eye distances
@@ -28,18 +28,18 @@ WHITE, FINE = "#FFFFFF", 4  # shapes are placed to 2 ** -FINE of a pixel
 Timed = tuple[float, NDArray[Any]]
 
 
-def write_copy(path: Path, opened: Opened) -> None:
+def write_copy(path: Path, opened: ResultsFolder) -> None:
     """Frame n is frame n of the results, upright and at its capture time."""
     with closing(opened.film(kept_bytes=0)) as film:
         frames = _pictures(film, range(len(opened.clock.times_s)))
         _write(path, ((opened.clock.times_s[n], picture) for n, picture in frames), opened.fps, timeline_id(opened))
 
 
-def write_overlay(path: Path, coded: Coded) -> None:
+def write_overlay(path: Path, coded: ReviewedEvents) -> None:
     opened, times_s = coded.opened, coded.opened.clock.times_s
-    fits = checked(opened.run["settings"].get("regions") or USUAL_FITS)
+    fits = validate_regions(opened.run["settings"].get("regions") or DEFAULT_REGIONS)
 
-    def drawn(film: Film) -> Iterator[Timed]:
+    def drawn(film: FrameReader) -> Iterator[Timed]:
         coming, showing = sorted(coded.events, key=lambda event: -event.onset_frame), list[Event]()
         for frame, grey in _pictures(film, range(len(times_s))):
             while coming and coming[-1].onset_frame <= frame:
@@ -58,14 +58,14 @@ def write_overlay(path: Path, coded: Coded) -> None:
         _write(path, drawn(film), opened.fps)
 
 
-def write_clip(path: Path, opened: Opened, film: Film, event: Event, slow: float) -> None:
+def write_clip(path: Path, opened: ResultsFolder, film: FrameReader, event: Event, slow: float) -> None:
     """Every frame is kept, and none is made up."""
     times_s = opened.clock.times_s
     first, stop = np.searchsorted(times_s, (event.onset_s - MARGIN_S, event.offset_s + MARGIN_S)).tolist()
 
     def captioned() -> Iterator[Timed]:
         for frame, picture in _pictures(film, range(first, max(stop, first + 1))):
-            phase = ("", "onset", "apex", "offset", "")[int(np.searchsorted(event.moments_s, times_s[frame]))]
+            phase = ("", "onset", "apex", "offset", "")[int(np.searchsorted(event.boundaries_s, times_s[frame]))]
             phase = "apex" if frame == event.apex_frame else phase
             words = f"{times_s[frame]:.3f} s   frame {frame}   {slow:g} times slower", f"{_name(event)}   {phase}"
             _caption(picture := picture.copy(), [(line, WHITE) for line in words])
@@ -75,11 +75,11 @@ def write_clip(path: Path, opened: Opened, film: Film, event: Event, slow: float
 
 
 def _write(path: Path, frames: Iterator[Timed], fps: float, comment: str = "") -> None:
-    with closing(read_ahead(frames, 8)) as made:
-        write_h264(path, made, fps, comment)
+    with closing(prefetch(frames, 8)) as made:
+        write_mp4(path, made, fps, comment)
 
 
-def _pictures(film: Film, frames: Iterable[int]) -> Iterator[tuple[int, NDArray[Any]]]:
+def _pictures(film: FrameReader, frames: Iterable[int]) -> Iterator[tuple[int, NDArray[Any]]]:
     """A frame whose picture is gone is black, so that the others keep their places."""
     black, missed = None, []
     for frame in frames:
@@ -103,7 +103,7 @@ def _rgb(colour: str) -> tuple[int, ...]:
     return tuple(bytes.fromhex(colour[1:]))
 
 
-def _draw_regions(picture: NDArray[Any], overlay: Overlay, fits: Fits) -> None:
+def _draw_regions(picture: NDArray[Any], overlay: Overlay, fits: RegionAdjustments) -> None:
     _, _, eye_px, yaw, pitch, roll = overlay.head.tolist()
     squeeze, width = eye_px * np.cos(np.radians([yaw, pitch])), max(1, round(eye_px / 130))
     arrows = ARROW_GAIN * overlay.displacements

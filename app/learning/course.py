@@ -14,15 +14,22 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fleeting.analysis.learning import learn_pfister, learn_polikovsky, learn_window
-from fleeting.analysis.learning.corpus import Corpus, CorpusError, Video
-from fleeting.analysis.learning.evaluation import Evaluation, evaluated
+from fleeting.analysis.learning.corpus import Corpus, CorpusError, LabelledVideo
+from fleeting.analysis.learning.evaluation import Evaluation, build_evaluation
 from fleeting.analysis.learning.features import CANDIDATES, Method
 from fleeting.analysis.learning.folds import Fold, leave_one_out, one_fold
-from fleeting.analysis.learning.learned import Learned
-from fleeting.analysis.learning.samples import LONGEST_S, MAKESHIFT, Features, Sample, balanced, stretches
-from fleeting.analysis.learning.spotting_score import Found
-from fleeting.analysis.methods.trained import BINDING, Trained
-from fleeting.analysis.methods.window import Window
+from fleeting.analysis.learning.learned import CrossValidationResult
+from fleeting.analysis.learning.samples import (
+    FALLBACK,
+    LONGEST_S,
+    FeatureArrays,
+    Sample,
+    balance_samples,
+    training_clips,
+)
+from fleeting.analysis.learning.spotting_score import VideoDetections
+from fleeting.analysis.methods.trained import MODEL_SETTINGS, TrainedModel
+from fleeting.analysis.methods.window import WindowClassifier
 from fleeting.analysis.settings import Settings
 from fleeting.app.learning.workers import Workers, measure, spot
 from fleeting.app.terminal import progress
@@ -31,7 +38,7 @@ from fleeting.storage.model_file import load_model
 
 
 @dataclass(frozen=True)
-class Syllabus:
+class ExperimentConfig:
     corpus: Corpus  # with any test corpus pooled in
     test_people: frozenset[str]  # if empty, each person is left out in turn
     classes_are_units: bool
@@ -40,16 +47,20 @@ class Syllabus:
     shuffled: bool = False
 
 
-class Course:
+class Experiment:
     """One method. `measured` has each video's features, or what is wrong with it."""
 
     def __init__(
-        self, syllabus: Syllabus, method: Method, backend: Backend, measured: list[dict[int, Features] | str]
+        self,
+        syllabus: ExperimentConfig,
+        method: Method,
+        backend: Backend,
+        measured: list[dict[int, FeatureArrays] | str],
     ) -> None:
         self._syllabus, self.method, self._backend, videos = syllabus, method, backend, syllabus.corpus.videos
         self.problems = [fault for fault in measured if isinstance(fault, str)]
         self.measured = [(v, own) for v, own in zip(videos, measured, strict=True) if not isinstance(own, str)]
-        self.samples = balanced([sample for video, own in self.measured for sample in self._samples(video, own)])
+        self.samples = balance_samples([sample for video, own in self.measured for sample in self._samples(video, own)])
         if not any(sample.positive for sample in self.samples):
             raise CorpusError(
                 f"No micro-expression of {syllabus.corpus.name} could be measured. {' '.join(self.problems[:2])}"
@@ -60,11 +71,11 @@ class Course:
 
     @property
     def makeshift(self) -> bool:
-        return any(sample.mark.kind == MAKESHIFT for sample in self.samples)
+        return any(sample.mark.kind == FALLBACK for sample in self.samples)
 
-    def _samples(self, video: Video, own: dict[int, Features]) -> list[Sample]:
+    def _samples(self, video: LabelledVideo, own: dict[int, FeatureArrays]) -> list[Sample]:
         samples = []
-        for index, mark in enumerate(stretches(video)):
+        for index, mark in enumerate(training_clips(video)):
             if index in own or (self.method == "window" and own):
                 samples.append(Sample(video, mark, {} if self.method == "window" else own[index], mark.kind == "micro"))
             elif mark.kind == "micro":
@@ -84,45 +95,49 @@ class Course:
             warnings.filterwarnings("ignore", "The number of unique classes")  # at every fit; the user is told once
             self._learned = self.learn(folds, lambda share: show(round(100 * share)))
 
-    def evaluation(self, found: list[Found]) -> Evaluation:
-        return evaluated(self.method, self.samples, self.folds, self._learned, found)
+    def evaluation(self, found: list[VideoDetections]) -> Evaluation:
+        return build_evaluation(self.method, self.samples, self.folds, self._learned, found)
 
-    def learn(self, folds: list[Fold], show: Callable[[float], None]) -> Learned:
+    def learn(self, folds: list[Fold], show: Callable[[float], None]) -> CrossValidationResult:
         if self.method == "pfister":
-            return learn_pfister.learn(self._backend, self.samples, folds, self._syllabus.classes_are_units, show)
+            return learn_pfister.train_pfister(
+                self._backend, self.samples, folds, self._syllabus.classes_are_units, show
+            )
         if self.method == "polikovsky":
-            return learn_polikovsky.learn(self.samples, folds, show)
+            return learn_polikovsky.train_polikovsky(self.samples, folds, show)
         default = load_model()[0].classifier
-        assert isinstance(default, Window)
+        assert isinstance(default, WindowClassifier)
         segments = [(video, segment) for video, own in self.measured for segment in own.values()]
-        return learn_window.learn(default.network, segments, self.samples, folds, show)
+        return learn_window.finetune_window(default.network, segments, self.samples, folds, show)
 
-    def model(self, fold: int) -> Trained:
+    def model(self, fold: int) -> TrainedModel:
         """Bound to the settings that its features were measured with. Units need no label beside them."""
         model = self._learned.model(fold)
         if self.method == "pfister":
             return model
-        settings = {name: value for name, value in asdict(self._syllabus.settings).items() if name in BINDING}
+        settings = {name: value for name, value in asdict(self._syllabus.settings).items() if name in MODEL_SETTINGS}
         classifier = replace(model.classifier, labels={}) if self._syllabus.classes_are_units else model.classifier  # type: ignore[type-var]
         return replace(model, classifier=classifier, settings=settings | model.settings)
 
 
-def begin_courses(syllabus: Syllabus, methods: list[Method], backend: Backend, workers: Workers) -> list[Course]:
+def start_experiments(
+    syllabus: ExperimentConfig, methods: list[Method], backend: Backend, workers: Workers
+) -> list[Experiment]:
     tuned = [name for name in CANDIDATES[0] if getattr(syllabus.settings, name) != getattr(Settings, name)]
     if tuned and "polikovsky" in methods:
         raise CorpusError(f"polikovsky chooses {tuned[0]} for itself. Leave it unset.")
     work = partial(measure, methods=methods, backend=backend.name, settings=syllabus.settings, folder=syllabus.cache)
     videos = syllabus.corpus.videos
     measured = workers.map("measuring", work, ([video] for video in videos), len(videos))
-    return [Course(syllabus, method, backend, [own[k] for own in measured]) for k, method in enumerate(methods)]
+    return [Experiment(syllabus, method, backend, [own[k] for own in measured]) for k, method in enumerate(methods)]
 
 
 def spot_left_out(
-    syllabus: Syllabus, courses: list[Course], backend: Backend, workers: Workers
-) -> dict[str, list[Found]]:
+    syllabus: ExperimentConfig, courses: list[Experiment], backend: Backend, workers: Workers
+) -> dict[str, list[VideoDetections]]:
     """By method: each measured video's events, from the fold that was not trained on its person."""
     testing = [{person: index for index, fold in enumerate(course.folds) for person in fold.test} for course in courses]
-    shares = defaultdict[tuple[int | None, ...], list[Video]](list)
+    shares = defaultdict[tuple[int | None, ...], list[LabelledVideo]](list)
     for video in sorted((video for video, _ in courses[0].measured), key=lambda video: video.person):
         shares[tuple(folds.get(video.person) for folds in testing)].append(video)
     shares.pop((None,) * len(courses), None)

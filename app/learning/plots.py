@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from fleeting.app.look import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION
 
 COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, VERMILION)
-STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+PLOT_STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 
 
 def _svg(figure: Figure) -> bytes:
@@ -36,22 +36,22 @@ def _series(axes: Axes, table: pd.DataFrame, along: str, series: str, joined: bo
         axes.legend(frameon=False, ncols=len(names), loc="lower left", bbox_to_anchor=(0, 1), handletextpad=0.2)
 
 
-def scores(table: pd.DataFrame, along: str, series: str, words: tuple[str, str], joined: bool = False) -> bytes:
+def plot_scores(table: pd.DataFrame, along: str, series: str, words: tuple[str, str], joined: bool = False) -> bytes:
     """`words` name the two axes."""
-    with rc_context(STYLE):
+    with rc_context(PLOT_STYLE):
         figure = Figure((min(10, max(5, 0.3 * len(table))), 3.2), layout="constrained")
         _series(axes := figure.add_subplot(), table, along, series, joined)
         axes.set(xlabel=words[0], ylabel=words[1])
         return _svg(figure)
 
 
-def confusion(table: pd.DataFrame) -> bytes:
+def plot_confusion(table: pd.DataFrame) -> bytes:
     classes = sorted(set(table["true"]), key=lambda name: (len(name.split()[0]), name.replace("onset", "a")))
     answers = classes + sorted(set(table["predicted"]) - set(classes))
     shares = (
         table.pivot_table("share", "true", "predicted").reindex(index=classes, columns=answers).fillna(0).to_numpy()
     )
-    with rc_context(STYLE):
+    with rc_context(PLOT_STYLE):
         side = min(10, 2 + 0.32 * len(answers))
         figure = Figure((side, side), layout="constrained")
         axes = figure.add_subplot(xlabel="predicted", ylabel="true")

@@ -31,14 +31,14 @@ def _interval(row: Mapping[Hashable, Any]) -> str:
     return f"{row['value']:.3f}" + f" ({row['low']:.2f} to {row['high']:.2f})" * (not math.isnan(row["low"]))
 
 
-def score_words(row: Mapping[Hashable, Any]) -> str:
+def format_score(row: Mapping[Hashable, Any]) -> str:
     return _interval(row) + f", chance {row['chance']:.2f}" * (not math.isnan(row["chance"]))
 
 
 def _pivot(rows: pd.DataFrame, down: list[str], across: str) -> Html:
     cells: dict[tuple[Any, ...], dict[Any, str]] = {}
     for row in rows.to_dict("records"):
-        cells.setdefault(tuple(row[name] for name in down), {})[row[across]] = score_words(row)
+        cells.setdefault(tuple(row[name] for name in down), {})[row[across]] = format_score(row)
     columns = list(dict.fromkeys(rows[across]))
     return table([*down, *columns], ([*key, *(own.get(c, "") for c in columns)] for key, own in cells.items()))
 
@@ -52,7 +52,7 @@ def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _polikovsky(tables: dict[str, pd.DataFrame]) -> Iterator[Html]:
-    by_unit = plots.scores(tables["voting_by_unit"], "unit", "level", ("", "rate after voting"))
+    by_unit = plots.plot_scores(tables["voting_by_unit"], "unit", "level", ("", "rate after voting"))
     yield _figure(by_unit, "Figure 15: the rate after voting, by the whole face's vote and by each region's own.")
     yield tag("h3", "Table 2: frames classified rightly, without and with transition tags")
     yield _pivot(_in_order(tables["frames_by_phase"]), ["phase"], "scoring")
@@ -63,16 +63,16 @@ def _polikovsky(tables: dict[str, pd.DataFrame]) -> Iterator[Html]:
     )
     yield _pivot(units.query("phase == 'neutral'"), ["group"], "phase")
     matrices = (
-        _figure(plots.confusion(rows), f"Figure 12: {group}.")
+        _figure(plots.plot_confusion(rows), f"Figure 12: {group}.")
         for group, rows in tables["frame_confusion"].groupby("group")
     )
     yield tag("div", *matrices, class_="row")
     subjects = _in_order(tables["errors_by_subject"]).assign(subject=lambda t: t["subject"].str.rpartition("/")[2])
     yield _figure(
-        plots.scores(subjects, "subject", "phase", ("subject", "frames wrong")), "Figure 13: errors by subject."
+        plots.plot_scores(subjects, "subject", "phase", ("subject", "frames wrong")), "Figure 13: errors by subject."
     )
     words = "before, then seven steps each of onset, apex and offset, then after", "frames wrong"
-    along = plots.scores(tables["errors_along_event"].assign(all=""), "step", "all", words, joined=True)
+    along = plots.plot_scores(tables["errors_along_event"].assign(all=""), "step", "all", words, joined=True)
     yield _figure(along, "Figure 14: errors along the event.")
     yield tag("h3", "Section 5.4: mean error in each phase's length, in ms")
     yield _pivot(_in_order(tables["phase_timing_error_ms"]).assign(error="error"), ["phase"], "error")
@@ -90,7 +90,8 @@ def _pfister(tables: dict[str, pd.DataFrame]) -> Iterator[Html]:
     yield _pivot(machines, ["phase", "tim"], "machine")
     figures = (
         _figure(
-            plots.scores(rows, "fps", "tim", ("frames a second", "accuracy"), True), f"Figure 5: {phase} by frame rate."
+            plots.plot_scores(rows, "fps", "tim", ("frames a second", "accuracy"), True),
+            f"Figure 5: {phase} by frame rate.",
         )
         for phase, rows in rates.groupby("phase")
     )
@@ -115,7 +116,9 @@ def _body(evaluations: list[Evaluation], problems: list[str], about: dict[str, A
     yield _pivot(scores := all_scores(evaluations), ["task", "measure"], "method")
     if len(shown := scores[scores["measure"].isin(["accuracy", "UF1", "UAR", "F1"])]):
         shown = shown[(shown["task"] != "detection") | (shown["measure"] == "accuracy")]
-        svg = plots.scores(shown.assign(name=shown["task"] + "\n" + shown["measure"]), "name", "method", ("", "score"))
+        svg = plots.plot_scores(
+            shown.assign(name=shown["task"] + "\n" + shown["measure"]), "name", "method", ("", "score")
+        )
         yield _figure(svg, "Whiskers are intervals over subjects, and grey marks are chance.")
     for evaluation in (evaluation for evaluation in evaluations if "folds" in evaluation.tables):
         tables = evaluation.tables
@@ -124,7 +127,7 @@ def _body(evaluations: list[Evaluation], problems: list[str], about: dict[str, A
             counts = chosen.value_counts().rename("folds that chose this").reset_index()
             yield table(counts.columns, counts.round(4).astype(str).itertuples(index=False))
         if "confusion" in tables:
-            yield _figure(plots.confusion(tables["confusion"]), "Classes.")
+            yield _figure(plots.plot_confusion(tables["confusion"]), "Classes.")
         yield from _polikovsky(tables) if "voting_by_unit" in tables else ()
         yield from _pfister(tables) if "frame_rates" in tables else ()
     if problems:
@@ -132,5 +135,7 @@ def _body(evaluations: list[Evaluation], problems: list[str], about: dict[str, A
         yield tag("ul", *(tag("li", problem) for problem in problems))
 
 
-def write_report(path: Path, evaluations: list[Evaluation], problems: list[str], about: dict[str, Any]) -> None:
+def write_evaluation_report(
+    path: Path, evaluations: list[Evaluation], problems: list[str], about: dict[str, Any]
+) -> None:
     write_page(path, f"Evaluation on {about['corpus']}", _body(evaluations, problems, about))

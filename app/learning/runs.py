@@ -13,18 +13,18 @@ from fleeting.analysis.learning.evaluation import Evaluation
 from fleeting.analysis.learning.features import Method
 from fleeting.analysis.learning.folds import leave_one_out, one_fold
 from fleeting.analysis.learning.spotting_score import spotting_scores
-from fleeting.analysis.methods.machines import MOST_CLASSES
+from fleeting.analysis.methods.machines import MAX_CLASSES
 from fleeting.analysis.settings import Settings
-from fleeting.app.learning.course import Syllabus, begin_courses, spot_left_out
-from fleeting.app.learning.report import NOTES, score_words, write_report
+from fleeting.app.learning.course import ExperimentConfig, spot_left_out, start_experiments
+from fleeting.app.learning.report import NOTES, format_score, write_evaluation_report
 from fleeting.app.learning.workers import Workers
 from fleeting.app.terminal import say, warn
-from fleeting.kernels.backend import choose
+from fleeting.kernels.backend import choose_backend
 from fleeting.storage import face_models
 from fleeting.storage.corpora.loading import load_corpus, read_megc_list
-from fleeting.storage.corpora.results import Results
+from fleeting.storage.corpora.results import ResultsToScore
 from fleeting.storage.evaluation_folder import PROBLEMS, REPORT, EvaluationFolder, check_free
-from fleeting.storage.feature_cache import usual_folder
+from fleeting.storage.feature_cache import default_cache_folder
 from fleeting.storage.files import StorageError
 from fleeting.storage.model_file import save_model
 
@@ -34,12 +34,12 @@ HEADLINES = ("accuracy", "UF1", "UAR", "by face", "F1", "false alarms a minute")
 
 
 @dataclass(frozen=True)
-class Request:
+class TrainingRequest:
     corpora: list[Path]
     methods: list[Method]
     out: Path | None  # for the scores; None to measure none
     settings: Settings
-    protocol: protocols.Protocol = "labels"
+    protocol: protocols.ClassProtocol = "labels"
     megc_list: Path | None = None
     test: Path | None = None
     fps: float | None = None
@@ -59,7 +59,7 @@ def _tell(problems: list[str], listed_in: Path | None) -> None:
         warn(f"And {len(problems) - PROBLEMS_SHOWN} more, which will be in {listed_in / PROBLEMS}.")
 
 
-def _syllabus(request: Request) -> Syllabus:
+def _syllabus(request: TrainingRequest) -> ExperimentConfig:
     corpora = [load_corpus(path, request.fps, request.coder) for path in filter(None, [*request.corpora, request.test])]
     if twice := [name for name, count in Counter(corpus.name for corpus in corpora).items() if count > 1]:
         raise CorpusError(f"Two of the corpora are called {twice[0]}, so their people cannot be told apart.")
@@ -69,13 +69,13 @@ def _syllabus(request: Request) -> Syllabus:
         raise CorpusError(f"{corpus.name} has no micro-expression that can be used.")
     by_units = request.protocol == "units" or (request.protocol == "labels" and not corpus.has_labels)
     listed = read_megc_list(request.megc_list) if request.megc_list else None
-    corpus = protocols.classed(corpus, "units" if by_units else request.protocol, listed)
+    corpus = protocols.apply_protocol(corpus, "units" if by_units else request.protocol, listed)
     classes = Counter(mark.label for video in corpus.videos for mark in video.micros if mark.label)
     if len(classes) == 1 or not (classes or request.protocol == "labels"):
         held = f"only the class {min(classes)}" if classes else f"no class under {request.protocol}"
         raise CorpusError(f"{corpus.name} has {held}, so there is nothing to tell apart. It takes two, or no labels.")
-    if len(classes) > MOST_CLASSES:
-        raise CorpusError(f"{corpus.name} has {len(classes)} classes, and the most is {MOST_CLASSES}. Merge some.")
+    if len(classes) > MAX_CLASSES:
+        raise CorpusError(f"{corpus.name} has {len(classes)} classes, and the most is {MAX_CLASSES}. Merge some.")
     people = {video.person for video in corpus.videos}
     test = frozenset(video.person for video in corpora[-1].videos if request.test)
     leave_one_out(people) if request.out and not test else one_fold(people - test)  # refuses now, not after measuring
@@ -85,8 +85,10 @@ def _syllabus(request: Request) -> Syllabus:
     say(f"{corpus.name}: {len(micros)} micro-expressions of {len(people)} subjects. Classes: {sizes or 'none'}.")
     if rare := sum(count < RARE for count in classes.values()):
         warn(f"Classes with under {RARE} clips can hardly be learnt, and pull UF1 and UAR down. There are {rare}.")
-    corpus = protocols.shuffled(corpus, 0) if request.shuffle else corpus
-    return Syllabus(corpus, test, by_units, request.settings, request.cache or usual_folder(), request.shuffle)
+    corpus = protocols.shuffle_labels(corpus, 0) if request.shuffle else corpus
+    return ExperimentConfig(
+        corpus, test, by_units, request.settings, request.cache or default_cache_folder(), request.shuffle
+    )
 
 
 def _about(corpus: Corpus) -> dict[str, Any]:
@@ -106,25 +108,25 @@ def _show(evaluation: Evaluation, simulated: bool) -> None:
     say(f"{evaluation.method}{', on simulated motion' * simulated}:")
     for row in evaluation.tables["scores"].to_dict("records"):
         if row["measure"] in HEADLINES and (row["task"] != "detection" or row["measure"] == "accuracy"):
-            say(f"  {row['task'] + ', ' + row['measure']:40} {score_words(row)}")
+            say(f"  {row['task'] + ', ' + row['measure']:40} {format_score(row)}")
 
 
 def _finish(
     folder: EvaluationFolder, evaluations: list[Evaluation], problems: list[str], about: dict[str, Any]
 ) -> None:
-    write_report(folder.claim(REPORT), evaluations, problems, about)
+    write_evaluation_report(folder.claim(REPORT), evaluations, problems, about)
     folder.complete(evaluations, problems, about)
     say(f"Tables and {REPORT} -> {folder.folder}")
 
 
-def learn(request: Request, model_file: Path | None = None) -> None:
+def learn(request: TrainingRequest, model_file: Path | None = None) -> None:
     """With `model_file`, the one method is also trained on everybody and saved."""
     if model_file and model_file.exists() and not request.overwrite:
         raise StorageError(f"{model_file} exists. Choose another --out, or add --overwrite.")
     if request.out:
         check_free(request.out, request.overwrite)
     started, syllabus = time.perf_counter(), _syllabus(request)
-    (backend, reason), corpus = choose(request.backend), syllabus.corpus
+    (backend, reason), corpus = choose_backend(request.backend), syllabus.corpus
     say(f"Backend: {backend.name} ({reason})")
     face_models.load(say)
     about = _about(corpus) | {"protocol": request.protocol, "tested_on": request.test and request.test.name}
@@ -134,7 +136,7 @@ def learn(request: Request, model_file: Path | None = None) -> None:
         warn("The clips are cut close to their expressions, so spotting and false alarms cannot be measured on them.")
     folder = request.out and EvaluationFolder(request.out)
     with Workers(len(corpus.videos)) as workers:
-        courses = begin_courses(syllabus, request.methods, backend, workers)
+        courses = start_experiments(syllabus, request.methods, backend, workers)
         problems = list(dict.fromkeys(problem for course in courses for problem in course.problems))
         _tell(problems, request.out)
         for course in courses:
@@ -167,7 +169,7 @@ def learn(request: Request, model_file: Path | None = None) -> None:
 def score_results(results: Path, truth: Path | None, out: Path, fps: float | None, overwrite: bool) -> None:
     """Without `truth`, only the submissions mean anything."""
     check_free(out, overwrite)
-    corpus, found = Results(results).against(truth, fps)
+    corpus, found = ResultsToScore(results).against(truth, fps)
     _tell(corpus.problems, out)
     evaluation = Evaluation("results", {"scores": spotting_scores(found).iloc[: None if truth else 0]}, found)
     if truth:

@@ -12,54 +12,56 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from fleeting.analysis.learning import features
-from fleeting.analysis.learning.corpus import Video
-from fleeting.analysis.learning.samples import Features, stretches
-from fleeting.analysis.learning.spotting_score import Found
-from fleeting.analysis.methods.together import Together
-from fleeting.analysis.methods.trained import Trained
+from fleeting.analysis.learning.corpus import LabelledVideo
+from fleeting.analysis.learning.samples import FeatureArrays, training_clips
+from fleeting.analysis.learning.spotting_score import VideoDetections
+from fleeting.analysis.methods.together import MultiClassifier
+from fleeting.analysis.methods.trained import TrainedModel
 from fleeting.analysis.settings import Settings
-from fleeting.app.cores import take_share, usable_cores
-from fleeting.app.job import Job
+from fleeting.app.cores import limit_threads, usable_cores
+from fleeting.app.job import AnalysisJob
 from fleeting.app.terminal import progress
-from fleeting.app.tools import Tools
+from fleeting.app.tools import Engine
 from fleeting.camera.chunk import SourceError
 from fleeting.camera.inputs import open_input
 from fleeting.storage.feature_cache import cache_files, load_features, save_features
 
 T = TypeVar("T")
-MOST_PROCESSES = 16  # each holds about 400 MB
+MAX_PROCESSES = 16  # each holds about 400 MB
 FEW_VIDEOS = 12  # fewer short clips than this are done before a process has started
 
 
 @cache
-def _tools(backend: str, settings: Settings) -> Tools:
-    return Tools(backend, settings=settings)
+def _tools(backend: str, settings: Settings) -> Engine:
+    return Engine(backend, settings=settings)
 
 
-def _analyse(video: Video, models: list[Trained], backend: str, settings: Settings) -> list[Found]:
+def _analyse(
+    video: LabelledVideo, models: list[TrainedModel], backend: str, settings: Settings
+) -> list[VideoDetections]:
     """As `analyze` would with each, but in one pass. They must adopt the same settings."""
     tools, take = copy(_tools(backend, settings)), video.footage.take
-    together = Together([model.classifier for model in models])
+    together = MultiClassifier([model.classifier for model in models])
     tools.model = replace(models[0], classifier=together)
     with open_input(video.footage.path, take.fps, take.rotate) as source:
-        job = Job(tools, source, list(video.footage.choices), take)
+        job = AnalysisJob(tools, source, list(video.footage.choices), take)
         events, run = [event for update in job.updates() for event in update.final], job.account()
-    return [Found.of(video, own, run) for own in together.apart(events)]
+    return [VideoDetections.of(video, own, run) for own in together.apart(events)]
 
 
 def measure(
-    video: Video, methods: list[features.Method], backend: str, settings: Settings, folder: Path
-) -> list[dict[int, Features] | str]:
+    video: LabelledVideo, methods: list[features.Method], backend: str, settings: Settings, folder: Path
+) -> list[dict[int, FeatureArrays] | str]:
     """For each method. Or what is wrong with the video."""
-    footage, marks = video.footage, {method: stretches(video) * (method != "window") for method in methods}
+    footage, marks = video.footage, {method: training_clips(video) * (method != "window") for method in methods}
     shared = features.VERSION, asdict(settings) | {"sensitivity": None}, asdict(footage.take), footage.choices
     keys = [(shared, m, features.RECIPES[m], [(mark.onset_s, mark.offset_s) for mark in marks[m]]) for m in methods]
     try:
         paths = dict(zip(methods, cache_files(folder, footage.path, keys), strict=True))
         measured = {method: own for method, path in paths.items() if (own := load_features(path)) is not None}
         missing = [method for method in paths if method not in measured]
-        if collectors := [features.Collector(m, marks[m], _tools(backend, settings).backend) for m in missing]:
-            _analyse(video, list(map(Trained, collectors)), backend, settings)
+        if collectors := [features.FeatureCollector(m, marks[m], _tools(backend, settings).backend) for m in missing]:
+            _analyse(video, list(map(TrainedModel, collectors)), backend, settings)
         for collector in collectors:
             measured[collector.method] = collector.features
             save_features(paths[collector.method], collector.features)
@@ -68,9 +70,11 @@ def measure(
     return [measured[method] for method in methods]
 
 
-def spot(videos: list[Video], models: dict[str, Trained], backend: str, settings: Settings) -> dict[str, list[Found]]:
+def spot(
+    videos: list[LabelledVideo], models: dict[str, TrainedModel], backend: str, settings: Settings
+) -> dict[str, list[VideoDetections]]:
     """By each model's name."""
-    found = {name: list[Found]() for name in models}
+    found = {name: list[VideoDetections]() for name in models}
     passes = defaultdict[str, list[str]](list)
     for name, model in models.items():
         passes[repr(model.adopt(settings))].append(name)
@@ -82,8 +86,8 @@ def spot(videos: list[Video], models: dict[str, Trained], backend: str, settings
 
 class Workers:
     def __init__(self, videos: int) -> None:
-        self.count = count = max(1, min(usable_cores(), MOST_PROCESSES, videos // FEW_VIDEOS))
-        self._pool = ProcessPoolExecutor(count, get_context("spawn"), take_share, (count,)) if count > 1 else None
+        self.count = count = max(1, min(usable_cores(), MAX_PROCESSES, videos // FEW_VIDEOS))
+        self._pool = ProcessPoolExecutor(count, get_context("spawn"), limit_threads, (count,)) if count > 1 else None
 
     def __enter__(self) -> Self:
         return self

@@ -10,16 +10,16 @@ import numpy as np
 import skimage.data
 
 from fleeting.analysis.pipeline import Update
-from fleeting.analysis.spotting.timing import fit_course
-from fleeting.app.tools import Tools
-from fleeting.camera.chunk import Choice, without_pixels
-from fleeting.camera.drivers.interface import Setup
-from fleeting.camera.ledger import Stamp
-from fleeting.camera.recording import STAMP, chunk_of, stamp_rows
-from fleeting.camera.ring import Ring
+from fleeting.analysis.spotting.timing import fit_time_course
+from fleeting.app.tools import Engine
+from fleeting.camera.chunk import FaceSelection, without_pixels
+from fleeting.camera.drivers.interface import CameraSettings
+from fleeting.camera.ledger import FrameMetadata
+from fleeting.camera.recording import FRAME_RECORD, chunk_from_camera, frame_records
+from fleeting.camera.ring import RingBuffer
 
-MOST_BEHIND = 0.5  # of the ring
-MOST_FRAMES = 16  # in one push, when catching up
+MAX_BEHIND = 0.5  # of the ring
+MAX_FRAMES = 16  # in one push, when catching up
 
 
 class Latencies:
@@ -39,32 +39,37 @@ class Latencies:
         return {name: round(1e-3 * 1.02 ** int(np.searchsorted(total, q * total[-1])), 2) for name, q in shares.items()}
 
 
-def warm_up(tools: Tools, setup: Setup) -> None:
+def warm_up(tools: Engine, setup: CameraSettings) -> None:
     """Compiles or loads every kernel, which must not happen while frames are coming."""
     face = skimage.data.astronaut()[:256, 96:352, 1].astype(setup.dtype) << setup.bit_depth - 8
-    stamps = np.zeros(12, STAMP)
+    stamps = np.zeros(12, FRAME_RECORD)
     stamps["time_s"] = np.arange(len(stamps)) / setup.fps
     pipeline = tools.with_settings(replace(tools.settings, min_eye_px=20, max_turn_deg=60)).pipeline(setup.fps)
-    pipeline.push(chunk_of(setup, 0, np.array([face] * len(stamps)), stamps))
+    pipeline.push(chunk_from_camera(setup, 0, np.array([face] * len(stamps)), stamps))
     pipeline.finish()
     moments = np.linspace(0.2, 0.8, 4)
-    fit_course(np.linspace(0, 1, 9), np.hanning(9), moments, moments)
+    fit_time_course(np.linspace(0, 1, 9), np.hanning(9), moments, moments)
 
 
-class Analyst:
+class LiveProcessor:
     def __init__(
-        self, tools: Tools, ring: Ring, setup: Setup, rotate: int, deliver: Callable[[Update], None],
-        on_choice: Callable[[Choice], None],
-    ) -> None:  # fmt: skip
+        self,
+        tools: Engine,
+        ring: RingBuffer,
+        setup: CameraSettings,
+        rotate: int,
+        deliver: Callable[[Update], None],
+        on_choice: Callable[[FaceSelection], None],
+    ) -> None:
         self.faces: deque[tuple[float, float]] = deque()  # to follow, from the next frame
         self._on_choice = on_choice
         self._pipeline, self._ring, self._deliver = tools.pipeline(setup.fps), ring, deliver
         self._setup, self._rotate = setup, rotate
-        self._staging = tools.backend.host_array((MOST_FRAMES, *setup.shape), setup.dtype)
+        self._staging = tools.backend.host_array((MAX_FRAMES, *setup.shape), setup.dtype)
         self.latencies, self.frames, self.skipped = Latencies(), 0, 0
 
     def run(self) -> None:
-        waiting, queue, more = list[Stamp](), self._ring.to_analysis, True
+        waiting, queue, more = list[FrameMetadata](), self._ring.to_analysis, True
         while more or waiting:
             while more and not (waiting and queue.empty()):
                 stamp = queue.get()
@@ -74,17 +79,17 @@ class Analyst:
                 del waiting[: self._take(waiting)]
         self._deliver(self._pipeline.finish())
 
-    def _take(self, waiting: list[Stamp]) -> int:
+    def _take(self, waiting: list[FrameMetadata]) -> int:
         while self.faces:
-            self._pipeline.choices.append(choice := Choice(self.frames, *self.faces.popleft()))
+            self._pipeline.choices.append(choice := FaceSelection(self.frames, *self.faces.popleft()))
             self._on_choice(choice)
         pixels = self._staging[: len(waiting)]
-        if len(waiting) > MOST_BEHIND * len(self._ring.slots) or not self._ring.copy(self.frames, pixels):
+        if len(waiting) > MAX_BEHIND * len(self._ring.slots) or not self._ring.copy(self.frames, pixels):
             pixels = without_pixels(len(waiting))
             self.skipped += len(waiting)
         taken = waiting[: len(pixels)]
-        stamps = stamp_rows(taken)
-        self._deliver(self._pipeline.push(chunk_of(self._setup, self._rotate, pixels, stamps)))
+        stamps = frame_records(taken)
+        self._deliver(self._pipeline.push(chunk_from_camera(self._setup, self._rotate, pixels, stamps)))
         now = time.perf_counter()
         for stamp in taken if pixels.size else ():
             self.latencies.add(now - stamp.host_s)

@@ -8,26 +8,32 @@ from pathlib import Path
 from typing import Any
 
 from fleeting.analysis.pipeline import Update, skipped_rows
-from fleeting.analysis.tally import Tally
+from fleeting.analysis.tally import RunStatistics
 from fleeting.app.live import disk
-from fleeting.app.live.plan import Plan, new_folder
-from fleeting.app.tools import Tools
-from fleeting.camera.drivers.interface import Listed, Setup
-from fleeting.camera.logs import Log
+from fleeting.app.live.plan import SessionConfig, new_folder
+from fleeting.app.tools import Engine
+from fleeting.camera.drivers.interface import CameraSettings, DeviceInfo
+from fleeting.camera.logs import CsvAppender
 from fleeting.camera.recorder import Recorder
 from fleeting.camera.recording import CHOICES, HEADER, LOSSES, TIMES, VIDEO, Recording
-from fleeting.camera.ring import Ring
+from fleeting.camera.ring import RingBuffer
 from fleeting.storage.markers import MARKERS, Marker
 from fleeting.storage.results_folder import PARTIAL_EVENTS, PARTIAL_FRAMES, RUN, ResultsWriter
 
 BALLAST, BALLAST_BYTES = ".ballast", 4 << 20  # given up at the end, so that even a full disk takes the list of losses
 
 
-class Archive:
+class SessionWriter:
     def __init__(
-        self, out: Path, plan: Plan, tools: Tools, camera: Listed, setup: Setup, picture_bytes: float,
+        self,
+        out: Path,
+        plan: SessionConfig,
+        tools: Engine,
+        camera: DeviceInfo,
+        setup: CameraSettings,
+        picture_bytes: float,
         tell: Callable[[str], None],
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.folder = folder = new_folder(out, plan.participant, plan.condition).absolute()
         self._tools, self._fps, self._started = tools, setup.fps, time.perf_counter()
         self._picture_bytes, self._measured, self._pictures = picture_bytes, (0, 0), plan.pictures
@@ -42,8 +48,8 @@ class Archive:
             "settings": asdict(tools.settings),
         }
         (folder / BALLAST).write_bytes(bytes(BALLAST_BYTES))
-        self.markers = Log(folder / MARKERS, Marker._fields)
-        self.recorder, self._tally = Recorder(folder, setup, about, tell), Tally(setup.fps)
+        self.markers = CsvAppender(folder / MARKERS, Marker._fields)
+        self.recorder, self._tally = Recorder(folder, setup, about, tell), RunStatistics(setup.fps)
         self._writer = ResultsWriter(folder, self._account(Recording(folder)))
         self._synced: set[Path] = set()
 
@@ -64,7 +70,7 @@ class Archive:
         disk.sync([*parts, *(self.folder / name for name in tables)])
         self._synced.update(parts[:-1])
 
-    def settle(self, ring: Ring, lost: dict[str, int]) -> None:
+    def settle(self, ring: RingBuffer, lost: dict[str, int]) -> None:
         """Once the recorder has ended."""
         (self.folder / BALLAST).unlink(missing_ok=True)
         self.recorder.settle(ring, lost)

@@ -25,22 +25,22 @@ from fleeting.analysis.pipeline import Update
 from fleeting.analysis.status import Status
 from fleeting.app import summary
 from fleeting.app.live import disk
-from fleeting.app.live.analyst import Analyst, warm_up
-from fleeting.app.live.archive import Archive
-from fleeting.app.live.crew import Crew
+from fleeting.app.live.analyst import LiveProcessor, warm_up
+from fleeting.app.live.archive import SessionWriter
+from fleeting.app.live.crew import ThreadSupervisor
 from fleeting.app.live.lsl import Lsl
 from fleeting.app.live.marker_port import MarkerPort
-from fleeting.app.live.marking import Marking
-from fleeting.app.live.plan import Plan, reopener, try_camera
+from fleeting.app.live.marking import MarkerRecorder
+from fleeting.app.live.plan import SessionConfig, reopener, try_camera
 from fleeting.app.report.page import write_report
-from fleeting.app.review.opened import Opened
-from fleeting.app.tools import Tools
-from fleeting.camera.chunk import Choice
+from fleeting.app.review.opened import ResultsFolder
+from fleeting.app.tools import Engine
+from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.drivers.choice import open_camera
-from fleeting.camera.grabber import Grabber
+from fleeting.camera.grabber import Acquisition
 from fleeting.camera.ledger import DISK
-from fleeting.camera.recording import STAMP, chunk_of
-from fleeting.camera.ring import Ring, slots_for
+from fleeting.camera.recording import FRAME_RECORD, chunk_from_camera
+from fleeting.camera.ring import RingBuffer, slots_for
 from fleeting.storage.files import StorageError
 from fleeting.storage.markers import Marker
 
@@ -64,19 +64,23 @@ class Health:
     camera_away: bool
 
 
-class Conductor:
+class SessionController:
     """`say` hears of progress, and `tell` of anything that the operator must know. Neither may block."""
 
     def __init__(
-        self, plan: Plan, say: Callable[[str], None], tell: Callable[[str], None],
-        on_update: Callable[[Update], None] = lambda _: None, on_marker: Callable[[Marker], None] = lambda _: None,
-    ) -> None:  # fmt: skip
+        self,
+        plan: SessionConfig,
+        say: Callable[[str], None],
+        tell: Callable[[str], None],
+        on_update: Callable[[Update], None] = lambda _: None,
+        on_marker: Callable[[Marker], None] = lambda _: None,
+    ) -> None:
         self._on_marker = on_marker
-        self.plan, self._tell, self._on_update, self.crew = plan, tell, on_update, Crew(tell)
+        self.plan, self._tell, self._on_update, self.crew = plan, tell, on_update, ThreadSupervisor(tell)
         self._events: SimpleQueue[Event] = SimpleQueue()
         self.finished, self.run = threading.Event(), dict[str, Any]()
         self._updates: deque[Update] = deque()
-        self._face, self._room_s, marking = Status.NO_FACE, math.inf, Marking()
+        self._face, self._room_s, marking = Status.NO_FACE, math.inf, MarkerRecorder()
         self._marking, self.mark = marking, marking.mark
         with ExitStack() as links, ExitStack() as unstarted:
             if plan.out:
@@ -88,18 +92,22 @@ class Conductor:
             self._lsl = links.enter_context(closing(Lsl(self.mark, tell))) if plan.lsl else None
             camera = unstarted.enter_context(closing(open_camera(plan.camera)))
             self.camera, (self.setup, picture_bytes) = camera.listed, try_camera(plan, camera)
-            setup, self.tools = self.setup, Tools(plan.backend, plan.model, plan.settings, say)
+            setup, self.tools = self.setup, Engine(plan.backend, plan.model, plan.settings, say)
             say("Preparing the kernels. A first run compiles them, which takes about half a minute.")
             warm_up(self.tools, setup)
             slots = slots_for(setup.fps, setup.frame_bytes)
-            self.ring = Ring(self.tools.backend.host_array((slots, *setup.shape), setup.dtype))
-            self._analyst = Analyst(self.tools, self.ring, setup, plan.request.rotate, self._deliver, self._keep_choice)
+            self.ring = RingBuffer(self.tools.backend.host_array((slots, *setup.shape), setup.dtype))
+            self._analyst = LiveProcessor(
+                self.tools, self.ring, setup, plan.request.rotate, self._deliver, self._keep_choice
+            )
             self._analyst.faces.extend(filter(None, [plan.face]))
             reopen = reopener(self.camera.address, plan.request, setup)
-            self._grabber = Grabber(
+            self._grabber = Acquisition(
                 self.ring, setup, reopen, plan.seconds, tell, partial(self.crew.spawn, end=self.stop)
             )
-            self.archive = plan.out and Archive(plan.out, plan, self.tools, self.camera, setup, picture_bytes, tell)
+            self.archive = plan.out and SessionWriter(
+                plan.out, plan, self.tools, self.camera, setup, picture_bytes, tell
+            )
             self._start()
             self._told, self._room_s = self.health(), self._seconds_left()
             self._grabber.start(camera)
@@ -126,10 +134,17 @@ class Conductor:
         ledger, (then, before), (now, frames) = self._grabber.ledger, self._counts[0], self._counts[-1]
         lost = ledger.lost | {DISK: self.archive.recorder.unwritten if self.archive else 0}
         return Health(
-            ledger.time_s, self.ring.published, (frames - before) / max(now - then, BEAT_S), lost,
-            self._analyst.skipped, self._analyst.latencies.latest_ms, self.ring.fill, self._room_s / 60,
-            self._face.label, self._grabber.away,
-        )  # fmt: skip
+            ledger.time_s,
+            self.ring.published,
+            (frames - before) / max(now - then, BEAT_S),
+            lost,
+            self._analyst.skipped,
+            self._analyst.latencies.latest_ms,
+            self.ring.fill,
+            self._room_s / 60,
+            self._face.label,
+            self._grabber.away,
+        )
 
     def follow(self, x: float, y: float) -> None:
         self._analyst.faces.append((x, y))
@@ -139,10 +154,12 @@ class Conductor:
         pixels = np.empty_like(self.ring.slots[:1])
         if not self.ring.copy(frame, pixels):
             return None
-        upright: NDArray[Any] = chunk_of(self.setup, self.plan.request.rotate, pixels, np.zeros(1, STAMP)).upright()[0]
+        upright: NDArray[Any] = chunk_from_camera(
+            self.setup, self.plan.request.rotate, pixels, np.zeros(1, FRAME_RECORD)
+        ).upright()[0]
         return upright
 
-    def _keep_choice(self, choice: Choice) -> None:
+    def _keep_choice(self, choice: FaceSelection) -> None:
         if self.archive:
             self.archive.recorder.choices.add(choice)
 
@@ -155,7 +172,7 @@ class Conductor:
         spawn, archive, ended = self.crew.spawn, self.archive, self._grabber.ended
         self._counts = deque([(time.perf_counter(), 0)], maxlen=round(2 / BEAT_S))
         self._recording = spawn(
-            "recording", partial(archive.recorder.run if archive else Ring.drain, self.ring), self.stop
+            "recording", partial(archive.recorder.run if archive else RingBuffer.drain, self.ring), self.stop
         )
         self._analysis = spawn("analysis", self._analyst.run)
         self._analysed, self._results_whole = threading.Event(), False
@@ -193,7 +210,7 @@ class Conductor:
             self._on_update(update)
             self._results_whole = last
 
-    def _keep_synced(self, archive: Archive) -> None:
+    def _keep_synced(self, archive: SessionWriter) -> None:
         while not self._grabber.ended.wait(SYNC_S):
             archive.sync()
 
@@ -257,4 +274,4 @@ class Conductor:
         self._grabber.wait_for_camera()
         if self.archive and self._results_whole and self._analyst.frames:
             with suppress(StorageError, OSError):  # a full disk; `fleeting export` can make the report later
-                write_report(Opened(self.archive.folder))
+                write_report(ResultsFolder(self.archive.folder))

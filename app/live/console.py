@@ -10,24 +10,24 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 
-from fleeting.analysis.events import State
+from fleeting.analysis.events import EventState
 from fleeting.app import summary
 from fleeting.app.batch import report
-from fleeting.app.live.conductor import Conductor, Health
+from fleeting.app.live.conductor import Health, SessionController
 from fleeting.app.live.crew import SessionError
-from fleeting.app.live.plan import Plan
+from fleeting.app.live.plan import SessionConfig
 from fleeting.app.terminal import say, spinner, status_line, warn
-from fleeting.storage.markers import MOST_CHARACTERS
+from fleeting.storage.markers import MAX_CHARACTERS
 
 ENDING_SIGNALS = "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"
 PAUSING_SIGNALS = "SIGTSTP", "SIGTTIN"  # Ctrl-Z, and reading the keyboard from the background
 
 
-def run_live(plan: Plan) -> bool:
+def run_live(plan: SessionConfig) -> bool:
     """False if anything failed, or no face was measured."""
     notices: SimpleQueue[str] = SimpleQueue()  # a terminal can block, and the session's threads must not
     with spinner("Starting. Nothing is recorded yet."):
-        conductor = Conductor(plan, say, notices.put)
+        conductor = SessionController(plan, say, notices.put)
     gc.freeze()  # or a full collection would stop every thread for tens of milliseconds
     try:
         with _ended_by_signals(conductor.stop), status_line() as show:
@@ -35,8 +35,8 @@ def run_live(plan: Plan) -> bool:
             for event in conductor.each_event():
                 while not notices.empty():
                     warn(notices.get())
-                if event and event.state is State.FINAL:
-                    say(f"{event.onset_s:9.3f} s  {summary.event_words(event)}  confidence {event.confidence:.2f}")
+                if event and event.state is EventState.FINAL:
+                    say(f"{event.onset_s:9.3f} s  {summary.describe_event(event)}  confidence {event.confidence:.2f}")
                 show(_health_in_words(conductor.health()) if conductor.capturing else "Storing the results...")
     finally:
         conductor.stop()
@@ -55,7 +55,7 @@ def run_live(plan: Plan) -> bool:
     return measured and not conductor.crew.problems
 
 
-def _introduce(conductor: Conductor) -> None:
+def _introduce(conductor: SessionController) -> None:
     assert conductor.archive
     say(f"{conductor.camera.model} ({conductor.camera.address}): {summary.camera_setup(conductor.setup)}")
     for note in conductor.setup.notes:
@@ -67,11 +67,11 @@ def _introduce(conductor: Conductor) -> None:
         threading.Thread(target=_take_typed_markers, args=[conductor], daemon=True).start()
 
 
-def _take_typed_markers(conductor: Conductor) -> None:
+def _take_typed_markers(conductor: SessionController) -> None:
     assert isinstance(sys.stdin.buffer, io.BufferedReader)
     with suppress(OSError, SessionError):
         for line in sys.stdin.buffer.raw:  # it has no lock, which this thread would hold when Python exits
-            text = line.decode(errors="replace").strip()[:MOST_CHARACTERS] or "marker"
+            text = line.decode(errors="replace").strip()[:MAX_CHARACTERS] or "marker"
             conductor.mark(text, "keyboard")
             say(f"{conductor.health().time_s:9.3f} s  marker {text}")
 

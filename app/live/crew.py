@@ -8,7 +8,7 @@ class SessionError(RuntimeError):
     """A session did not go as planned. What it had stored by then is whole."""
 
 
-class Crew:
+class ThreadSupervisor:
     def __init__(self, tell: Callable[[str], None]) -> None:
         self._tell = tell
         self.problems: list[SessionError] = []
@@ -20,9 +20,12 @@ class Crew:
         self._tell(message)
 
     def spawn(
-        self, name: str, work: Callable[[], None], end: Callable[[], None] | None = None,
+        self,
+        name: str,
+        work: Callable[[], None],
+        end: Callable[[], None] | None = None,
         at_last: Callable[[], None] = lambda: None,
-    ) -> threading.Thread:  # fmt: skip
+    ) -> threading.Thread:
         """`end` ends the session, for work that it cannot do without."""
 
         def guarded() -> None:

@@ -12,7 +12,7 @@ from fleeting.analysis.pipeline import ROW
 from fleeting.storage.files import StorageError
 
 RESERVE_BYTES = 300_000_000  # are left for the system and for whatever else is writing
-LEAST_S = 10.0
+MIN_S = 10.0
 
 
 def seconds_left(folder: Path, fps: float, picture_bytes: float, frames: int = 0) -> float:
@@ -42,8 +42,8 @@ def check_writable(out: Path) -> None:
         raise StorageError(f"Nothing can be written in {out} ({error.strerror}). Choose another --out.") from error
 
 
-def check_room(out: Path, room_s: float, seconds: float | None) -> None:
-    if room_s < (seconds or LEAST_S):
+def check_free_space(out: Path, room_s: float, seconds: float | None) -> None:
+    if room_s < (seconds or MIN_S):
         planned = f", and {seconds / 60:.1f} are planned" if seconds else ""
         raise StorageError(
             f"The disk of {out} has room for {max(room_s, 0) / 60:.1f} minutes{planned}. "

@@ -13,8 +13,8 @@ from typing import Any
 
 from fleeting.analysis.events import Event
 from fleeting.app.live.crew import SessionError
-from fleeting.camera.drivers.interface import sdk
-from fleeting.storage.markers import MOST_CHARACTERS
+from fleeting.camera.drivers.interface import import_sdk
+from fleeting.storage.markers import MAX_CHARACTERS
 
 EVENTS, CLOCK = "fleeting events", "fleeting clock"
 LOOK_EVERY_S = 0.2
@@ -22,7 +22,7 @@ LOOK_EVERY_S = 0.2
 
 class Lsl:
     def __init__(self, mark: Callable[[str, str, float], None], tell: Callable[[str], None]) -> None:
-        self._lsl = lsl = sdk("pylsl", "lsl")
+        self._lsl = lsl = import_sdk("pylsl", "lsl")
         self._mark, self._tell, source = mark, tell, uuid.uuid4().hex
         self._first_heard: dict[int, Any] = {}
         self._unreached, self._in_order = set[str](), threading.Lock()
@@ -85,7 +85,7 @@ class Lsl:
     def _keep(self, info: Any, sample: Any, stamp: float, host_s: float) -> None:
         """A stream that comes back has two inlets: the old one recovers, and to the resolver it is new."""
         words = (value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in sample)
-        text = " ".join(words)[:MOST_CHARACTERS]
+        text = " ".join(words)[:MAX_CHARACTERS]
         with self._in_order, suppress(SessionError):  # it came as the session ended
             if self._first_heard.setdefault(hash((info.name(), stamp, text)), info) is info:
                 self._mark(text, f"lsl:{info.name()}", host_s)

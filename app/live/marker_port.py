@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from fleeting.app.live.crew import SessionError
-from fleeting.storage.markers import MOST_CHARACTERS
+from fleeting.storage.markers import MAX_CHARACTERS
 
 
 class _Sender(socketserver.StreamRequestHandler):
@@ -15,7 +15,7 @@ class _Sender(socketserver.StreamRequestHandler):
 
     def handle(self) -> None:
         with suppress(ConnectionError):
-            while line := self.rfile.readline(4 * MOST_CHARACTERS + 8):
+            while line := self.rfile.readline(4 * MAX_CHARACTERS + 8):
                 try:
                     self.server.mark(line.decode(errors="replace").strip())
                 except (SessionError, ValueError) as error:

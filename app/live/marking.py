@@ -7,10 +7,10 @@ from collections import deque
 from collections.abc import Callable
 
 from fleeting.app.live.crew import SessionError
-from fleeting.storage.markers import MOST_CHARACTERS, Marker
+from fleeting.storage.markers import MAX_CHARACTERS, Marker
 
 
-class Marking:
+class MarkerRecorder:
     """A marker waits here until the first frame has tied the host's clock to capture time."""
 
     def __init__(self) -> None:
@@ -19,8 +19,8 @@ class Marking:
 
     def mark(self, text: str, source: str, host_s: float | None = None) -> None:
         host_s = host_s or time.perf_counter()
-        if len(text) > MOST_CHARACTERS:
-            raise ValueError(f"A marker holds at most {MOST_CHARACTERS} characters.")
+        if len(text) > MAX_CHARACTERS:
+            raise ValueError(f"A marker holds at most {MAX_CHARACTERS} characters.")
         with self._lock:
             if not self._open:
                 raise SessionError("The session, or its storing of markers, has ended. The marker was not stored.")

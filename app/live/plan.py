@@ -11,16 +11,16 @@ from fleeting.analysis.settings import Settings
 from fleeting.app.live import disk
 from fleeting.camera import recorder
 from fleeting.camera.drivers.choice import open_camera
-from fleeting.camera.drivers.interface import Camera, CameraError, Request, Setup
-from fleeting.camera.probe import try_out
+from fleeting.camera.drivers.interface import Camera, CameraError, CameraRequest, CameraSettings
+from fleeting.camera.probe import probe_camera
 
-USUAL_COMPRESSION = 0.65  # of a face with sensor noise, for when no picture can be had beforehand
+DEFAULT_COMPRESSION = 0.65  # of a face with sensor noise, for when no picture can be had beforehand
 
 
 @dataclass(frozen=True)
-class Plan:
+class SessionConfig:
     camera: str
-    request: Request = field(default_factory=Request)
+    request: CameraRequest = field(default_factory=CameraRequest)
     out: Path | None = Path("sessions")  # None stores nothing
     seconds: float | None = None
     record: bool = True
@@ -39,29 +39,32 @@ class Plan:
             raise ValueError(f"A session must last over 0 seconds, not {self.seconds}.")
 
 
-def try_camera(plan: Plan, camera: Camera) -> tuple[Setup, float]:
+def try_camera(plan: SessionConfig, camera: Camera) -> tuple[CameraSettings, float]:
     """The camera's setup, and the bytes that one of its pictures will take. Refuses what would lose frames."""
-    setup, picture = try_out(camera, plan.request)
+    setup, picture = probe_camera(camera, plan.request)
     if plan.out is None:
         return setup, 0
-    size = plan.record * USUAL_COMPRESSION * setup.frame_bytes
+    size = plan.record * DEFAULT_COMPRESSION * setup.frame_bytes
     if plan.record and picture is not None:
-        size, seconds = recorder.cost(setup, picture)
+        size, seconds = recorder.recording_cost(setup, picture)
         if seconds * setup.fps > 1:
             raise CameraError(
                 f"This computer records {1 / seconds:.0f} such frames a second, and the camera gives {setup.fps:.0f}. "
                 "Choose a smaller --region or a lower --fps."
             )
-    disk.check_room(plan.out, disk.seconds_left(plan.out, setup.fps, size), plan.seconds)
+    disk.check_free_space(plan.out, disk.seconds_left(plan.out, setup.fps, size), plan.seconds)
     return setup, size
 
 
-def reopener(address: str, request: Request, setup: Setup) -> Callable[[], Camera]:
+def reopener(address: str, request: CameraRequest, setup: CameraSettings) -> Callable[[], Camera]:
     """Opens the same camera again, set as it was: one that lost its power has forgotten."""
     again = replace(
-        request, exposure_ms=setup.exposure_ms, gain_db=setup.gain_db, region=setup.region,
+        request,
+        exposure_ms=setup.exposure_ms,
+        gain_db=setup.gain_db,
+        region=setup.region,
         pixel_format=setup.pixel_format,
-    )  # fmt: skip
+    )
 
     def reopen() -> Camera:
         camera = open_camera(address)

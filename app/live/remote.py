@@ -20,23 +20,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.framing import Advice, advise
+from fleeting.analysis.framing import QualityCheck, check_image_quality
 from fleeting.analysis.pipeline import Update
 from fleeting.analysis.status import Status
 from fleeting.app import summary
-from fleeting.app.live.conductor import Conductor, Health
+from fleeting.app.live.conductor import Health, SessionController
 from fleeting.app.live.crew import SessionError
-from fleeting.app.live.plan import Plan
-from fleeting.camera.drivers.interface import Setup
-from fleeting.camera.film import eight_bits
+from fleeting.app.live.plan import SessionConfig
+from fleeting.camera.drivers.interface import CameraSettings
+from fleeting.camera.film import to_8_bit
 from fleeting.storage.markers import Marker
 
-MOST_UPDATES = 1000  # that wait for a window, which is about 25 s
+MAX_UPDATES = 1000  # that wait for a window, which is about 25 s
 ADVICE_EVERY_S = 0.5
 FLICKER_FRAMES = 40
 
 
-class Phase(StrEnum):
+class SessionPhase(StrEnum):
     STARTING = "Starting"
     WATCHING = "Not recording"
     RECORDING = "Recording"
@@ -45,26 +45,30 @@ class Phase(StrEnum):
 
 
 @dataclass
-class Report:
+class SessionReport:
     run: int  # counts the starts, so that a late report of an earlier one is known
-    phase: Phase
+    phase: SessionPhase
     updates: list[Update] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)  # what the operator must acknowledge
     markers: list[Marker] = field(default_factory=list)
     progress: str = ""
-    setup: Setup | None = None
+    setup: CameraSettings | None = None
     backend: str = ""
     folder: Path | None = None
     health: Health | None = None
     picture: tuple[int, NDArray[np.uint8]] | None = None  # the newest frame that was analysed, and its number
-    advice: list[Advice] | None = None
+    advice: list[QualityCheck] | None = None
 
 
 class _Host:
     def __init__(self, pipe: Connection) -> None:
         self._pipe, self._news, self._closing = pipe, threading.Event(), False
-        self._state: tuple[int, Conductor | None, bool] = 0, None, True  # the run, its conductor, and if it is starting
-        self._updates: deque[tuple[int, Update]] = deque(maxlen=MOST_UPDATES)
+        self._state: tuple[int, SessionController | None, bool] = (
+            0,
+            None,
+            True,
+        )  # the run, its conductor, and if it is starting
+        self._updates: deque[tuple[int, Update]] = deque(maxlen=MAX_UPDATES)
         self._notices: deque[str] = deque()
         self._markers: deque[Marker] = deque()
         self._progress, self._advised_at = "", 0.0
@@ -86,7 +90,7 @@ class _Host:
             self._closing = True
             reporter.join(1)
 
-    def start(self, run: int, plan: Plan) -> None:
+    def start(self, run: int, plan: SessionConfig) -> None:
         self._end()
         self._state, self._progress, conductor = (run, None, True), "Opening the camera.", None
 
@@ -95,7 +99,7 @@ class _Host:
             self._news.set()
 
         try:
-            conductor = Conductor(plan, self._say, self._notices.append, on_update, self._markers.append)
+            conductor = SessionController(plan, self._say, self._notices.append, on_update, self._markers.append)
         finally:
             self._state, self._progress = (run, conductor, False), ""
 
@@ -128,12 +132,12 @@ class _Host:
                 self._news.clear()
                 self._pipe.send(self._gather())
 
-    def _gather(self) -> Report:
+    def _gather(self) -> SessionReport:
         run, conductor, starting = self._state
-        report = Report(run, Phase.STARTING if starting else Phase.ENDED, progress=self._progress)
+        report = SessionReport(run, SessionPhase.STARTING if starting else SessionPhase.ENDED, progress=self._progress)
         if conductor:
-            running = Phase.RECORDING if conductor.archive else Phase.WATCHING
-            ending = Phase.ENDED if conductor.finished.is_set() else Phase.STORING
+            running = SessionPhase.RECORDING if conductor.archive else SessionPhase.WATCHING
+            ending = SessionPhase.ENDED if conductor.finished.is_set() else SessionPhase.STORING
             report.phase, report.health = running if conductor.capturing else ending, conductor.health()
             report.setup, report.backend = conductor.setup, conductor.tools.backend.name
             report.folder = conductor.archive.folder if conductor.archive else None
@@ -141,20 +145,20 @@ class _Host:
             report.markers = _drained(self._markers)
             if rows := [rows for update in report.updates for rows in update.rows]:
                 self._show(report, conductor, rows[-1][-1])
-            if report.phase is Phase.ENDED and conductor.run:
+            if report.phase is SessionPhase.ENDED and conductor.run:
                 report.progress = summary.no_face(conductor.run) or summary.findings(conductor.run)
         report.notices = _drained(self._notices)
         return report
 
-    def _show(self, report: Report, conductor: Conductor, row: Any) -> None:
+    def _show(self, report: SessionReport, conductor: SessionController, row: Any) -> None:
         frame, depth = int(row["frame"]), conductor.setup.bit_depth
         if (picture := conductor.picture(frame)) is None:
             return
-        report.picture = frame, eight_bits(picture, depth)
-        if report.phase is Phase.WATCHING and time.perf_counter() > self._advised_at + ADVICE_EVERY_S:
+        report.picture = frame, to_8_bit(picture, depth)
+        if report.phase is SessionPhase.WATCHING and time.perf_counter() > self._advised_at + ADVICE_EVERY_S:
             recent = range(max(0, frame - FLICKER_FRAMES), frame + 1)
             levels = np.array([conductor.ring.slot(n)[::8, ::8].mean() for n in recent])
-            report.advice = advise(picture, depth, Status(int(row["status"])), row["head"], levels)
+            report.advice = check_image_quality(picture, depth, Status(int(row["status"])), row["head"], levels)
             self._advised_at = time.perf_counter()
 
 
@@ -171,7 +175,7 @@ def _serve(pipe: Connection) -> None:
     _Host(pipe).serve()
 
 
-class Remote:
+class RemoteSession:
     """The window's end. No call waits for the session."""
 
     def __init__(self) -> None:
@@ -181,7 +185,7 @@ class Remote:
         self._process.start()
         theirs.close()
         self.run, self._closing = 0, False
-        self._reports: deque[Report] = deque()
+        self._reports: deque[SessionReport] = deque()
         self._reader = threading.Thread(target=self._read, name="reports", daemon=True)
         self._reader.start()
 
@@ -189,7 +193,7 @@ class Remote:
     def gone(self) -> bool:
         return not self._reader.is_alive() and not self._reports
 
-    def start(self, plan: Plan) -> None:
+    def start(self, plan: SessionConfig) -> None:
         self.run += 1
         self._send("start", self.run, plan)
 
@@ -202,7 +206,7 @@ class Remote:
     def follow(self, x: float, y: float) -> None:
         self._send("follow", x, y)
 
-    def reports(self) -> list[Report]:
+    def reports(self) -> list[SessionReport]:
         return _drained(self._reports)
 
     def close(self) -> None:
@@ -222,9 +226,9 @@ class Remote:
         with suppress(EOFError, OSError), self._pipe:
             while True:
                 report = self._pipe.recv()
-                if len(self._reports) > MOST_UPDATES // 10:  # nobody is looking
+                if len(self._reports) > MAX_UPDATES // 10:  # nobody is looking
                     report.updates, report.picture = [], None
                 self._reports.append(report)
         if not self._closing:
             words = "The session's process died. What it had stored opens as it is. Apply or Record starts another."
-            self._reports.append(Report(self.run, Phase.ENDED, notices=[words]))
+            self._reports.append(SessionReport(self.run, SessionPhase.ENDED, notices=[words]))

@@ -7,11 +7,11 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Self
 
-from fleeting.analysis.events import Event, State
+from fleeting.analysis.events import Event, EventState
 from fleeting.analysis.settings import Settings
-from fleeting.app.live.conductor import Conductor, Health
-from fleeting.app.live.plan import Plan
-from fleeting.camera.drivers.interface import Region, Request, Setup
+from fleeting.app.live.conductor import Health, SessionController
+from fleeting.app.live.plan import SessionConfig
+from fleeting.camera.drivers.interface import CameraRequest, CameraSettings, SensorRegion
 from fleeting.kernels.backend import BackendName
 
 log = logging.getLogger("fleeting")
@@ -37,7 +37,7 @@ class Session:
         condition: str = "",
         exposure_ms: float | None = None,
         gain_db: float | None = None,
-        region: Region | None = None,
+        region: SensorRegion | None = None,
         pixel_format: str | None = None,
         trigger: str | None = None,
         rotate: int = 0,
@@ -49,13 +49,21 @@ class Session:
         model: str | PathLike[str] | None = None,
         backend: BackendName = "auto",
     ) -> None:
-        plan = Plan(
+        plan = SessionConfig(
             source if isinstance(source, str) else f"replay:{fspath(source)}",
-            Request(fps, exposure_ms, gain_db, region, pixel_format, trigger, rotate, dict(features or {})),
-            None if out is None else Path(out), seconds, record, str(participant), str(condition), lsl, marker_port,
-            settings or Settings(), None if model is None else Path(model), backend,
-        )  # fmt: skip
-        self._conductor, self._alerts, self._entered = Conductor(plan, log.info, log.warning), alerts, False
+            CameraRequest(fps, exposure_ms, gain_db, region, pixel_format, trigger, rotate, dict(features or {})),
+            None if out is None else Path(out),
+            seconds,
+            record,
+            str(participant),
+            str(condition),
+            lsl,
+            marker_port,
+            settings or Settings(),
+            None if model is None else Path(model),
+            backend,
+        )
+        self._conductor, self._alerts, self._entered = SessionController(plan, log.info, log.warning), alerts, False
         atexit.register(self.close)
         for note in self.setup.notes:
             log.warning(note)
@@ -65,7 +73,7 @@ class Session:
         return self._conductor.archive.folder if self._conductor.archive else None
 
     @property
-    def setup(self) -> Setup:
+    def setup(self) -> CameraSettings:
         """The camera's settings, as they were read back."""
         return self._conductor.setup
 
@@ -92,7 +100,7 @@ class Session:
     def __iter__(self) -> Iterator[Event]:
         try:
             for event in self._conductor.each_event():
-                if event and (self._alerts or event.state is State.FINAL):
+                if event and (self._alerts or event.state is EventState.FINAL):
                     yield event
         finally:
             if not self._entered:

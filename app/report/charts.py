@@ -13,19 +13,19 @@ from fleeting.analysis.face.template import REGION_NAMES
 from fleeting.analysis.status import Status
 from fleeting.app.look import BLUE, GREEN, KIND_COLOURS, PURPLE, SKY, TOP_DOWN, VERMILION
 from fleeting.app.report.shell import Html, tag
-from fleeting.app.review.opened import Opened
-from fleeting.kernels.spec import WAY_BINS
+from fleeting.app.review.opened import ResultsFolder
+from fleeting.kernels.spec import DIRECTION_BINS
 from fleeting.storage.tables import BIN_NAMES
 
 LEFT, WIDTH, LANE, ROW = 120, 900, 15, 30
 ROW_EYES = 0.02  # of displacement between two regions' lines
-MOST_MARKERS = 500
+MAX_MARKERS = 500
 WAYS = {"up": BLUE, "down": VERMILION, "left": GREEN, "right": PURPLE}
 PROFILE = 420, 150
 PROFILE_POINTS, PROFILE_MARGIN_S = 60, 0.1
 
 
-def timelines(opened: Opened, events: list[Event]) -> Html:
+def timelines(opened: ResultsFolder, events: list[Event]) -> Html:
     """Each trace keeps the lowest and the highest value of each pixel's worth of frames."""
     times_s, start_s = opened.columns.times_s, opened.take.start
     length_s = max(float(times_s[-1]) - start_s, 1 / opened.fps)
@@ -56,7 +56,7 @@ def timelines(opened: Opened, events: list[Event]) -> Html:
         parts.append(tag("a", bar, href=f"#event-{number}"))
         if event.kind in KINDS[:2]:
             parts.append(tag("rect", y=top, height=bottom - top, opacity=0.15, **box))
-    for marker in [marker for marker in opened.markers if start_s <= marker.time_s <= times_s[-1]][:MOST_MARKERS]:
+    for marker in [marker for marker in opened.markers if start_s <= marker.time_s <= times_s[-1]][:MAX_MARKERS]:
         parts.append(
             tag("rect", tag("title", marker.text), x=x(marker.time_s) - 1, y=top - LANE + 2, width=2, height=LANE - 4)
         )
@@ -75,7 +75,7 @@ def timelines(opened: Opened, events: list[Event]) -> Html:
     return _svg(LEFT + WIDTH + 20, bottom + 22, "Events, and each region's displacement over time", parts)
 
 
-def profile(opened: Opened, event: Event, region: str) -> Html:
+def profile(opened: ResultsFolder, event: Event, region: str) -> Html:
     """The 32 bins around an event. Those of edges are grey and on a scale of their own."""
     times_s = opened.columns.times_s
     span_s = event.onset_s - PROFILE_MARGIN_S, event.offset_s + PROFILE_MARGIN_S
@@ -90,8 +90,8 @@ def profile(opened: Opened, event: Event, region: str) -> Html:
     starts = np.arange(0, bins.shape[1], math.ceil(bins.shape[1] / PROFILE_POINTS))
     bins, xs = np.fmax.reduceat(bins, starts, axis=1), x(times_s[frames][starts])
     parts = [tag("rect", width=width, height=height, fill="#fafafa", stroke="#ddd")]
-    parts += [tag("rect", x=x(time_s), width=1, height=height, fill="#bbb") for time_s in event.moments_s]
-    for colour, members in ("#ccc", list(range(8))), *((colour, WAY_BINS[way]) for way, colour in WAYS.items()):
+    parts += [tag("rect", x=x(time_s), width=1, height=height, fill="#bbb") for time_s in event.boundaries_s]
+    for colour, members in ("#ccc", list(range(8))), *((colour, DIRECTION_BINS[way]) for way, colour in WAYS.items()):
         most = max(float(np.nanmax(bins[:8] if members[0] == 0 else bins[8:])), 1e-12)
         lines = np.column_stack([height - (height - 4) * bins[members] / most, np.full(len(members), np.nan)])
         parts.append(_line(np.tile(np.append(xs, 0), len(members)), lines.ravel(), colour, 1))

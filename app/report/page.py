@@ -12,21 +12,21 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.coding import Entry, Verdict
-from fleeting.analysis.counts import count
+from fleeting.analysis.coding import CodedEvent, ReviewStatus
+from fleeting.analysis.counts import count_events
 from fleeting.analysis.events import Event
 from fleeting.analysis.face.geometry import HEAD_COLUMNS
 from fleeting.analysis.face.template import REGION_NAMES
 from fleeting.app import summary
 from fleeting.app.report import charts
-from fleeting.app.report.methods import methods
+from fleeting.app.report.methods import methods_paragraph
 from fleeting.app.report.shell import Html, image, table, tag, write_page
 from fleeting.app.report.stills import Kept, crop, jpeg, key_frames
-from fleeting.app.review.opened import Opened
+from fleeting.app.review.opened import ResultsFolder
 from fleeting.camera.chunk import SourceError
 from fleeting.storage.results_folder import REPORT
 
-USUAL_REGIONS = {"blink": "eye_left", "speech": "mouth"}  # for an event that names none; the nose, for the rest
+DEFAULT_REGIONS = {"blink": "eye_left", "speech": "mouth"}  # for an event that names none; the nose, for the rest
 MOMENTS = "onset", "apex", "offset"
 _STILL = re.compile(r'base64,([\w+/=]+)" alt="[\w ]+"><figcaption>\w+ (\d+)<')
 
@@ -36,9 +36,13 @@ class Pictured(Protocol):
 
 
 def write_report(
-    opened: Opened, path: Path | None = None, coder: str | None = None, pictures: bool | None = None,
-    kept: Kept | None = None, film: Pictured | None = None,
-) -> Path:  # fmt: skip
+    opened: ResultsFolder,
+    path: Path | None = None,
+    coder: str | None = None,
+    pictures: bool | None = None,
+    kept: Kept | None = None,
+    film: Pictured | None = None,
+) -> Path:
     """`pictures` is as the analysis had it, unless given. Those that were not `kept` are read from the video."""
     path, pictures = path or opened.folder / REPORT, opened.run.get("pictures", True) if pictures is None else pictures
     with ExitStack() as stack:
@@ -54,14 +58,16 @@ def refresh_report(folder: Path) -> None:
     """After reviewing. The pictures that the report has are used again, so few are sought in the video."""
     if (path := folder / REPORT).exists():
         stills = _STILL.findall(path.read_text("utf-8", "replace"))
-        write_report(Opened(folder), kept={int(frame): base64.b64decode(still) for still, frame in stills})
+        write_report(ResultsFolder(folder), kept={int(frame): base64.b64decode(still) for still, frame in stills})
 
 
-def _body(opened: Opened, coder: str | None, kept: Kept, film: Pictured | None, pictures: bool) -> Iterator[Html]:
+def _body(
+    opened: ResultsFolder, coder: str | None, kept: Kept, film: Pictured | None, pictures: bool
+) -> Iterator[Html]:
     run, measured_s = opened.run, opened.coverage.seconds()
     entries, coder, unsettled = opened.counted(coder)
-    standing = [entry for entry in entries if entry.verdict is not Verdict.REJECTED]
-    events, counts = [entry.event(opened.clock) for entry in standing], count(entries)
+    standing = [entry for entry in entries if entry.verdict is not ReviewStatus.REJECTED]
+    events, counts = [entry.event(opened.clock) for entry in standing], count_events(entries)
     who = [f"{name} {run[name]}" for name in ("participant", "condition") if run.get(name)]
     yield tag("h1", opened.folder.name)
     made = f"made {datetime.now():%Y-%m-%d %H:%M}"
@@ -93,7 +99,8 @@ def _body(opened: Opened, coder: str | None, kept: Kept, film: Pictured | None, 
     checked, unchecked = (sum(three[k] for three in counts.values()) for k in (0, 1))
     reviewed = f"A coder confirmed or added {checked} events, and {unchecked} were not reviewed."
     yield tag(
-        "blockquote", methods(run, measured_s, span_s, reviewed if coder else "No event was reviewed by a person.")
+        "blockquote",
+        methods_paragraph(run, measured_s, span_s, reviewed if coder else "No event was reviewed by a person."),
     )
 
     yield tag("h2", "Events")
@@ -119,7 +126,7 @@ def _body(opened: Opened, coder: str | None, kept: Kept, film: Pictured | None, 
         yield table(("text", "seconds"), ((marker.text, _number(marker.time_s, 3)) for marker in opened.markers))
 
 
-def _stills(opened: Opened, event: Event, kept: Kept, film: Pictured | None) -> list[bytes]:
+def _stills(opened: ResultsFolder, event: Event, kept: Kept, film: Pictured | None) -> list[bytes]:
     frames = key_frames(event)
     if all(frame in kept for frame in frames):
         return [kept[frame] for frame in frames]
@@ -136,9 +143,9 @@ def _stills(opened: Opened, event: Event, kept: Kept, film: Pictured | None) -> 
         return []
 
 
-def _card(opened: Opened, number: int, entry: Entry, event: Event, coder: str, stills: list[bytes]) -> Html:
+def _card(opened: ResultsFolder, number: int, entry: CodedEvent, event: Event, coder: str, stills: list[bytes]) -> Html:
     region = event.regions.partition("+")[0]
-    region = region if region in REGION_NAMES else USUAL_REGIONS.get(event.kind, "nose")
+    region = region if region in REGION_NAMES else DEFAULT_REGIONS.get(event.kind, "nose")
     units = f"AU {event.aus}" * bool(event.aus)
     title = f"{number}. {event.kind} {units} {event.label}".rstrip()
     phases = f"rise {event.onset_phase_ms:.0f}, hold {event.apex_phase_ms:.0f}, fall {event.offset_phase_ms:.0f} ms"

@@ -5,7 +5,7 @@ import html
 from collections.abc import Iterable
 from pathlib import Path
 
-from fleeting.storage.files import replacing
+from fleeting.storage.files import atomic_write
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
@@ -49,11 +49,15 @@ def image(content: bytes, kind: str, words: str) -> Html:
 def write_page(path: Path, title: str, body: Iterable[Html]) -> None:
     """The parts are written as they come, so a long page need not fit in memory."""
     head = tag(
-        "head", tag("meta", charset="utf-8"), tag("meta", http_equiv="Content-Security-Policy", content=POLICY),
-        tag("meta", name="viewport", content="width=device-width"), tag("link", rel="icon", href="data:,"),
-        tag("title", title), tag("style", Html(STYLE)),
-    )  # fmt: skip
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", errors="replace") as file:
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=POLICY),
+        tag("meta", name="viewport", content="width=device-width"),
+        tag("link", rel="icon", href="data:,"),
+        tag("title", title),
+        tag("style", Html(STYLE)),
+    )
+    with atomic_write(path) as draft, draft.open("w", encoding="utf-8", errors="replace") as file:
         file.write(f'<!DOCTYPE html>\n<html lang="en">{head}<body>\n')
         file.writelines(f"{_escaped(part)}\n" for part in body)
         file.write("</body></html>\n")

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import Update
-from fleeting.camera.film import eight_bits
-from fleeting.camera.sieve import Sifted
+from fleeting.camera.film import to_8_bit
+from fleeting.camera.sieve import FilteredChunk
 
 SIZE = 120, 150  # width and height
 ACROSS, ABOVE = 2.4, 1.05  # eye distances: the width, and from the top to the eyes
@@ -38,7 +38,7 @@ def jpeg(still: NDArray[Any]) -> bytes:
     return cv2.imencode(".jpg", still, (cv2.IMWRITE_JPEG_QUALITY, 80))[1].tobytes()
 
 
-class Stills:
+class ThumbnailCollector:
     """Keeps the last seconds of the face as they go by. Seeking each event in a video can outlast its analysis."""
 
     def __init__(self) -> None:
@@ -47,7 +47,7 @@ class Stills:
         self._slots, self._frames = np.full((RING_FRAMES, 3), -1), 0  # the frame, height and width of each
         self._head: NDArray[Any] | None = None
 
-    def see(self, sifted: Sifted | None, update: Update) -> None:
+    def see(self, sifted: FilteredChunk | None, update: Update) -> None:
         for rows in update.rows:
             self._head = rows["head"][-1].copy() if not np.isnan(rows["head"][-1, 0]) else self._head
         if sifted and self._head is not None and sifted.chunk.pixels.size:
@@ -58,13 +58,13 @@ class Stills:
             if held == frame:
                 self.kept[frame] = jpeg(cv2.resize(self._ring[frame % RING_FRAMES, :height, :width], SIZE))
 
-    def _keep(self, sifted: Sifted, head: NDArray[Any]) -> None:
+    def _keep(self, sifted: FilteredChunk, head: NDArray[Any]) -> None:
         """Every nth pixel: to resize each frame would add a tenth to the analysis."""
         pixels, depth = sifted.chunk.upright(), sifted.chunk.bit_depth
         faces = pixels[:, *box(pixels.shape[1:], head)]
         step = max(-(-side // most) for side, most in zip(faces.shape[1:], SLOT, strict=True))
         faces, origins = faces[:, ::step, ::step], np.cumsum(~sifted.held) - 1
-        faces = faces if depth == 8 else eight_bits(faces, depth)
+        faces = faces if depth == 8 else to_8_bit(faces, depth)
         frames, (height, width) = self._frames + np.flatnonzero(origins >= 0), faces.shape[1:]
         self._ring[frames % RING_FRAMES, :height, :width] = faces[origins[origins >= 0]] if sifted.held.any() else faces
         self._slots[frames % RING_FRAMES] = [(frame, height, width) for frame in frames]

@@ -12,16 +12,16 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from fleeting.analysis.methods.trained import BINDING
-from fleeting.analysis.take import Take
+from fleeting.analysis.methods.trained import MODEL_SETTINGS
+from fleeting.analysis.take import InputOptions
 from fleeting.app import summary
-from fleeting.app.job import Job
-from fleeting.app.review.opened import Opened
-from fleeting.app.tools import Tools
-from fleeting.camera.chunk import Choice
-from fleeting.camera.inputs import is_same, open_input, stem
+from fleeting.app.job import AnalysisJob
+from fleeting.app.review.opened import ResultsFolder
+from fleeting.app.tools import Engine
+from fleeting.camera.chunk import FaceSelection
+from fleeting.camera.inputs import is_same_input, open_input, stem
 from fleeting.camera.recording import is_recording
-from fleeting.storage.files import numbered
+from fleeting.storage.files import numbered_paths
 from fleeting.storage.results_folder import EVENTS, RUN
 
 
@@ -34,12 +34,12 @@ class Stage(StrEnum):
 
 
 @dataclass(eq=False)
-class Task:
+class QueuedAnalysis:
     video: Path | None  # None makes the demo, in a new folder under `folder`
     folder: Path
-    take: Take = field(default_factory=Take)
+    take: InputOptions = field(default_factory=InputOptions)
     settings: dict[str, Any] = field(default_factory=dict)
-    choices: list[Choice] | None = None
+    choices: list[FaceSelection] | None = None
     model: Path | None = None
     pictures: bool = True
     stage: Stage = Stage.WAITING
@@ -64,46 +64,48 @@ def _work(pipe: Connection, paused: Any) -> None:
                 pipe.send({"stage": Stage.FAILED, "words": str(error) or repr(error)})
 
 
-def _analyse(task: Task, show: Callable[[float], None]) -> dict[str, Any]:
+def _analyse(task: QueuedAnalysis, show: Callable[[float], None]) -> dict[str, Any]:
     from fleeting.app import demo  # which only the worker should wait for
 
-    tools = Tools(model=task.model, settings=task.settings)
+    tools = Engine(model=task.model, settings=task.settings)
     folder = task.folder if task.video else demo.new_folder(task.folder)
-    video = task.video or demo.film(tools, folder, lambda frames: show(frames / demo.FRAMES))
+    video = task.video or demo.render_demo_video(tools, folder, lambda frames: show(frames / demo.FRAMES))
     with open_input(video, task.take.fps, task.take.rotate) as source:
         total = source.frames_expected
-        job = Job(tools, source, task.choices, task.take)
+        job = AnalysisJob(tools, source, task.choices, task.take)
         run = job.write(folder, lambda frames: show(frames / total if total else 0), task.pictures)
     words = " ".join(filter(None, [summary.no_face(run), *summary.warnings(run)]))
     return {"stage": Stage.DONE, "folder": folder, "share": 1, "words": words}
 
 
-class Backlog:
+class AnalysisQueue:
     def __init__(self) -> None:
-        self.tasks: list[Task] = []
+        self.tasks: list[QueuedAnalysis] = []
         self.model: Path | None = None  # in place of the default, and of the one that earlier results were made with
         self._context = multiprocessing.get_context("spawn")
         self._paused = self._context.RawValue("b")  # with no lock, which a killed worker might hold
         self._worker: tuple[Any, Any] | None = None  # its process and its pipe
 
     @property
-    def unfinished(self) -> list[Task]:
+    def unfinished(self) -> list[QueuedAnalysis]:
         return [task for task in self.tasks if task.stage in (Stage.WAITING, Stage.RUNNING)]
 
-    def task_for(self, video: Path, out: Path, fps: float | None = None) -> Task:
+    def task_for(self, video: Path, out: Path, fps: float | None = None) -> QueuedAnalysis:
         """Queues a video, unless it is queued or has results. Another video's, or another model's, are passed over."""
         video = video.resolve()
-        for folder in numbered(out, stem(video)):
+        for folder in numbered_paths(out, stem(video)):
             if queued := next((task for task in self.unfinished if task.folder == folder), None):
                 if queued.video == video:
                     return queued
             elif not (folder / EVENTS).exists() and not is_recording(folder):
-                return self.add(Task(video, folder, Take(fps), model=self.model))
+                return self.add(QueuedAnalysis(video, folder, InputOptions(fps), model=self.model))
             elif _holds(folder, video, fps, self.model):
-                return self.add(Task(video, folder, stage=Stage.DONE, share=1))
+                return self.add(QueuedAnalysis(video, folder, stage=Stage.DONE, share=1))
         raise AssertionError
 
-    def again(self, opened: Opened, out: Path, settings: dict[str, Any], choices: list[Choice] | None) -> Task:
+    def again(
+        self, opened: ResultsFolder, out: Path, settings: dict[str, Any], choices: list[FaceSelection] | None
+    ) -> QueuedAnalysis:
         """The same analysis with these changes. A session's, another person's and another model's results are kept."""
         run, folder = opened.run, opened.folder
         if opened.video is None:
@@ -111,20 +113,29 @@ class Backlog:
         other_model = self.model is not None and not _made_by(run, self.model)
         if choices or other_model or is_recording(folder):
             taken = {task.folder for task in self.unfinished}
-            folder = next(path for path in numbered(out, stem(opened.video)) if not path.exists() and path not in taken)
+            folder = next(
+                path for path in numbered_paths(out, stem(opened.video)) if not path.exists() and path not in taken
+            )
         take = replace(opened.take, face="largest") if choices else opened.take
         # What one model bound, such as its smoothing, is not the user's choice for another.
-        before = {name: value for name, value in run["settings"].items() if not (other_model and name in BINDING)}
-        return Task(
-            opened.video, folder, take, before | settings, choices or [Choice(**choice) for choice in run["choices"]],
-            self.model or (run["model_file"] and Path(run["model_file"])), run.get("pictures", True),
-        )  # fmt: skip
+        before = {
+            name: value for name, value in run["settings"].items() if not (other_model and name in MODEL_SETTINGS)
+        }
+        return QueuedAnalysis(
+            opened.video,
+            folder,
+            take,
+            before | settings,
+            choices or [FaceSelection(**choice) for choice in run["choices"]],
+            self.model or (run["model_file"] and Path(run["model_file"])),
+            run.get("pictures", True),
+        )
 
-    def add(self, task: Task) -> Task:
+    def add(self, task: QueuedAnalysis) -> QueuedAnalysis:
         self.tasks = [old for old in self.tasks if old.folder != task.folder or old in self.unfinished] + [task]
         return task
 
-    def cancel(self, task: Task) -> None:
+    def cancel(self, task: QueuedAnalysis) -> None:
         if task.stage is Stage.RUNNING:
             self._end()
         if task in self.unfinished:
@@ -176,7 +187,7 @@ def _holds(folder: Path, video: Path, fps: float | None, model: Path | None) -> 
     try:
         run = json.loads((folder / RUN).read_bytes())
         return bool(
-            is_same(video, run)
+            is_same_input(video, run)
             and run["complete"]
             and fps in (None, run["fps"])
             and (not model or _made_by(run, model))

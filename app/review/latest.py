@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Latest(Generic[T]):
+class LatestOnlyLoader(Generic[T]):
     """One job runs at a time, and only the newest waits, so scrubbing never builds a queue."""
 
     def __init__(self, name: str) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.events import Event, State
+from fleeting.analysis.events import Event, EventState
 from fleeting.analysis.pipeline import ROW, Update
 from fleeting.app.review.traces import Traces
 from fleeting.storage.columns import RowColumns
@@ -14,7 +14,7 @@ SHOWN_S = 8.0
 ALIGNED = 64  # the first frame is a multiple of this, or the thinned curves would shimmer as they scroll
 
 
-class Recent:
+class LiveBuffer:
     def __init__(self, fps: float) -> None:
         self._fps, self._shown = fps, round((SHOWN_S + 0.2) * fps) + ALIGNED
         self._bytes, self._count = np.empty((3 * self._shown, ROW.itemsize), np.uint8), 0
@@ -38,7 +38,9 @@ class Recent:
         if update.events:
             since_s = max(event.offset_s for event in update.events) - 2 * SHOWN_S
             events = self.events | {event.id: event for event in update.events}
-            self.events = {n: e for n, e in events.items() if e.state is not State.WITHDRAWN and e.offset_s > since_s}
+            self.events = {
+                n: e for n, e in events.items() if e.state is not EventState.WITHDRAWN and e.offset_s > since_s
+            }
 
     def traces(self) -> Traces:
         columns = RowColumns(self.rows)

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.analysis.events import Phase
-from fleeting.analysis.face.geometry import HEAD_COLUMNS, Points
+from fleeting.analysis.face.geometry import HEAD_COLUMNS, Float64Array
 from fleeting.analysis.face.template import REGION_NAMES
 from fleeting.analysis.status import Status
-from fleeting.kernels.spec import Floats
+from fleeting.kernels.spec import Float32Array
 from fleeting.storage.tables import BIN_NAMES, CENTRES, DISPLACEMENTS, PHASES
 
 ACTIVITY_S = 0.1  # a region's activity is how far it moved in this time
@@ -23,10 +23,10 @@ STEP = 4  # frames to a bucket of the next level
 class Series:
     """(channels, frames), with the lowest and highest of ever larger buckets, so that no peak is thinned away."""
 
-    def __init__(self, values: Floats) -> None:
+    def __init__(self, values: Float32Array) -> None:
         self.values, self._levels = values, [(values, values)]
 
-    def window(self, start: int, stop: int, most: int) -> tuple[NDArray[Any], Floats, Floats]:
+    def window(self, start: int, stop: int, most: int) -> tuple[NDArray[Any], Float32Array, Float32Array]:
         """The first frames of at most about `most` buckets, and their lows and highs."""
         level = 0
         while (stop - start) // STEP**level > most:
@@ -35,14 +35,14 @@ class Series:
         buckets = slice(start // size, -(-stop // size))
         return size * np.arange(lows.shape[1])[buckets], lows[:, buckets], highs[:, buckets]
 
-    def level(self, level: int) -> tuple[Floats, Floats]:
+    def level(self, level: int) -> tuple[Float32Array, Float32Array]:
         while len(self._levels) <= level:
             lows, highs = self._levels[-1]
             self._levels.append((_reduced(np.fmin, lows), _reduced(np.fmax, highs)))
         return self._levels[level]
 
 
-def _reduced(keep: Any, values: Floats) -> Floats:
+def _reduced(keep: Any, values: Float32Array) -> Float32Array:
     out = values[:, ::STEP].copy()
     for offset in range(1, STEP):
         part = values[:, offset::STEP]
@@ -55,10 +55,10 @@ class Overlay:
     """What is drawn on one frame."""
 
     status: Status
-    head: Points
-    centres: Points  # (regions, 2)
-    displacements: Points  # (regions, 2)
-    activity: Points  # (regions,), from 0 to 1; NaN where a region was not measured
+    head: Float64Array
+    centres: Float64Array  # (regions, 2)
+    displacements: Float64Array  # (regions, 2)
+    activity: Float64Array  # (regions,), from 0 to 1; NaN where a region was not measured
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,11 @@ class Traces:
     """`columns` gives (names, frames) of float32, for a run of frames."""
 
     def __init__(
-        self, times_s: Points, statuses: NDArray[Any], fps: float, columns: Callable[[Sequence[str], slice], Floats]
+        self,
+        times_s: Float64Array,
+        statuses: NDArray[Any],
+        fps: float,
+        columns: Callable[[Sequence[str], slice], Float32Array],
     ) -> None:
         self.times_s, self.statuses, self.fps, self._columns = times_s, statuses, fps, columns
         read = columns(["micro_score", "eye_distance_px", *DISPLACEMENTS], slice(None))
@@ -94,7 +98,7 @@ class Traces:
             index, bins, Series(self._displacements[index]), None if np.isnan(phase).all() else Series(tagged)
         )
 
-    def heads(self, frames: slice) -> Points:
+    def heads(self, frames: slice) -> Float64Array:
         return self._columns(HEAD_COLUMNS, frames).T.astype(float)
 
     def overlay(self, frame: int) -> Overlay:
@@ -108,13 +112,13 @@ class Traces:
         return after - int(after > 0 and time_s - self.times_s[after - 1] < self.times_s[after] - time_s)
 
     @cached_property
-    def unmeasured_s(self) -> Points:
+    def unmeasured_s(self) -> Float64Array:
         """(runs, 2): the start and end of each run of frames with no usable face."""
         edges = np.flatnonzero(np.diff(self.statuses != Status.OK, prepend=False, append=False)).reshape(-1, 2)
         return np.asarray(self.times_s[edges - (0, 1)] + np.array([-0.5, 0.5]) / self.fps)
 
     @cached_property
-    def missing_s(self) -> Points:
+    def missing_s(self) -> Float64Array:
         """Likewise of each stretch of time in which a frame was due and did not come."""
         before = np.flatnonzero(np.diff(self.times_s) > 1.75 / self.fps)
         return np.asarray(self.times_s[before[:, None] + (0, 1)] + np.array([0.5, -0.5]) / self.fps)

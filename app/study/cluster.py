@@ -3,15 +3,19 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from fleeting.app.study.plan import Order
-from fleeting.app.study.work import Outcome, Recipe, attempt
+from fleeting.app.study.plan import AnalysisTask
+from fleeting.app.study.work import AnalysisConfig, TaskResult, try_task
 
 CONNECT_S = 20
 
 
 def run_on_cluster(
-    orders: list[Order], recipe: Recipe, address: str, show: Callable[[float], None], say: Callable[[str], None]
-) -> Iterator[tuple[Order, Outcome]]:
+    orders: list[AnalysisTask],
+    recipe: AnalysisConfig,
+    address: str,
+    show: Callable[[float], None],
+    say: Callable[[str], None],
+) -> Iterator[tuple[AnalysisTask, TaskResult]]:
     """As they end. Dask gives the work of a worker that dies to another."""
     try:
         from distributed import Client, as_completed
@@ -26,7 +30,7 @@ def run_on_cluster(
         workers = len(client.nthreads())
         say(f"Cluster: {workers} workers at {address}.{' Waiting for some to join.' * (not workers)}")
         futures = {
-            client.submit(attempt, replace(order, path=order.path.absolute()), shared, pure=False): order
+            client.submit(try_task, replace(order, path=order.path.absolute()), shared, pure=False): order
             for order in orders
         }
         for done, future in enumerate(as_completed(futures, loop=client.loop), 1):
@@ -34,6 +38,6 @@ def run_on_cluster(
             try:
                 outcome = future.result()
             except Exception as error:  # it killed one worker after another, or the scheduler is gone
-                outcome = Outcome(None, f"{order.path}: the cluster could not finish it ({type(error).__name__}).")
+                outcome = TaskResult(None, f"{order.path}: the cluster could not finish it ({type(error).__name__}).")
             yield order, outcome
             show(done)

@@ -10,9 +10,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from fleeting.app.cores import take_share, usable_cores
-from fleeting.app.study.plan import Order
-from fleeting.app.study.work import Outcome, Recipe, attempt
+from fleeting.app.cores import limit_threads, usable_cores
+from fleeting.app.study.plan import AnalysisTask
+from fleeting.app.study.work import AnalysisConfig, TaskResult, try_task
 
 TRIES = 2
 TOLD_EVERY_S = 0.2
@@ -25,10 +25,10 @@ def usual_jobs() -> int:
     return max(min(cores, 2), cores // 2)
 
 
-def _serve(pipe: Connection, recipe: Recipe, jobs: int) -> None:
+def _serve(pipe: Connection, recipe: AnalysisConfig, jobs: int) -> None:
     """Ends with the command, even if that was killed: the next word to it then fails."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    take_share(jobs)
+    limit_threads(jobs)
     told_s = 0.0
 
     def tell(frames: int, expected: int | None) -> None:
@@ -39,18 +39,18 @@ def _serve(pipe: Connection, recipe: Recipe, jobs: int) -> None:
 
     with suppress(EOFError, OSError):
         while order := pipe.recv():
-            pipe.send(attempt(order, recipe, tell))
+            pipe.send(try_task(order, recipe, tell))
     os._exit(0)
 
 
 def run_locally(
-    orders: list[Order], recipe: Recipe, jobs: int, show: Callable[[float], None]
-) -> Iterator[tuple[Order, Outcome]]:
+    orders: list[AnalysisTask], recipe: AnalysisConfig, jobs: int, show: Callable[[float], None]
+) -> Iterator[tuple[AnalysisTask, TaskResult]]:
     """As they end. `show` is told how many are done, with fractions. All the jobs share one GPU, if there is one."""
     context, jobs = multiprocessing.get_context("spawn"), min(jobs, len(orders))
     waiting = deque(sorted(orders, key=_bytes, reverse=True))  # so that no long one is left to run alone at the end
     processes: dict[Any, Any] = {}
-    busy: dict[Any, Order] = {}
+    busy: dict[Any, AnalysisTask] = {}
     shares, tries = dict[str, float](), Counter[str]()
 
     def start() -> Any:
@@ -80,7 +80,7 @@ def run_locally(
                 except (EOFError, OSError):
                     end(pipe)
                     tries[order.name] += 1
-                    word = Outcome(None, f"{order.path}: {CRASHED}") if tries[order.name] == TRIES else None
+                    word = TaskResult(None, f"{order.path}: {CRASHED}") if tries[order.name] == TRIES else None
                 shares[order.name] = word if isinstance(word, float) else float(word is not None)
                 if not isinstance(word, float):
                     del busy[pipe]
@@ -94,5 +94,5 @@ def run_locally(
             end(pipe)
 
 
-def _bytes(order: Order) -> int:
+def _bytes(order: AnalysisTask) -> int:
     return order.path.stat().st_size if order.path.is_file() else 0

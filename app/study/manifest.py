@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from fleeting.app.study.plan import Order, Plan, folded
+from fleeting.app.study.plan import AnalysisTask, StudyInputs, fold_name
 from fleeting.camera.recording import Recording, is_recording
 from fleeting.storage.files import StorageError
 from fleeting.storage.sheets import Row, read_rows
 from fleeting.storage.study_file import Trial
 
-MOST_ROWS = 200_000
+MAX_ROWS = 200_000
 NUMBERS = "fps", "rotate", "start", "end", "duration"
 _SHARED = {
     "file": ("video", "path", "filename", "input"),
@@ -40,20 +40,20 @@ TRIALS = _SHARED | {
 class _Names:
     """A file goes by its path from the table's folder, or by any end of its path, with or without its suffix."""
 
-    def __init__(self, orders: list[Order], table: Path) -> None:
+    def __init__(self, orders: list[AnalysisTask], table: Path) -> None:
         self._folder, self._exact = table.parent, {order.path.resolve(): order for order in orders}
-        self._by_end = defaultdict[str, list[Order]](list)
+        self._by_end = defaultdict[str, list[AnalysisTask]](list)
         for order in orders:
             path = Path(os.path.abspath(order.path))  # noqa: PTH100
             forms = path.parts, (*path.parts[:-1], path.stem)
-            for end in {folded("/".join(parts[at:])) for parts in forms for at in range(1, len(parts))}:
+            for end in {fold_name("/".join(parts[at:])) for parts in forms for at in range(1, len(parts))}:
                 self._by_end[end].append(order)
 
-    def find(self, name: str) -> Order | None:
+    def find(self, name: str) -> AnalysisTask | None:
         path = PurePosixPath(name.replace("\\", "/"))
         if order := self._exact.get((self._folder / path).resolve()):
             return order
-        found = self._by_end.get(folded(path.as_posix()), [])
+        found = self._by_end.get(fold_name(path.as_posix()), [])
         if len(found) > 1:
             raise ValueError(f"{name} could be {found[0].path} or {found[1].path}. Give more of its path")
         return found[0] if found else None
@@ -69,8 +69,8 @@ def _at(row: Row) -> Iterator[None]:
 
 def _rows(path: Path, columns: dict[str, Any], required: list[str]) -> list[Row]:
     """`1,125` alone could be either; beside `0,5` it is a decimal, as times in milliseconds mostly are."""
-    if not 0 < len(rows := read_rows(path, columns, required)) <= MOST_ROWS:
-        raise StorageError(f"{path} has {len(rows):,} rows under its header. It must have 1 to {MOST_ROWS:,}.")
+    if not 0 < len(rows := read_rows(path, columns, required)) <= MAX_ROWS:
+        raise StorageError(f"{path} has {len(rows):,} rows under its header. It must have 1 to {MAX_ROWS:,}.")
     numbers = [(row.cells, name) for row in rows for name in NUMBERS if "," in row.cells.get(name, "")]
     decimal = any(re.fullmatch(r"\d+,(\d{1,2}|\d{4,})|0,\d+", cells[name]) for cells, name in numbers)
     for cells, name in numbers:
@@ -81,14 +81,14 @@ def _rows(path: Path, columns: dict[str, Any], required: list[str]) -> list[Row]
     return rows
 
 
-def _absent(plan: Plan, table: Path, what: str, names: list[str]) -> None:
+def _absent(plan: StudyInputs, table: Path, what: str, names: list[str]) -> None:
     """In a study that is a fault. One video may be analysed with the tables of a whole study."""
     if names := list(dict.fromkeys(names)) * plan.is_study:
         more = f" and {len(names) - 5} more" * (len(names) > 5)
         plan.faults.append(f"{table.name} names {what} not among the inputs: {', '.join(names[:5])}{more}.")
 
 
-def apply_manifest(plan: Plan, path: Path) -> None:
+def apply_manifest(plan: StudyInputs, path: Path) -> None:
     """A cell takes the place of the command's option, and an empty one leaves it."""
     names, listed, absent = _Names(plan.orders, path), dict[str, Row](), []
     rows = _rows(path, MANIFEST, ["file"])
@@ -111,12 +111,12 @@ def apply_manifest(plan: Plan, path: Path) -> None:
         plan.notes.append(f"Not in {path.name}, so taken with the command's options: {', '.join(unlisted[:5])}{more}.")
 
 
-def apply_trials(plan: Plan, path: Path) -> None:
+def apply_trials(plan: StudyInputs, path: Path) -> None:
     """A row is for its file; or for its participant's videos; or, if no row names either, for every video."""
-    names, absent, by_participant = _Names(plan.orders, path), [], defaultdict[str, list[Order]](list)
+    names, absent, by_participant = _Names(plan.orders, path), [], defaultdict[str, list[AnalysisTask]](list)
     whose = {order.name: _whose(order) for order in plan.orders}
     for order in plan.orders:
-        by_participant[folded(whose[order.name][0])].append(order)
+        by_participant[fold_name(whose[order.name][0])].append(order)
     seen = set[tuple[str, Trial]]()
     rows = _rows(path, TRIALS, ["start"])
     for_all = not any(row["file"] or row["participant"] for row in rows)
@@ -131,11 +131,11 @@ def apply_trials(plan: Plan, path: Path) -> None:
             if row["file"]:
                 orders = [order for order in [names.find(row["file"])] if order]
             else:
-                orders = by_participant.get(folded(row["participant"]), []) if row["participant"] else plan.orders
+                orders = by_participant.get(fold_name(row["participant"]), []) if row["participant"] else plan.orders
                 orders = [
                     o
                     for o in orders
-                    if not row["condition"] or folded(whose[o.name][1]) in ("", folded(row["condition"]))
+                    if not row["condition"] or fold_name(whose[o.name][1]) in ("", fold_name(row["condition"]))
                 ]
                 if (
                     row["participant"]
@@ -154,7 +154,7 @@ def apply_trials(plan: Plan, path: Path) -> None:
     _absent(plan, path, "files or participants that are", absent)
 
 
-def _whose(order: Order) -> tuple[str, str]:
+def _whose(order: AnalysisTask) -> tuple[str, str]:
     about = Recording(order.path).about if is_recording(order.path) else {}
     participant = order.member.participant or about.get("participant") or order.name
     return participant, order.member.condition or about.get("condition") or ""

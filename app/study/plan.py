@@ -9,25 +9,25 @@ from dataclasses import dataclass, field
 from itertools import count, takewhile
 from pathlib import Path, PurePosixPath
 
-from fleeting.analysis.take import Take
+from fleeting.analysis.take import InputOptions
 from fleeting.camera.discovery import find_inputs, holds_inputs
 from fleeting.camera.inputs import stem
 from fleeting.camera.recording import is_recording
 from fleeting.storage.results_folder import RUN
-from fleeting.storage.study_file import Member, is_study, read_study
+from fleeting.storage.study_file import StudyMember, is_study, read_study
 
 
 @dataclass
-class Order:
+class AnalysisTask:
     path: Path
     name: str  # of its results folder, from the study's
-    take: Take
-    member: Member = field(default_factory=Member)
+    take: InputOptions
+    member: StudyMember = field(default_factory=StudyMember)
 
 
 @dataclass
-class Plan:
-    orders: list[Order]
+class StudyInputs:
+    orders: list[AnalysisTask]
     is_study: bool
     passed: list[tuple[Path, str]]  # files that are not inputs, and why
     faults: list[str] = field(default_factory=list)  # of the tables that the user gave
@@ -35,12 +35,12 @@ class Plan:
     used: list[str] = field(default_factory=list)  # the manifest's columns, so that one that was not known is seen
 
 
-def folded(name: str) -> str:
+def fold_name(name: str) -> str:
     """Two names that one file system or another takes for the same."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def make_plan(inputs: list[Path], out: Path, take: Take) -> Plan:
+def collect_inputs(inputs: list[Path], out: Path, take: InputOptions) -> StudyInputs:
     """Results mirror the subfolders of a folder. Inputs that would still share a name get more of their paths."""
 
     def holds_results(folder: Path) -> bool:
@@ -63,7 +63,7 @@ def make_plan(inputs: list[Path], out: Path, take: Take) -> Plan:
     names = _apart(paths, [PurePosixPath(*folders, stem(path)).as_posix() for path, folders in found.values()])
     if study := study or len(paths) > 1:
         names = _as_before(list(found), names, out)
-    return Plan([Order(path, name, take) for path, name in zip(paths, names, strict=True)], study, passed)
+    return StudyInputs([AnalysisTask(path, name, take) for path, name in zip(paths, names, strict=True)], study, passed)
 
 
 def _as_before(places: list[Path], names: list[str], out: Path) -> list[str]:
@@ -73,31 +73,33 @@ def _as_before(places: list[Path], names: list[str], out: Path) -> list[str]:
         with suppress(OSError, ValueError, LookupError, TypeError):
             run = json.loads((out / name / RUN).read_bytes())
             before |= {Path(run["input_path"]): name, (out / name / run["input_relative"]).resolve(): name}
-    kept = {folded(before[place]) for place in places if place in before}
-    taken = kept | set(map(folded, names))
+    kept = {fold_name(before[place]) for place in places if place in before}
+    taken = kept | set(map(fold_name, names))
     for index, place in enumerate(places):
         if place in before:
             names[index] = before[place]
-        elif folded(names[index]) in kept:
-            names[index] = next(name for n in count(2) if folded(name := f"{names[index]}-{n}") not in taken)
+        elif fold_name(names[index]) in kept:
+            names[index] = next(name for n in count(2) if fold_name(name := f"{names[index]}-{n}") not in taken)
     return names
 
 
 def _apart(paths: list[Path], names: list[str]) -> list[str]:
     groups: dict[str, list[int]] = {}
     for index, name in enumerate(names):
-        groups.setdefault(folded(name), []).append(index)
+        groups.setdefault(fold_name(name), []).append(index)
     for group in (group for group in groups.values() if len(group) > 1):
         places = [Path(os.path.abspath(paths[index])).parts[1:] for index in group]  # noqa: PTH100
         shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*places, strict=False))))
         shared = min(shared, *(len(place) - 1 - names[i].count("/") for i, place in zip(group, places, strict=True)))
         short = ["/".join((*place[shared:-1], stem(paths[i]))) for i, place in zip(group, places, strict=True)]
-        times = Counter(map(folded, short))
+        times = Counter(map(fold_name, short))
         for index, place, name in zip(group, places, short, strict=True):
-            suffix = Path(place[-1]).suffix.replace(".", "-") * (times[folded(name)] > 1 and not paths[index].is_dir())
+            suffix = Path(place[-1]).suffix.replace(".", "-") * (
+                times[fold_name(name)] > 1 and not paths[index].is_dir()
+            )
             names[index] = name + suffix
     taken = Counter[str]()
     for index, name in enumerate(names):  # those that differ only in letter case
-        taken[folded(name)] += 1
-        names[index] += f"-{taken[folded(name)]}" * (taken[folded(name)] > 1)
+        taken[fold_name(name)] += 1
+        names[index] += f"-{taken[fold_name(name)]}" * (taken[fold_name(name)] > 1)
     return names

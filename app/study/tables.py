@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fleeting.analysis.coding import KINDS, Entry, Verdict
-from fleeting.analysis.counts import count
+from fleeting.analysis.coding import KINDS, CodedEvent, ReviewStatus
+from fleeting.analysis.counts import count_events
 from fleeting.app import summary
-from fleeting.app.review.opened import Opened
-from fleeting.app.study.trials import paired
+from fleeting.app.review.opened import ResultsFolder
+from fleeting.app.study.trials import pair_trial_markers
 from fleeting.storage.files import write_csv
 from fleeting.storage.reviewed_table import REVIEWED_COLUMNS, reviewed_cells
-from fleeting.storage.study_file import ALL_EVENTS, ALL_TRIALS, Member, Members, Trial
+from fleeting.storage.study_file import ALL_EVENTS, ALL_TRIALS, StudyMember, StudyMembers, Trial
 
 _MODEL = "false_alarms_a_minute", "false_alarms_measured_on"
 _COUNTS = "reviewed", "unreviewed", "rejected", "reviewed_a_minute", "unreviewed_a_minute"
@@ -35,7 +35,7 @@ class _Cell:
     starts_s: list[float] = field(default_factory=list)
     duration_s: float = 0.0
     measured_s: float = 0.0
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[CodedEvent] = field(default_factory=list)
     models: set[tuple[float, str]] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
 
@@ -44,7 +44,7 @@ class _Cell:
         known = self.measured_s > 0 or bool(self.entries)
         counts = [
             n if known else math.nan
-            for three in count(self.entries).values()
+            for three in count_events(self.entries).values()
             for n in (*three, *three.rates(self.measured_s))
         ]
         model = next(iter(self.models)) if len(self.models) == 1 else (math.nan, "several models" * bool(self.models))
@@ -53,26 +53,26 @@ class _Cell:
         return "; ".join(dict.fromkeys(self.videos)), *times_s, *counts, *model, " ".join(dict.fromkeys(self.notes))
 
 
-class Tables:
-    def __init__(self, root: Path, members: Members, coder: str | None = None) -> None:
+class StudyTables:
+    def __init__(self, root: Path, members: StudyMembers, coder: str | None = None) -> None:
         self.events: list[Line] = []
         self._cells = defaultdict[tuple[str, str, str], _Cell](_Cell)
         for name in sorted(members, key=_naturally):
             try:
                 if members[name].failure:
                     raise ValueError(members[name].failure)
-                self._add(name, members[name], Opened(root / name), coder)
+                self._add(name, members[name], ResultsFolder(root / name), coder)
             except (ValueError, OSError) as error:
                 self._add_failed(name, members[name], str(error))
         keys = sorted(self._cells, key=lambda key: (_naturally(key[0]), _naturally(key[1])))
         self.trials: list[Line] = [(*key, *self._cells[key].cells()) for key in keys]
         self.videos = [self._cells[key].videos for key in keys]  # of each of those rows
 
-    def _add(self, name: str, member: Member, opened: Opened, coder: str | None) -> None:
+    def _add(self, name: str, member: StudyMember, opened: ResultsFolder, coder: str | None) -> None:
         run, (entries, coder, unsettled) = opened.run, opened.counted(coder)
         participant = member.participant or run.get("participant") or name
         condition = member.condition or run.get("condition") or ""
-        trials, lone = (member.trials, []) if member.trials else paired(opened.markers)
+        trials, lone = (member.trials, []) if member.trials else pair_trial_markers(opened.markers)
         notes = [
             summary.no_face(run), unsettled, *summary.losses(run), "It looks retimed." * bool(run.get("retimed")),
             f"Markers without a pair: {', '.join(lone[:5])}." * bool(lone),
@@ -95,18 +95,20 @@ class Tables:
             cell.models.add(model)
             late = trial.end_s > run["duration_s"] + 0.1
             cell.notes += filter(None, [*notes, f"What was analysed ends at {run['duration_s']:.2f} s." * late])
-        outside = sum(index not in within for index, (_, e) in enumerate(pairs) if e.verdict is not Verdict.REJECTED)
+        outside = sum(
+            index not in within for index, (_, e) in enumerate(pairs) if e.verdict is not ReviewStatus.REJECTED
+        )
         for trial in trials * bool(outside):
             self._cells[participant, trial.condition or condition, trial.name].notes.append(
                 f"Events of {name} that lie in no trial: {outside}."
             )
         for index, (event, entry) in enumerate(pairs):
-            if entry.verdict is not Verdict.REJECTED:
+            if entry.verdict is not ReviewStatus.REJECTED:
                 own = next((trial.condition for trial in within[index] if trial.condition), condition)
                 cells = reviewed_cells(event, entry.verdict, coder, entry.spans_ms(opened.clock))
                 self.events.append((name, participant, own, "; ".join(t.name for t in within[index]), *cells, *model))
 
-    def _add_failed(self, name: str, member: Member, why: str) -> None:
+    def _add_failed(self, name: str, member: StudyMember, why: str) -> None:
         for trial in member.trials or [Trial("", 0, 0)]:
             cell = self._cells[member.participant or name, trial.condition or member.condition, trial.name]
             cell.videos.append(name)

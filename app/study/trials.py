@@ -21,7 +21,7 @@ def _parsed(text: str) -> tuple[bool, str] | None:
     return None
 
 
-def paired(markers: list[Marker]) -> tuple[list[Trial], list[str]]:
+def pair_trial_markers(markers: list[Marker]) -> tuple[list[Trial], list[str]]:
     """The trials, and the texts of the markers that lack their other half. A name that comes again is numbered."""
     begun: list[tuple[str, Marker]] = []
     spans, lone = [], []

@@ -8,17 +8,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fleeting.analysis.methods.trained import Trained
+from fleeting.analysis.methods.trained import TrainedModel
 from fleeting.analysis.settings import Settings
-from fleeting.app.job import Job
-from fleeting.app.study.plan import Order
-from fleeting.app.terminal import in_words
-from fleeting.app.tools import Tools
-from fleeting.camera.chunk import Choice
-from fleeting.camera.inputs import is_same, open_input
+from fleeting.app.job import AnalysisJob
+from fleeting.app.study.plan import AnalysisTask
+from fleeting.app.terminal import error_message
+from fleeting.app.tools import Engine
+from fleeting.camera.chunk import FaceSelection
+from fleeting.camera.inputs import is_same_input, open_input
 from fleeting.camera.recording import Recording, is_recording
 from fleeting.storage.files import StorageError
-from fleeting.storage.model_file import DEFAULT, load_model
+from fleeting.storage.model_file import DEFAULT_MODEL, load_model
 from fleeting.storage.results_folder import EVENTS, FRAMES, REPORT, RUN, check_free
 from fleeting.storage.run_shape import spoiled_key
 
@@ -27,7 +27,7 @@ _here = threading.local()  # one set of tools cannot serve two videos at once
 
 
 @dataclass
-class Recipe:
+class AnalysisConfig:
     """What all the inputs of one command share."""
 
     out: Path
@@ -35,22 +35,22 @@ class Recipe:
     model: Path | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     pictures: bool = True
-    choices: list[Choice] | None = None
+    choices: list[FaceSelection] | None = None
 
     @cached_property
-    def loaded(self) -> tuple[Trained, str]:
-        return load_model(self.model or DEFAULT)
+    def loaded(self) -> tuple[TrainedModel, str]:
+        return load_model(self.model or DEFAULT_MODEL)
 
-    def tools(self, say: Callable[[str], None] = lambda _: None) -> Tools:
-        return Tools(self.backend, self.model, self.settings, say)
+    def tools(self, say: Callable[[str], None] = lambda _: None) -> Engine:
+        return Engine(self.backend, self.model, self.settings, say)
 
 
-class Outcome(NamedTuple):
+class TaskResult(NamedTuple):
     run: dict[str, Any] | None
     failure: str = ""
 
 
-def earlier(order: Order, recipe: Recipe) -> dict[str, Any] | None:
+def find_earlier_run(order: AnalysisTask, recipe: AnalysisConfig) -> dict[str, Any] | None:
     """The run that has done this very work already, if any. Refuses a folder that holds other results."""
     folder = recipe.out / order.name
     check_free(folder, overwrite=True)
@@ -63,7 +63,7 @@ def earlier(order: Order, recipe: Recipe) -> dict[str, Any] | None:
         return None
     if key := spoiled_key(run):
         raise StorageError(f"{folder / RUN} is damaged: {key} is missing or wrong. Add --overwrite.")
-    if not is_same(order.path, run):
+    if not is_same_input(order.path, run):
         raise StorageError(f"{folder} holds the results of another video. Choose another --out, or add --overwrite.")
     model, digest = recipe.loaded
     own = Recording(order.path).about["settings"] if is_recording(order.path) else {}
@@ -77,26 +77,28 @@ def earlier(order: Order, recipe: Recipe) -> dict[str, Any] | None:
     return run if all((folder / name).exists() for name in (EVENTS, FRAMES, REPORT)) else None
 
 
-def analyse(order: Order, recipe: Recipe, tools: Callable[[], Tools], on_progress: Progress) -> dict[str, Any]:
+def analyze_task(
+    order: AnalysisTask, recipe: AnalysisConfig, tools: Callable[[], Engine], on_progress: Progress
+) -> dict[str, Any]:
     """It may be run twice with no harm, as when a cluster's worker dies."""
     with open_input(order.path, order.take.fps, order.take.rotate) as source:
-        job, expected = Job(tools(), source, recipe.choices, order.take), source.frames_expected
+        job, expected = AnalysisJob(tools(), source, recipe.choices, order.take), source.frames_expected
         expected = min(expected or 0, round(order.take.end * source.fps)) or None if order.take.end else expected
         return job.write(recipe.out / order.name, lambda frames: on_progress(frames, expected), recipe.pictures)
 
 
-def attempt(order: Order, recipe: Recipe, on_progress: Progress = lambda *_: None) -> Outcome:
+def try_task(order: AnalysisTask, recipe: AnalysisConfig, on_progress: Progress = lambda *_: None) -> TaskResult:
     """In a worker, which keeps its tools for the next input, and which no input may stop."""
 
-    def tools() -> Tools:
+    def tools() -> Engine:
         key = recipe.backend, recipe.model, recipe.settings, recipe.loaded[1]
         if getattr(_here, "key", None) != key:
             _here.tools, _here.key = recipe.tools(), key
         return _here.tools  # type: ignore[no-any-return]
 
     try:
-        return Outcome(analyse(order, recipe, tools, on_progress))
+        return TaskResult(analyze_task(order, recipe, tools, on_progress))
     except (ValueError, OSError) as error:
-        return Outcome(None, in_words(error))
+        return TaskResult(None, error_message(error))
     except Exception as error:
-        return Outcome(None, f"{order.path}: something went wrong in fleeting itself ({error!r}).")
+        return TaskResult(None, f"{order.path}: something went wrong in fleeting itself ({error!r}).")

@@ -5,8 +5,17 @@ from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
 
-from fleeting.camera.drivers.features import Features, Nodes
-from fleeting.camera.drivers.interface import WAIT_S, CameraError, Grab, Listed, Request, Setup, first_line, sdk
+from fleeting.camera.drivers.features import GenICamFeatures, NodeMap
+from fleeting.camera.drivers.interface import (
+    WAIT_S,
+    CameraError,
+    CameraRequest,
+    CameraSettings,
+    DeviceInfo,
+    GrabResult,
+    first_line,
+    import_sdk,
+)
 
 NO_ID = 2**64 - 1
 EMULATED = "PYLON_CAMEMU"
@@ -14,26 +23,29 @@ EMULATED = "PYLON_CAMEMU"
 
 def _transport() -> Any:
     """With PYLON_CAMEMU set, only pylon's emulator, so that no search goes out on the network."""
-    factory = sdk("pypylon.pylon", "basler").TlFactory.GetInstance()
+    factory = import_sdk("pypylon.pylon", "basler").TlFactory.GetInstance()
     return factory.CreateTl("BaslerCamEmu") if os.environ.get(EMULATED) else factory
 
 
-def _listed(device: Any) -> Listed:
-    return Listed(f"basler:{device.GetSerialNumber()}", f"Basler {device.GetModelName()}")
+def _listed(device: Any) -> DeviceInfo:
+    return DeviceInfo(f"basler:{device.GetSerialNumber()}", f"Basler {device.GetModelName()}")
 
 
-def connected() -> list[Listed]:
+def connected() -> list[DeviceInfo]:
     transport = _transport()
     try:
         return [_listed(device) for device in transport.EnumerateDevices()]
-    except sdk("pypylon.genicam", "basler").GenericException as error:
+    except import_sdk("pypylon.genicam", "basler").GenericException as error:
         raise CameraError(f"pylon's search failed ({first_line(error)}).") from error
 
 
 class Basler:
     def __init__(self, serial: str = "") -> None:
         transport = _transport()
-        self._pylon, self._error = sdk("pypylon.pylon", "basler"), sdk("pypylon.genicam", "basler").GenericException
+        self._pylon, self._error = (
+            import_sdk("pypylon.pylon", "basler"),
+            import_sdk("pypylon.genicam", "basler").GenericException,
+        )
         try:
             device = next((d for d in transport.EnumerateDevices() if serial in ("", d.GetSerialNumber())), None)
             if device is None:
@@ -46,16 +58,19 @@ class Basler:
         except self._error as error:
             cure = "Close any program that has it open, such as pylon Viewer, or plug it in again."
             raise CameraError(f"The Basler camera is busy or will not open ({first_line(error)}). {cure}") from error
-        self._nodes = Nodes(
-            self._camera.GetNodeMap().GetNode, lambda node: node.IsReadable(), lambda node: node.IsWritable(),
-            lambda member: member.title().replace("_", ""), (self._error,),
-        )  # fmt: skip
-        self._features = Features(self._nodes)
+        self._nodes = NodeMap(
+            self._camera.GetNodeMap().GetNode,
+            lambda node: node.IsReadable(),
+            lambda node: node.IsWritable(),
+            lambda member: member.title().replace("_", ""),
+            (self._error,),
+        )
+        self._features = GenICamFeatures(self._nodes)
 
-    def configure(self, request: Request) -> Setup:
+    def configure(self, request: CameraRequest) -> CameraSettings:
         return self._features.configure(request)
 
-    def frames(self) -> Generator[Grab | None, None, None]:
+    def frames(self) -> Generator[GrabResult | None, None, None]:
         camera, pylon = self._camera, self._pylon
         with self._nodes.failing_as("The camera stopped ({}). `fleeting doctor` checks the USB memory."):
             camera.MaxNumBuffer.Value = self._features.buffers
@@ -71,14 +86,16 @@ class Basler:
             finally:
                 camera.StopGrabbing()
 
-    def _grab(self, result: Any) -> Grab:
+    def _grab(self, result: Any) -> GrabResult:
         if not result.GrabSucceeded():
-            return Grab(None)
+            return GrabResult(None)
         features = self._features
         device_s = result.TimeStamp * features.tick_s or None
         lines = result.ChunkDataNodeMap.GetNode(features.line_chunk).Value if features.line_chunk else None
         block = result.BlockID
-        return Grab(result.Array, None if block in self._no_ids else block, device_s, lines, features.age_s(device_s))
+        return GrabResult(
+            result.Array, None if block in self._no_ids else block, device_s, lines, features.age_s(device_s)
+        )
 
     def close(self) -> None:
         with suppress(self._error):  # one that was unplugged cannot be closed politely

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from fleeting.camera.drivers import basler, gentl, webcam
 from fleeting.camera.drivers.emulator import Emulator
-from fleeting.camera.drivers.interface import ADDRESSES, Camera, CameraError, Listed
+from fleeting.camera.drivers.interface import ADDRESSES, Camera, CameraError, DeviceInfo
 from fleeting.camera.drivers.replay import Replay
 
 DRIVERS: dict[str, Callable[[str], Camera]] = {
@@ -14,7 +14,7 @@ DRIVERS: dict[str, Callable[[str], Camera]] = {
     "replay": Replay,
     "emulator": Emulator,
 }
-SEARCHES: dict[str, Callable[[], list[Listed]]] = {
+SEARCHES: dict[str, Callable[[], list[DeviceInfo]]] = {
     "basler": basler.connected,
     "genicam": gentl.connected,
     "webcam": webcam.connected,

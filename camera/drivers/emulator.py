@@ -10,11 +10,11 @@ from pathlib import Path
 import cv2
 
 from fleeting.camera.drivers.basler import EMULATED, Basler
-from fleeting.camera.drivers.interface import CameraError, Listed, Request, Setup
-from fleeting.camera.film import eight_bits
+from fleeting.camera.drivers.interface import CameraError, CameraRequest, CameraSettings, DeviceInfo
+from fleeting.camera.film import to_8_bit
 from fleeting.camera.inputs import open_input
 
-MOST_BYTES = 1_000_000_000
+MAX_BYTES = 1_000_000_000
 
 
 class Emulator(Basler):
@@ -30,11 +30,11 @@ class Emulator(Basler):
         finally:
             if not before:  # or `basler` would no longer find a real camera
                 del os.environ[EMULATED]
-        self.listed = Listed(f"emulator:{path}", self.listed.model)
+        self.listed = DeviceInfo(f"emulator:{path}", self.listed.model)
         self._pictures = Path(tempfile.mkdtemp(prefix="fleeting-emulator-"))
         weakref.finalize(self, shutil.rmtree, self._pictures, True)  # the program may end before `close` does
 
-    def configure(self, request: Request) -> Setup:
+    def configure(self, request: CameraRequest) -> CameraSettings:
         fps, (height, width) = self._unpack(request.fps)
         shown = {"TestImageSelector": "Off", "ImageFileMode": "On", "ImageFilename": str(self._pictures)}
         region, features = request.region or (0, 0, width, height), {**shown, **request.features}
@@ -44,10 +44,10 @@ class Emulator(Basler):
         """Returns the video's rate and the shape of its pictures."""
         with open_input(self._path, fps) as source:
             chunks = (chunk for chunk in source.chunks() if chunk.pixels.size)
-            pictures = (eight_bits(p, chunk.bit_depth) for chunk in chunks for p in chunk.upright())
+            pictures = (to_8_bit(p, chunk.bit_depth) for chunk in chunks for p in chunk.upright())
             for n, picture in enumerate(pictures):
                 (self._pictures / f"{n:07}.bmp").write_bytes(cv2.imencode(".bmp", picture)[1].data)
-                if n * picture.size > MOST_BYTES:
+                if n * picture.size > MAX_BYTES:
                     break
         return source.fps, picture.shape
 

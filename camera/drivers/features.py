@@ -11,25 +11,33 @@ from fleeting.camera.drivers.interface import (
     PIXEL_FORMAT,
     SDK_BUFFER_S,
     CameraError,
-    Region,
-    Request,
-    Setup,
+    CameraRequest,
+    CameraSettings,
+    SensorRegion,
     first_line,
     ignored,
 )
 
-USUAL_FPS = 200
-MOST_EXPOSURE = 0.9  # of a frame's period, unless more is asked for
-MOST_SDK_BYTES = 256 << 20  # pinned for USB, where Linux has a limit
+DEFAULT_FPS = 200
+MAX_EXPOSURE = 0.9  # of a frame's period, unless more is asked for
+MAX_SDK_BYTES = 256 << 20  # pinned for USB, where Linux has a limit
 LATCH_EVERY_S = 0.5
 AUTOMATIC = (
-    "ExposureAuto", "GainAuto", "BlackLevelAuto", "BalanceWhiteAuto", "SharpnessAuto", "pgrExposureCompensationAuto",
+    "ExposureAuto",
+    "GainAuto",
+    "BlackLevelAuto",
+    "BalanceWhiteAuto",
+    "SharpnessAuto",
+    "pgrExposureCompensationAuto",
     "AcquisitionFrameRateAuto",
-)  # fmt: skip
+)
 RATE = "AcquisitionFrameRate", "AcquisitionFrameRateAbs"
 RESULTING_RATE = (
-    "BslResultingAcquisitionFrameRate", "ResultingFrameRate", "ResultingFrameRateAbs", "AcquisitionResultingFrameRate",
-)  # fmt: skip
+    "BslResultingAcquisitionFrameRate",
+    "ResultingFrameRate",
+    "ResultingFrameRateAbs",
+    "AcquisitionResultingFrameRate",
+)
 EXPOSURE = "ExposureTime", "ExposureTimeAbs"  # in microseconds
 GAIN = "Gain", "GainAbs"
 REGION = "OffsetX", "OffsetY", "Width", "Height"
@@ -38,7 +46,7 @@ LATCHES = ("TimestampLatch", "TimestampLatchValue"), ("GevTimestampControlLatch"
 
 
 @dataclass(frozen=True)
-class Nodes:
+class NodeMap:
     """A node map. pypylon and harvesters wrap the same library, and differ only in these."""
 
     find: Callable[[str], Any]  # None where there is no such node
@@ -90,15 +98,15 @@ class Nodes:
         return self.call(name, "set_value", float(value))
 
 
-class Features:
-    def __init__(self, nodes: Nodes) -> None:
+class GenICamFeatures:
+    def __init__(self, nodes: NodeMap) -> None:
         self._nodes, self._latched_at = nodes, -math.inf
         self.line_chunk: str | None = None  # the node that holds the input lines of each frame
         self.buffers = 0
         self.tick_s = 1e-9
 
-    def configure(self, request: Request) -> Setup:
-        nodes, fps = self._nodes, request.fps or USUAL_FPS
+    def configure(self, request: CameraRequest) -> CameraSettings:
+        nodes, fps = self._nodes, request.fps or DEFAULT_FPS
         with nodes.failing_as("The camera could not be set up ({}). Plug it in again."):
             notes = self._lock_automatics()
             pixel_format, region = self._set_pixel_format(request.pixel_format), self._set_region(request.region)
@@ -112,15 +120,22 @@ class Features:
                 notes.append(f"The nearest region that the camera takes is {','.join(map(str, region))}.")
             if not request.trigger:
                 fps = min(nodes.first(*RATE) or fps, nodes.first(*RESULTING_RATE) or math.inf)
-            if not request.fps and fps < 0.97 * USUAL_FPS:  # a rate that was asked for is checked by the probe
-                notes.append(f"The camera gives {fps:.4g} fps, not the usual {USUAL_FPS}. A smaller region is faster.")
+            if not request.fps and fps < 0.97 * DEFAULT_FPS:  # a rate that was asked for is checked by the probe
+                notes.append(
+                    f"The camera gives {fps:.4g} fps, not the usual {DEFAULT_FPS}. A smaller region is faster."
+                )
             exposure_us = nodes.first(*EXPOSURE)
             self.tick_s = 1 / (nodes.get("GevTimestampTickFrequency") or 1e9)
-            self.buffers = max(10, min(round(SDK_BUFFER_S * fps), MOST_SDK_BYTES // (2 * region[2] * region[3])))
-            return Setup(
-                float(fps), self._region(), nodes.get("PixelFormat") or pixel_format,
-                exposure_us and exposure_us / 1000, nodes.first(*GAIN), request.trigger, tuple(notes),
-            )  # fmt: skip
+            self.buffers = max(10, min(round(SDK_BUFFER_S * fps), MAX_SDK_BYTES // (2 * region[2] * region[3])))
+            return CameraSettings(
+                float(fps),
+                self._region(),
+                nodes.get("PixelFormat") or pixel_format,
+                exposure_us and exposure_us / 1000,
+                nodes.first(*GAIN),
+                request.trigger,
+                tuple(notes),
+            )
 
     def age_s(self, device_s: float | None) -> float:
         """Now and then, how long ago the camera's clock read `device_s`. Otherwise 0, which is never too much."""
@@ -153,20 +168,20 @@ class Features:
         usable = ", ".join(offered) or "none, since they must be unpacked mono or Bayer"
         raise CameraError(f"The camera cannot give {wanted or 'grey pixels'}. Its usable pixel formats: {usable}.")
 
-    def _set_region(self, region: Region | None) -> Region:
+    def _set_region(self, region: SensorRegion | None) -> SensorRegion:
         if region:
             x, y, width, height = zip(REGION, region, strict=True)
             for name, value in ("OffsetX", 0), ("OffsetY", 0), width, height, x, y:  # each limits the next
                 self._nodes.set_near(name, value)
         return self._region()
 
-    def _region(self) -> Region:
+    def _region(self) -> SensorRegion:
         x, y, width, height = (self._nodes.get(name) or 0 for name in REGION)
         return x, y, width, height
 
-    def _set_light(self, request: Request, fps: float) -> list[str]:
+    def _set_light(self, request: CameraRequest, fps: float) -> list[str]:
         nodes, notes = self._nodes, list[str]()
-        longest_us = MOST_EXPOSURE * 1e6 / fps
+        longest_us = MAX_EXPOSURE * 1e6 / fps
         wanted_us = 1000 * request.exposure_ms if request.exposure_ms else min(nodes.first(*EXPOSURE) or 0, longest_us)
         for setting, names, value in ("exposure_ms", EXPOSURE, wanted_us), ("gain_db", GAIN, request.gain_db):
             if value is None:

@@ -10,8 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from fleeting.camera.drivers.features import Features, Nodes
-from fleeting.camera.drivers.interface import WAIT_S, CameraError, Grab, Listed, Request, Setup, first_line, sdk
+from fleeting.camera.drivers.features import GenICamFeatures, NodeMap
+from fleeting.camera.drivers.interface import (
+    WAIT_S,
+    CameraError,
+    CameraRequest,
+    CameraSettings,
+    DeviceInfo,
+    GrabResult,
+    first_line,
+    import_sdk,
+)
 
 PRODUCER_PATH = "GENICAM_GENTL64_PATH"
 POLL_S = 0.0005
@@ -29,7 +38,7 @@ def producers() -> list[Path]:
 
 def loadable_producers() -> list[Path]:
     """harvesters passes over one that will not load, so that its cameras only seem to be unplugged."""
-    gentl = sdk("genicam.gentl", "genicam")
+    gentl = import_sdk("genicam.gentl", "genicam")
     for path in (found := producers()):
         producer = gentl.GenTLProducer.create_producer()
         try:
@@ -41,7 +50,7 @@ def loadable_producers() -> list[Path]:
 
 
 def _harvester() -> Any:
-    core = sdk("harvesters.core", "genicam")
+    core = import_sdk("harvesters.core", "genicam")
     # A fetch spins until time.time() has moved, and on Windows before Python 3.13 that takes 16 ms.
     core.time = SimpleNamespace(time=time.perf_counter, sleep=time.sleep)
     harvester = core.Harvester()
@@ -51,11 +60,11 @@ def _harvester() -> Any:
     return harvester
 
 
-def _listed(device: Any) -> Listed:
-    return Listed(f"genicam:{device.serial_number}", f"{device.vendor} {device.model}")
+def _listed(device: Any) -> DeviceInfo:
+    return DeviceInfo(f"genicam:{device.serial_number}", f"{device.vendor} {device.model}")
 
 
-def connected() -> list[Listed]:
+def connected() -> list[DeviceInfo]:
     with _harvester() as harvester:
         return [_listed(device) for device in harvester.device_info_list]
 
@@ -63,7 +72,9 @@ def connected() -> list[Listed]:
 class GenTL:
     def __init__(self, serial: str = "") -> None:
         self._harvester = _harvester()
-        core, genapi, gentl = (sdk(name, "genicam") for name in ("harvesters.core", "genicam.genapi", "genicam.gentl"))
+        core, genapi, gentl = (
+            import_sdk(name, "genicam") for name in ("harvesters.core", "genicam.genapi", "genicam.gentl")
+        )
         self._errors = genapi.GenericException, gentl.GenericException
         try:
             device = next((d for d in self._harvester.device_info_list if serial in ("", d.serial_number)), None)
@@ -79,14 +90,14 @@ class GenTL:
             cure = "Close any program that has it open, such as SpinView, or plug it in again."
             raise CameraError(f"The camera is busy or will not open ({first_line(error)}). {cure}") from error
 
-        def nodes(of: Any) -> Nodes:
+        def nodes(of: Any) -> NodeMap:
             def find(name: str) -> Any:
                 return of.get_node(name) if of is not None and of.has_node(name) else None
 
-            return Nodes(find, genapi.is_readable, genapi.is_writable, str, self._errors)
+            return NodeMap(find, genapi.is_readable, genapi.is_writable, str, self._errors)
 
         self._nodes = nodes(self._stream.remote_device.node_map)
-        self._features, self._incomplete = Features(self._nodes), 0
+        self._features, self._incomplete = GenICamFeatures(self._nodes), 0
         nodes(self._stream.data_streams[0].node_map).choose("StreamBufferHandlingMode", "OldestFirst")
         self._stream.timeout_period_on_update_event_data_call = 0  # it would wait with the GIL held
 
@@ -96,10 +107,10 @@ class GenTL:
         counter = type("Counter", (core.Callback,), {"emit": count_incomplete})()
         self._stream.add_callback(self._stream.Events.INCOMPLETE_BUFFER, counter)
 
-    def configure(self, request: Request) -> Setup:
+    def configure(self, request: CameraRequest) -> CameraSettings:
         return self._features.configure(request)
 
-    def frames(self) -> Generator[Grab | None, None, None]:
+    def frames(self) -> Generator[GrabResult | None, None, None]:
         with self._nodes.failing_as("The camera stopped ({}). `fleeting doctor` checks the USB memory."):
             self._stream.num_buffers = max(self._features.buffers, self._stream.min_num_buffers)
             self._stream.start()
@@ -109,7 +120,7 @@ class GenTL:
             finally:
                 self._stream.stop()
 
-    def _next(self) -> Generator[Grab | None, None, None]:
+    def _next(self) -> Generator[GrabResult | None, None, None]:
         until = time.perf_counter() + WAIT_S
         while time.perf_counter() < until:
             if (buffer := self._stream.try_fetch(timeout=POLL_S / 20)) is not None:
@@ -118,20 +129,20 @@ class GenTL:
                 return
             if self._incomplete:
                 self._incomplete -= 1
-                yield Grab(None)
+                yield GrabResult(None)
                 return
             time.sleep(POLL_S)
         self._nodes.ask_device("Width")
         yield None
 
-    def _grab(self, buffer: Any) -> Grab:
+    def _grab(self, buffer: Any) -> GrabResult:
         if not (buffer.payload and buffer.payload.components):  # it is complete, but holds no picture
-            return Grab(None)
+            return GrabResult(None)
         image, features = buffer.payload.components[0], self._features
         pixels = np.asarray(image.data).reshape(image.height, -1)[:, : image.width]
         device_s = self._device_s(buffer.module) or None
         lines = self._nodes.get(features.line_chunk) if features.line_chunk else None
-        return Grab(pixels, buffer.module.frame_id, device_s, lines, features.age_s(device_s))
+        return GrabResult(pixels, buffer.module.frame_id, device_s, lines, features.age_s(device_s))
 
     def _device_s(self, raw: Any) -> float:
         """harvesters' own `timestamp_frequency` fails where the producer gives only ticks."""

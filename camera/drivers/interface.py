@@ -16,7 +16,7 @@ ADDRESSES = "basler[:SERIAL], genicam[:SERIAL], webcam[:N], replay:FILE or emula
 WAIT_S = 0.1  # a driver that has had no frame for this long yields None
 SDK_BUFFER_S = 1.0  # of frames that an SDK should hold while the grabbing thread is held up
 PIXEL_FORMAT = re.compile(r"(?:Mono|Bayer(RG|GR|GB|BG))(8|10|12|14|16)")
-Region = tuple[int, int, int, int]  # x, y, width and height on the sensor
+SensorRegion = tuple[int, int, int, int]  # x, y, width and height on the sensor
 
 
 class CameraError(SourceError):
@@ -24,13 +24,13 @@ class CameraError(SourceError):
 
 
 @dataclass(frozen=True)
-class Request:
+class CameraRequest:
     """None leaves a setting as the camera has it."""
 
     fps: float | None = None
     exposure_ms: float | None = None
     gain_db: float | None = None
-    region: Region | None = None
+    region: SensorRegion | None = None
     pixel_format: str | None = None
     trigger: str | None = None  # the input line that starts each frame
     rotate: int = 0  # clockwise degrees that make the picture upright
@@ -52,11 +52,11 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Setup:
+class CameraSettings:
     """The settings as they were read back. None is one that the camera does not have."""
 
     fps: float
-    region: Region
+    region: SensorRegion
     pixel_format: str
     exposure_ms: float | None = None
     gain_db: float | None = None
@@ -84,7 +84,7 @@ class Setup:
         return "uint8" if self.bit_depth == 8 else "uint16"
 
 
-class Grab(NamedTuple):
+class GrabResult(NamedTuple):
     pixels: NDArray[Any] | None  # None if the grab failed. They are the SDK's, and last only until the next grab.
     id: int | None = None
     device_s: float | None = None
@@ -92,7 +92,7 @@ class Grab(NamedTuple):
     age_s: float = 0.0  # how long ago the frame was exposed, where the camera can say
 
 
-class Listed(NamedTuple):
+class DeviceInfo(NamedTuple):
     address: str  # what --camera takes
     model: str
 
@@ -100,17 +100,17 @@ class Listed(NamedTuple):
 class Camera(Protocol):
     """Open from when it is made. Whatever goes wrong with the device is raised as a `CameraError`."""
 
-    listed: Listed
+    listed: DeviceInfo
 
-    def configure(self, request: Request) -> Setup: ...
+    def configure(self, request: CameraRequest) -> CameraSettings: ...
 
-    def frames(self) -> Generator[Grab | None, None, None]:
+    def frames(self) -> Generator[GrabResult | None, None, None]:
         """Streams every frame in order, until it is closed. It ends only where the pictures do, as a replay's."""
 
     def close(self) -> None: ...
 
 
-def parse_region(text: str | None) -> Region | None:
+def parse_region(text: str | None) -> SensorRegion | None:
     if not text:
         return None
     if not re.fullmatch(r"\s*\d+(\s*[,;x ]\s*\d+){3}\s*", text):
@@ -119,7 +119,7 @@ def parse_region(text: str | None) -> Region | None:
     return x, y, width, height
 
 
-def sdk(module: str, extra: str) -> Any:
+def import_sdk(module: str, extra: str) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):  # SWIG's modules crash if theirs are made errors
             return import_module(module)
@@ -132,13 +132,13 @@ def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0].partition(" : ")[0]  # GenICam appends its own source file after " : "
 
 
-def ignored(request: Request, *settings: str) -> tuple[str, ...]:
+def ignored(request: CameraRequest, *settings: str) -> tuple[str, ...]:
     """A note on each of these that was asked of a camera that has no such thing."""
     asked = [name for name in settings if getattr(request, name) not in (None, {})]
     return tuple(f"This camera cannot set {name}, so that was left as it is." for name in asked)
 
 
-def crop(region: Region | None, height: int, width: int) -> tuple[Region, tuple[slice, slice]]:
+def crop(region: SensorRegion | None, height: int, width: int) -> tuple[SensorRegion, tuple[slice, slice]]:
     """For a camera that has no region of its own: the region, and the slices that cut it out."""
     x, y, w, h = region or (0, 0, width, height)
     if x + w > width or y + h > height:

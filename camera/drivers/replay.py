@@ -6,9 +6,18 @@ from contextlib import closing
 from pathlib import Path
 
 from fleeting.camera.chunk import check_rate
-from fleeting.camera.drivers.interface import WAIT_S, CameraError, Grab, Listed, Request, Setup, crop, ignored
+from fleeting.camera.drivers.interface import (
+    WAIT_S,
+    CameraError,
+    CameraRequest,
+    CameraSettings,
+    DeviceInfo,
+    GrabResult,
+    crop,
+    ignored,
+)
 from fleeting.camera.inputs import open_input
-from fleeting.camera.read_ahead import read_ahead
+from fleeting.camera.read_ahead import prefetch
 
 
 class Replay:
@@ -17,9 +26,9 @@ class Replay:
     def __init__(self, path: str) -> None:
         if not path:
             raise CameraError("Name the video to replay, as replay:FILE.")
-        self._path, self.listed = Path(path), Listed(f"replay:{path}", "Replay")
+        self._path, self.listed = Path(path), DeviceInfo(f"replay:{path}", "Replay")
 
-    def configure(self, request: Request) -> Setup:
+    def configure(self, request: CameraRequest) -> CameraSettings:
         if request.trigger:
             raise CameraError("A replay cannot be triggered. Leave out --trigger.")
         with open_input(self._path, request.fps) as source:
@@ -28,10 +37,10 @@ class Replay:
         region, self._crop = crop(request.region, height, width)
         self._fps, depth = request.fps, first.bit_depth + first.bit_depth % 2
         notes = ignored(request, "exposure_ms", "gain_db", "pixel_format", "features")
-        return Setup(check_rate(source.name, source.fps), region, f"Mono{max(depth, 8)}", notes=notes)
+        return CameraSettings(check_rate(source.name, source.fps), region, f"Mono{max(depth, 8)}", notes=notes)
 
-    def frames(self) -> Generator[Grab | None, None, None]:
-        with open_input(self._path, self._fps) as source, closing(read_ahead(source.chunks())) as chunks:
+    def frames(self) -> Generator[GrabResult | None, None, None]:
+        with open_input(self._path, self._fps) as source, closing(prefetch(source.chunks())) as chunks:
             start = None
             for chunk in (chunk for chunk in chunks if chunk.pixels.size):
                 for pixels, time_s, number in zip(chunk.upright(), chunk.times_s, chunk.ids, strict=True):
@@ -40,7 +49,7 @@ class Replay:
                         time.sleep(WAIT_S)
                         yield None
                     time.sleep(max(early_s, 0))
-                    yield Grab(pixels[self._crop], int(number), float(time_s))
+                    yield GrabResult(pixels[self._crop], int(number), float(time_s))
 
     def close(self) -> None:
         """The file is open only while it streams."""

@@ -8,18 +8,26 @@ from typing import Any
 import cv2
 from numpy.typing import NDArray
 
-from fleeting.camera.drivers.interface import CameraError, Grab, Listed, Request, Setup, crop, ignored
+from fleeting.camera.drivers.interface import (
+    CameraError,
+    CameraRequest,
+    CameraSettings,
+    DeviceInfo,
+    GrabResult,
+    crop,
+    ignored,
+)
 
-MOST_WEBCAMS = 4
-USUAL_FPS = 30
+MAX_WEBCAMS = 4
+DEFAULT_FPS = 30
 SETTLING_FRAMES = 10  # the automatic exposure gets these to find the light before it is locked
 V4L2 = sys.platform == "linux"  # it counts exposure in 0.1 ms, and Windows in powers of two of a second
 MANUAL = 1 if V4L2 else 0
 
 
-def connected() -> list[Listed]:
+def connected() -> list[DeviceInfo]:
     found = []
-    for index in range(MOST_WEBCAMS):
+    for index in range(MAX_WEBCAMS):
         try:
             webcam = Webcam(str(index))
         except CameraError:
@@ -36,12 +44,12 @@ class Webcam:
         level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # each backend would complain
         self._capture = cv2.VideoCapture(int(index or 0))
         cv2.utils.logging.setLogLevel(level)
-        self.listed = Listed(f"webcam:{index or 0}", "Webcam")
+        self.listed = DeviceInfo(f"webcam:{index or 0}", "Webcam")
         if not self._capture.isOpened():
             cure = "Plug it in, close any program that has it open, and let this one use the camera."
             raise CameraError(f"{self.listed.address} is missing or busy. {cure}")
 
-    def configure(self, request: Request) -> Setup:
+    def configure(self, request: CameraRequest) -> CameraSettings:
         if request.trigger:
             raise CameraError("A webcam cannot be triggered. Leave out --trigger.")
         capture, notes = self._capture, ignored(request, "gain_db", "pixel_format", "features")
@@ -61,7 +69,7 @@ class Webcam:
             notes += ("The webcam's exposure could not be locked. Its changes can look like movement.",)
         region, self._crop = crop(request.region, height, width)
         fps = capture.get(cv2.CAP_PROP_FPS)
-        return Setup(fps if fps > 0 else USUAL_FPS, region, "Mono8", exposure_ms, notes=notes)
+        return CameraSettings(fps if fps > 0 else DEFAULT_FPS, region, "Mono8", exposure_ms, notes=notes)
 
     def _read(self) -> NDArray[Any]:
         delivered, picture = self._capture.read()
@@ -69,11 +77,11 @@ class Webcam:
             raise CameraError("The webcam gives no picture. Plug it in again, and close any program that has it open.")
         return picture
 
-    def frames(self) -> Generator[Grab | None, None, None]:
+    def frames(self) -> Generator[GrabResult | None, None, None]:
         while True:
             pixels = cv2.cvtColor(self._read()[self._crop], cv2.COLOR_BGR2GRAY)
             device_ms = self._capture.get(cv2.CAP_PROP_POS_MSEC)
-            yield Grab(pixels, device_s=device_ms / 1000 if device_ms > 0 else None)
+            yield GrabResult(pixels, device_s=device_ms / 1000 if device_ms > 0 else None)
 
     def close(self) -> None:
         self._capture.release()

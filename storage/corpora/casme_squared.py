@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from fleeting.analysis.learning.corpus import Corpus
-from fleeting.storage.corpora.gathering import Gathering, three_frames
-from fleeting.storage.corpora.shelf import Shelf, number_in
+from fleeting.storage.corpora.gathering import CorpusBuilder, three_frames
+from fleeting.storage.corpora.shelf import CorpusFolder, number_in
 from fleeting.storage.files import StorageError
 from fleeting.storage.sheets import Row, place, read_tabs
 
@@ -20,14 +20,14 @@ def _name_of(folder: Path) -> str | None:
     return found and f"{int(found[1])}/{found[2]}"
 
 
-def _rows(shelf: Shelf) -> Iterator[tuple[Path, str, list[str]]]:
+def _rows(shelf: CorpusFolder) -> Iterator[tuple[Path, str, list[str]]]:
     for sheet in shelf.sheets:
         with suppress(StorageError):  # such as a read-me; a sheet that is needed is missed below
             for tab, rows in read_tabs(sheet).items():
                 yield from ((sheet, place(sheet, tab, number), row) for number, row in enumerate(rows, 1))
 
 
-def load(shelf: Shelf) -> Corpus | None:
+def load_casme_squared(shelf: CorpusFolder) -> Corpus | None:
     if not (clips := shelf.clips(_name_of)):
         return None
     subjects, codes, events, sheets = {}, {}, dict[Path, list[Row]](), set()
@@ -47,7 +47,7 @@ def load(shelf: Shelf) -> Corpus | None:
     for part, what in (events, "events"), (subjects, "naming rule1"), (codes, "naming rule2"):
         if not part:
             raise StorageError(f"{shelf.root} has {NAME}'s frames, but no sheet with its {what}. Put it there.")
-    gathering = Gathering(NAME)
+    gathering = CorpusBuilder(NAME)
     for name, clip in clips.items():
         gathering.video(name, name.partition("/")[0], clip.footage(FPS))
     for row in events.popitem()[1]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from fleeting.analysis.learning.corpus import Corpus
 from fleeting.analysis.learning.protocols import MEGC_CLASSES
 from fleeting.storage.corpora import casme_squared, sessions, sheeted, smic, table
-from fleeting.storage.corpora.shelf import Shelf, number_in
+from fleeting.storage.corpora.shelf import CorpusFolder, number_in
 from fleeting.storage.files import StorageError
 from fleeting.storage.sheets import place, read_rows, read_tabs
 
@@ -34,10 +34,10 @@ def _has_public_header(path: Path) -> bool:
     return False
 
 
-def _public(shelf: Shelf) -> Iterator[Corpus | None]:
+def _public(shelf: CorpusFolder) -> Iterator[Corpus | None]:
     for edition in sheeted.EDITIONS:
-        yield sheeted.load(shelf, edition)
-    yield from (load(shelf) for load in (casme_squared.load, smic.load, smic.load_extended))
+        yield sheeted.load_edition(shelf, edition)
+    yield from (load(shelf) for load in (casme_squared.load_casme_squared, smic.load_smic, smic.load_smic_extended))
 
 
 def load_corpus(path: Path, fps: float | None = None, coder: str | None = None) -> Corpus:
@@ -47,17 +47,17 @@ def load_corpus(path: Path, fps: float | None = None, coder: str | None = None) 
     if (path / table.SIMULATION).is_file():
         path = path / table.TRUTH
     if path.name == table.TRUTH and path.with_name(table.SIMULATION).is_file():
-        return table.load(path, table.beside(path.parent, fps))
+        return table.load_user_table(path, table.beside(path.parent, fps))
     own = path.is_file() and is_own_table(path)
-    shelf = None if own else Shelf(path) if path.is_dir() else Shelf(path.parent, path)
+    shelf = None if own else CorpusFolder(path) if path.is_dir() else CorpusFolder(path.parent, path)
     found = [corpus for corpus in _public(shelf) if corpus] if shelf else []
     if len(found) > 1:
         raise StorageError(f"{path} holds {' and '.join(corpus.name for corpus in found)}. Name each one's folder.")
     if found:
         return found[0]
     if shelf is None or path.is_file():
-        return table.load(path, table.beside(path.parent, fps))
-    if reviewed := sessions.load(shelf, coder):
+        return table.load_user_table(path, table.beside(path.parent, fps))
+    if reviewed := sessions.load_reviewed_sessions(shelf, coder):
         return reviewed
     if len(tables := [sheet for sheet in shelf.sheets if sheet.parent == path and is_own_table(sheet)]) == 1:
         return load_corpus(tables[0], fps)

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from fleeting.analysis.learning.corpus import Corpus, Footage, Video
-from fleeting.analysis.learning.spotting_score import Found
+from fleeting.analysis.learning.corpus import Corpus, LabelledVideo, VideoInfo
+from fleeting.analysis.learning.spotting_score import VideoDetections
 from fleeting.storage.corpora import table
 from fleeting.storage.corpora.loading import is_own_table, load_corpus
-from fleeting.storage.corpora.shelf import Shelf
+from fleeting.storage.corpora.shelf import CorpusFolder
 from fleeting.storage.files import StorageError
 from fleeting.storage.results_folder import RUN
 from fleeting.storage.stored_run import StoredRun
@@ -17,9 +17,9 @@ def _parts(path: object) -> tuple[str, ...]:
     return tuple(part.casefold() for part in PureWindowsPath(str(path)).parts)  # which takes either slash
 
 
-class Results:
+class ResultsToScore:
     def __init__(self, root: Path) -> None:
-        self._runs = [StoredRun(folder) for folder in Shelf(root).folders if (folder / RUN).is_file()]
+        self._runs = [StoredRun(folder) for folder in CorpusFolder(root).folders if (folder / RUN).is_file()]
         self._by_name: dict[str, list[StoredRun]] = {}
         if not self._runs:
             raise StorageError(f"{root} holds no results. Run `fleeting analyze` first.")
@@ -42,15 +42,15 @@ class Results:
             raise ValueError(f"{len(best) or 'no'} results folders are of {path}")
         return best[0]
 
-    def _footage(self, name: str, _: float | None = None) -> Footage:
+    def _footage(self, name: str, _: float | None = None) -> VideoInfo:
         return _footage(self._of(name))
 
-    def against(self, truth: Path | None, fps: float | None) -> tuple[Corpus, list[Found]]:
+    def against(self, truth: Path | None, fps: float | None) -> tuple[Corpus, list[VideoDetections]]:
         """A table needs no videos beside it. Results that the truth does not mention are of videos with no event."""
         if truth is None:
             corpus = Corpus("no truth", [])
         elif (sheet := truth / table.TRUTH if truth.is_dir() else truth).is_file() and is_own_table(sheet):
-            corpus = table.load(sheet, self._footage, need_subjects=False)
+            corpus = table.load_user_table(sheet, self._footage, need_subjects=False)
         else:
             corpus = load_corpus(truth, fps)
         by_folder, paired, problems = {stored.folder: stored for stored in self._runs}, [], list(corpus.problems)
@@ -64,11 +64,14 @@ class Results:
         for folder in sorted(by_folder.keys() - {stored.folder for _, stored in paired}):
             subject = by_folder[folder].run.get("participant") or folder.name
             paired.append(
-                (Video(folder.name, subject, _footage(by_folder[folder]), corpus=corpus.name), by_folder[folder])
+                (
+                    LabelledVideo(folder.name, subject, _footage(by_folder[folder]), corpus=corpus.name),
+                    by_folder[folder],
+                )
             )
-        found = [Found.of(video, stored.events, stored.run) for video, stored in paired]
+        found = [VideoDetections.of(video, stored.events, stored.run) for video, stored in paired]
         return replace(corpus, videos=[video for video, _ in paired], problems=problems), found
 
 
-def _footage(stored: StoredRun) -> Footage:
-    return Footage(stored.folder, stored.run["fps"], stored.run["duration_s"], stored.run.get("first_number", 0))
+def _footage(stored: StoredRun) -> VideoInfo:
+    return VideoInfo(stored.folder, stored.run["fps"], stored.run["duration_s"], stored.run.get("first_number", 0))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleeting.analysis.learning.corpus import Corpus
-from fleeting.storage.corpora.gathering import Gathering, three_frames
-from fleeting.storage.corpora.shelf import Shelf, number_in
+from fleeting.storage.corpora.gathering import CorpusBuilder, three_frames
+from fleeting.storage.corpora.shelf import CorpusFolder, number_in
 from fleeting.storage.files import StorageError
 from fleeting.storage.sheets import Row, read_rows
 
@@ -62,7 +62,9 @@ EDITIONS = (
 )
 
 
-def one_sheet(shelf: Shelf, name: str, read: Callable[[Path], list[Row]], among: list[Path]) -> tuple[Path, list[Row]]:
+def one_sheet(
+    shelf: CorpusFolder, name: str, read: Callable[[Path], list[Row]], among: list[Path]
+) -> tuple[Path, list[Row]]:
     """The sheet that `read` makes sense of."""
     if shelf.named:
         return shelf.named, read(shelf.named)
@@ -81,12 +83,12 @@ def one_sheet(shelf: Shelf, name: str, read: Callable[[Path], list[Row]], among:
     return readable.popitem()
 
 
-def load(shelf: Shelf, edition: Edition) -> Corpus | None:
+def load_edition(shelf: CorpusFolder, edition: Edition) -> Corpus | None:
     if not (clips := shelf.clips(edition.name_of)):
         return None
     needed = NEEDED + edition.also_needed
     sheet, rows = one_sheet(shelf, edition.name, lambda s: read_rows(s, COLUMNS, needed, edition.tab), shelf.sheets)
-    gathering = Gathering(edition.name)
+    gathering = CorpusBuilder(edition.name)
     for name, clip in clips.items() if edition.whole else ():
         gathering.video(name, name.partition("/")[0], clip.footage(edition.fps))
     for row in rows:

@@ -6,25 +6,25 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleeting.analysis.learning.corpus import Footage
-from fleeting.analysis.take import Take
+from fleeting.analysis.learning.corpus import VideoInfo
+from fleeting.analysis.take import InputOptions
 from fleeting.camera.images import numbered_images
 from fleeting.storage.sheets import SUFFIXES
 
 DEEPEST = 7
 SHEETS_DEEPEST = 2
-MOST_FOLDERS = 50_000
+MAX_FOLDERS = 50_000
 
 
 @dataclass(frozen=True)
-class Clip:
+class FrameFolder:
     folder: Path
     first: int
     last: int
     cropped: bool
 
-    def footage(self, fps: float) -> Footage:
-        return Footage(self.folder, fps, (self.last - self.first) / fps, self.first, Take(fps))
+    def footage(self, fps: float) -> VideoInfo:
+        return VideoInfo(self.folder, fps, (self.last - self.first) / fps, self.first, InputOptions(fps))
 
 
 def number_in(name: str) -> str:
@@ -34,7 +34,7 @@ def number_in(name: str) -> str:
     return str(int(digits[0]))
 
 
-class Shelf:
+class CorpusFolder:
     """`sheet` is the one to use, where the folder holds several."""
 
     def __init__(self, root: Path, sheet: Path | None = None) -> None:
@@ -43,8 +43,8 @@ class Shelf:
             depth = len(Path(place).relative_to(root).parts)
             folders[:] = sorted(name for name in folders if depth < DEEPEST and not name.startswith((".", "__MACOSX")))
             self.folders.append(Path(place))
-            if len(self.folders) > MOST_FOLDERS:
-                raise ValueError(f"{root} holds over {MOST_FOLDERS:,} folders. Name the corpus's own.")
+            if len(self.folders) > MAX_FOLDERS:
+                raise ValueError(f"{root} holds over {MAX_FOLDERS:,} folders. Name the corpus's own.")
             if depth <= SHEETS_DEEPEST:
                 tables = (
                     name for name in files if name.lower().endswith(SUFFIXES) and not name.startswith((".", "~$"))
@@ -52,13 +52,13 @@ class Shelf:
                 self.sheets += [Path(place, name) for name in sorted(tables)]
         self.named = sheet
 
-    def clips(self, name_of: Callable[[Path], str | None]) -> dict[str, Clip]:
+    def clips(self, name_of: Callable[[Path], str | None]) -> dict[str, FrameFolder]:
         """The folders that `name_of` knows, by that name in lower case. Of copies, the longest and uncropped one."""
         ranked = sorted(self._named(name_of), key=lambda item: (item[1].last - item[1].first, not item[1].cropped))
         return dict(ranked)
 
-    def _named(self, name_of: Callable[[Path], str | None]) -> Iterator[tuple[str, Clip]]:
+    def _named(self, name_of: Callable[[Path], str | None]) -> Iterator[tuple[str, FrameFolder]]:
         for folder in self.folders:
             if (name := name_of(folder)) and len(images := numbered_images(folder)) > 1:
                 cropped = images[min(images)].name.lower().startswith("reg_")
-                yield name.casefold(), Clip(folder, min(images), max(images), cropped)
+                yield name.casefold(), FrameFolder(folder, min(images), max(images), cropped)

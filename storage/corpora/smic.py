@@ -4,10 +4,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from fleeting.analysis.learning.corpus import NONE, Corpus, Mark, moments
-from fleeting.storage.corpora.gathering import Gathering, frame
+from fleeting.analysis.learning.corpus import NONE, Annotation, Corpus, boundaries_from_apex
+from fleeting.storage.corpora.gathering import CorpusBuilder, frame
 from fleeting.storage.corpora.sheeted import one_sheet
-from fleeting.storage.corpora.shelf import Clip, Shelf, number_in
+from fleeting.storage.corpora.shelf import CorpusFolder, FrameFolder, number_in
 from fleeting.storage.sheets import read_rows
 
 RATES = {"hs": 100, "vis": 25, "nir": 25}  # the first of these cameras that a folder holds is used
@@ -27,7 +27,7 @@ def _camera(path: Path) -> str:
     return ["hs", *(word for word in re.split("[^a-z]+", path.as_posix().lower()) if word in RATES)][-1]
 
 
-def _clips(shelf: Shelf, parents: str) -> tuple[str, dict[str, Clip]]:
+def _clips(shelf: CorpusFolder, parents: str) -> tuple[str, dict[str, FrameFolder]]:
     """Those of one camera, among the folders whose parents' path ends as given."""
     ours = {f for f in shelf.folders if re.search(parents, f.parent.as_posix().lower()) and clip_name(f.name)}
     camera = min(map(_camera, ours), key=list(RATES).index, default="hs")
@@ -36,24 +36,26 @@ def _clips(shelf: Shelf, parents: str) -> tuple[str, dict[str, Clip]]:
     return camera, shelf.clips(lambda f: clip_name(f.name) if f in ours and _camera(f) == camera else None)
 
 
-def load(shelf: Shelf) -> Corpus | None:
+def load_smic(shelf: CorpusFolder) -> Corpus | None:
     camera, clips = _clips(shelf, rf"/s\d+/(micro/({'|'.join(CLASSES.values())})|non_micro)$")
-    gathering = Gathering("SMIC" + f" {camera.upper()}" * (camera != "hs"))
+    gathering = CorpusBuilder("SMIC" + f" {camera.upper()}" * (camera != "hs"))
     for name, clip in clips.items():
         video = gathering.video(name, name.partition("/")[0], clip.footage(RATES[camera]))
-        label, whole = clip.folder.parent.name.lower(), moments(0, None, video.footage.seconds)
-        gathering.mark(video, Mark(NONE, whole) if label == "non_micro" else Mark("micro", whole, label=label))
+        label, whole = clip.folder.parent.name.lower(), boundaries_from_apex(0, None, video.footage.seconds)
+        gathering.mark(
+            video, Annotation(NONE, whole) if label == "non_micro" else Annotation("micro", whole, label=label)
+        )
     return gathering.corpus() if clips else None
 
 
-def load_extended(shelf: Shelf) -> Corpus | None:
+def load_smic_extended(shelf: CorpusFolder) -> Corpus | None:
     camera, clips = _clips(shelf, r"/s\d+$")
     clips = {name: clip for name, clip in clips.items() if re.fullmatch(r"\d+/s\d+_(ne_|po_|sur_|n)\d+", name)}
     if not clips:
         return None
     sheets = [sheet for sheet in shelf.sheets if _camera(sheet) == camera] or shelf.sheets
     sheet, rows = one_sheet(shelf, "SMIC-E", lambda s: read_rows(s, _COLUMNS, ("filename", "onsetf", "firstf")), sheets)
-    gathering = Gathering("SMIC-E" + f" {camera.upper()}" * (camera != "hs"))
+    gathering = CorpusBuilder("SMIC-E" + f" {camera.upper()}" * (camera != "hs"))
     for row in (row for row in rows if row["onsetf"] or clip_name(row["filename"])):  # notes may trail the table
         with gathering.row(row.place):
             if (name := clip_name(row["filename"]) or "") not in clips:

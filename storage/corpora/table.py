@@ -5,18 +5,18 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from fleeting.analysis.action_units import read_units
+from fleeting.analysis.action_units import parse_units
 from fleeting.analysis.coding import KINDS
-from fleeting.analysis.learning.corpus import NONE, UNSURE, Corpus, Footage, Mark, moments
-from fleeting.analysis.take import Take
+from fleeting.analysis.learning.corpus import NONE, UNSURE, Annotation, Corpus, VideoInfo, boundaries_from_apex
+from fleeting.analysis.take import InputOptions
 from fleeting.camera.images import numbered_images
 from fleeting.camera.inputs import open_input
-from fleeting.storage.corpora.gathering import NO_APEX, Gathering
+from fleeting.storage.corpora.gathering import NO_APEX, CorpusBuilder
 from fleeting.storage.files import StorageError, check_version
 from fleeting.storage.sheets import Row, plain, read_rows
 
 SIMULATION, TRUTH, SIMULATION_VERSION = "simulation.json", "truth.csv", 1
-Find = Callable[[str, float | None], Footage]  # a video by its name in the table, and the rate that its row gives
+Find = Callable[[str, float | None], VideoInfo]  # a video by its name in the table, and the rate that its row gives
 _MOMENTS = ("onset", "apex", "apex_start", "apex_end", "offset")
 COLUMNS = {
     "video": ("file", "filename", "path", "clip", "folder"),
@@ -37,12 +37,12 @@ _KINDS = {kind: kind for kind in (*KINDS, NONE, UNSURE)} | {
 }
 
 
-def footage_of(path: Path, fps: float | None) -> Footage:
+def read_video_info(path: Path, fps: float | None) -> VideoInfo:
     with open_input(path, fps) as video:
         images = numbered_images(path) if path.is_dir() else {}
         frames = max(images) - min(images) + 1 if images else video.frames_expected
         frames = frames or sum(len(chunk.ids) for chunk in video.chunks())
-        return Footage(path, video.fps, (frames - 1) / video.fps, min(images, default=0), Take(fps))
+        return VideoInfo(path, video.fps, (frames - 1) / video.fps, min(images, default=0), InputOptions(fps))
 
 
 def beside(folder: Path, fps: float | None) -> Find:
@@ -57,17 +57,17 @@ def beside(folder: Path, fps: float | None) -> Find:
         return stems
 
     @cache
-    def find(name: str, own_fps: float | None) -> Footage:
+    def find(name: str, own_fps: float | None) -> VideoInfo:
         path = folder / name.replace("\\", "/")
         alike = [path] if path.exists() else by_stem(path.parent).get(path.name.casefold(), [path])
         if len(alike) > 1:
             raise ValueError(f"{name} could be {' or '.join(sorted(file.name for file in alike))}")
-        return footage_of(alike[0], own_fps or fps)
+        return read_video_info(alike[0], own_fps or fps)
 
     return find
 
 
-def _time_s(row: Row, moment: str, footage: Footage) -> float | None:
+def _time_s(row: Row, moment: str, footage: VideoInfo) -> float | None:
     for unit, seconds in ("s", float), ("ms", lambda ms: ms / 1000), ("frame", footage.time_s):
         text = row[f"{moment}_{unit}"].casefold()
         if text and not (moment == "apex" and text in NO_APEX):
@@ -75,27 +75,27 @@ def _time_s(row: Row, moment: str, footage: Footage) -> float | None:
     return None
 
 
-def _mark(row: Row, footage: Footage) -> Mark:
+def _mark(row: Row, footage: VideoInfo) -> Annotation:
     if (kind := _KINDS.get(plain(row["kind"]).removesuffix("expression"))) is None:
         raise ValueError(f"kind is {row['kind']!r}, not one of {', '.join((*KINDS, NONE, UNSURE))}")
     onset, apex, start, end, offset = (_time_s(row, moment, footage) for moment in _MOMENTS)
     if (onset is None) != (offset is None):
         raise ValueError("it needs both an onset and an offset, or neither for the whole clip")
-    times = moments(onset or 0.0, apex, footage.seconds if offset is None else offset)
+    times = boundaries_from_apex(onset or 0.0, apex, footage.seconds if offset is None else offset)
     if start is not None and end is not None:
         times = times[0], start, end, times[3]
     kind = UNSURE if kind in ("micro", "macro") and row["cut"].casefold() == "true" else kind  # its length is unknown
-    return Mark(kind, times, read_units(row["aus"]), row["label"].casefold())
+    return Annotation(kind, times, parse_units(row["aus"]), row["label"].casefold())
 
 
-def load(sheet: Path, find: Find, need_subjects: bool = True) -> Corpus:
+def load_user_table(sheet: Path, find: Find, need_subjects: bool = True) -> Corpus:
     """Without subjects, each video counts as its own."""
     simulated = sheet.name == TRUTH and sheet.with_name(SIMULATION).is_file()
     subjects = _simulated_subjects(sheet.with_name(SIMULATION)) if simulated else {}
     rows = read_rows(sheet, COLUMNS, ("video", "subject")[: 1 + (need_subjects and not simulated)])
     if bare := [moment for moment in _MOMENTS if any(row[moment] for row in rows)]:
         raise StorageError(f"{sheet} gives no unit for {bare[0]}. Call that column {bare[0]}_s or {bare[0]}_frame.")
-    gathering = Gathering(sheet.resolve().parent.name if simulated else sheet.stem)
+    gathering = CorpusBuilder(sheet.resolve().parent.name if simulated else sheet.stem)
     for name, subject in subjects.items():
         with gathering.row(SIMULATION):
             gathering.video(name, subject, find(name, None))

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 from fleeting.analysis.face.layout import PATCH_EYE_PX
-from fleeting.analysis.face.template import REGIONS, SITES
+from fleeting.analysis.face.template import FLOW_POINTS, REGIONS
 from fleeting.analysis.follower import Follower
-from fleeting.analysis.motion import MEMBERS
-from fleeting.kernels.cpu import Cpu
-from fleeting.kernels.measurer import Described
+from fleeting.analysis.motion import REGION_MEMBERS
+from fleeting.kernels.cpu import CpuBackend
+from fleeting.kernels.measurer import DeviceBatch
 from fleeting.kernels.spec import BINS, FIT_SIZE
 from tests.kernels.conftest import backend  # noqa: F401
 
 FPS, FRAMES = 40, 8  # so that a frame may end one tick, or two
-PLACES = np.column_stack([np.random.default_rng(0).normal(0, 0.5, (len(SITES), 3)), np.ones(len(SITES))])
+PLACES = np.column_stack([np.random.default_rng(0).normal(0, 0.5, (len(FLOW_POINTS), 3)), np.ones(len(FLOW_POINTS))])
 
 
 def sums_of(steps_px, rng):
@@ -31,7 +31,7 @@ def followed(backend, steps_px, parts=(FRAMES,), overshoot=0):  # noqa: F811
     follower, times_s, results, at = Follower(backend, queue, FPS), 7 + np.arange(FRAMES) / FPS, [], 0
     follower.lay_out(PLACES)
     for count in parts:
-        described = Described(*(backend.xp.asarray(a[at:].astype(np.float32)) for a in arrays), None, at)
+        described = DeviceBatch(*(backend.xp.asarray(a[at:].astype(np.float32)) for a in arrays), None, at)
         follower.start(described, times_s[at:][: count + overshoot])
         queue.wait()
         if overshoot:
@@ -46,21 +46,21 @@ def followed(backend, steps_px, parts=(FRAMES,), overshoot=0):  # noqa: F811
 def steps_px():
     """The head shifts and turns, and one region moves down."""
     steps = np.tile(PLACES @ [[0.05, 0], [0, 0.04], [0.03, 0], [0.1, -0.05]], (FRAMES, 1, 1))
-    steps[:, MEMBERS[1], 1] += 0.3
+    steps[:, REGION_MEMBERS[1], 1] += 0.3
     return steps
 
 
 def test_the_heads_motion_is_taken_out(steps_px):
-    displacements_px = followed(Cpu(), steps_px)[1][-1] * PATCH_EYE_PX
+    displacements_px = followed(CpuBackend(), steps_px)[1][-1] * PATCH_EYE_PX
     assert displacements_px[1] == pytest.approx([0, 0.3 * FRAMES], abs=0.25)
     assert np.abs(np.delete(displacements_px, 1, 0)).max() < 0.15
 
 
 def test_every_backend_follows_as_the_cpu_does(backend, steps_px):  # noqa: F811
-    for got, want in zip(followed(backend, steps_px, (5, 1, 2)), followed(Cpu(), steps_px), strict=True):
+    for got, want in zip(followed(backend, steps_px, (5, 1, 2)), followed(CpuBackend(), steps_px), strict=True):
         np.testing.assert_allclose(got, want, rtol=2e-3, atol=1e-3 * np.abs(want).max())
 
 
 def test_frames_that_are_taken_back_leave_no_trace(steps_px):
-    for got, want in zip(followed(Cpu(), steps_px, (3, 1, 4), 2), followed(Cpu(), steps_px), strict=True):
+    for got, want in zip(followed(CpuBackend(), steps_px, (3, 1, 4), 2), followed(CpuBackend(), steps_px), strict=True):
         np.testing.assert_array_equal(got, want)

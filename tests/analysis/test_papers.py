@@ -7,21 +7,21 @@ from hypothesis import strategies as st
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from fleeting.analysis.action_units import BOTH
+from fleeting.analysis.action_units import BOTH_SIDES
 from fleeting.analysis.events import Phase
 from fleeting.analysis.face.geometry import LEFT
 from fleeting.analysis.face.layout import ORIGIN, PATCH_EYE_PX
 from fleeting.analysis.face.template import REGION_NAMES, REGIONS, mirror_order
 from fleeting.analysis.learning import fitting
 from fleeting.analysis.learning.clustering import Classes
-from fleeting.analysis.learning.corpus import Mark
+from fleeting.analysis.learning.corpus import Annotation
 from fleeting.analysis.learning.tagging import UNKNOWN, tag_frames
-from fleeting.analysis.methods.cubes import SIDE_OF, Cubes
+from fleeting.analysis.methods.cubes import SIDE_OF, RegionDescriptors
 from fleeting.analysis.methods.lwm import lwm_matrix
 from fleeting.analysis.methods.machines import kernels, squares
 from fleeting.analysis.methods.model_face import MODEL_FACE, POINTS, crop_map
 from fleeting.analysis.methods.voting import Sectioner, vote
-from fleeting.kernels.cpu import Cpu
+from fleeting.kernels.cpu import CpuBackend
 from fleeting.kernels.hog3d import hog3d
 
 NEUTRAL, ONSET, APEX, OFFSET = Phase
@@ -56,7 +56,10 @@ def test_the_crop_is_that_of_the_paper():
 
 def test_the_kernels_are_equations_2_and_3_with_a_unit_diagonal():
     rows = np.random.default_rng(0).dirichlet(np.ones(59), (5, 4)).reshape(5, -1).astype(np.float32)
-    got, polynomial = kernels(Cpu(), rows, rows, squares(Cpu(), rows)), (1 + rows.astype(float) @ rows.T) ** 6
+    got, polynomial = (
+        kernels(CpuBackend(), rows, rows, squares(CpuBackend(), rows)),
+        (1 + rows.astype(float) @ rows.T) ** 6,
+    )
     np.testing.assert_allclose(got[0], np.minimum(rows[:, None], rows).sum(-1) / 4, rtol=1e-5)
     np.testing.assert_allclose(got[2], polynomial / np.sqrt(np.outer(*[polynomial.diagonal()] * 2)), rtol=1e-5)
     np.testing.assert_allclose(np.einsum("kii->ki", got), 1, rtol=1e-5)
@@ -113,7 +116,7 @@ def test_a_section_bridges_a_still_apex_and_times_its_phases(size):
     (section,) = sections(
         [(NEUTRAL, 20), (ONSET, 29), (APEX, 8), (NEUTRAL, 6), (APEX, 9), (OFFSET, 25), (NEUTRAL, 40)], size
     )
-    np.testing.assert_allclose(np.diff(section.moments_s(200)), [0.145, 0.115, 0.125])
+    np.testing.assert_allclose(np.diff(section.boundaries_s(200)), [0.145, 0.115, 0.125])
     assert section.confidence(200) > 0.9
 
 
@@ -124,7 +127,7 @@ def test_several_apexes_make_one_section_and_a_blip_makes_no_event():
 
 
 def test_frames_get_their_unit_phase_and_transitions():
-    mark = Mark("micro", (0.1, 0.2, 0.3, 0.4), ((2, (LEFT,)), (17, BOTH)), spans_s=(0.04, 0, 0, 0))
+    mark = Annotation("micro", (0.1, 0.2, 0.3, 0.4), ((2, (LEFT,)), (17, BOTH_SIDES)), spans_s=(0.04, 0, 0, 0))
     times = np.array([0.05, 0.09, 0.11, 0.15, 0.25, 0.35, 0.45])
     tagged, left = tag_frames((mark,), times, np.zeros((7, 12, 32))), REGION_NAMES.index("brow_left")
     assert tagged.tags[:, left].tolist() == ["", "", "2", "2", "2", "2", ""]
@@ -139,8 +142,10 @@ def test_a_mirrored_face_has_the_same_descriptors():
     cubes = np.random.default_rng(0).integers(0, 255, (12, 6, 16, 16), np.uint8)
     twins = mirror_order(REGIONS)
     seen, mirrored = (np.stack([hog3d(cube) for cube in side], 1) for side in (cubes, cubes[twins, ..., ::-1]))
-    paired = np.isin(SIDE_OF, BOTH)
-    np.testing.assert_allclose(Cubes(200)(mirrored)[:, twins][:, paired], Cubes(200)(seen)[:, paired], atol=1e-3)
+    paired = np.isin(SIDE_OF, BOTH_SIDES)
+    np.testing.assert_allclose(
+        RegionDescriptors(200)(mirrored)[:, twins][:, paired], RegionDescriptors(200)(seen)[:, paired], atol=1e-3
+    )
 
 
 def test_a_cluster_is_named_by_its_nearer_half():

@@ -12,7 +12,7 @@ from fleeting.analysis.face.template import REGION_NAMES
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.status import Status, pose_status
 from fleeting.camera.chunk import Chunk
-from fleeting.kernels.cpu import Cpu
+from fleeting.kernels.cpu import CpuBackend
 from tests.acts import FPS, finals, run, updates
 from tests.kernels.lazy_streams import LazyStreams
 
@@ -47,7 +47,7 @@ def test_cudas_order_of_work_changes_nothing(tools, troubled, size):
 @pytest.mark.parametrize("threads", [1, 5])
 def test_the_number_of_threads_changes_nothing(tools, troubled, threads):
     other = copy(tools)
-    other.backend = Cpu()
+    other.backend = CpuBackend()
     other.backend.teams = threads
     assert run(other, troubled)[0].tobytes() == run(tools, troubled)[0].tobytes()
 

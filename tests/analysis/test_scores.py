@@ -7,21 +7,28 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score, recall_score
 
-from fleeting.analysis.events import Event, State
-from fleeting.analysis.learning.corpus import NONE, CorpusError, Footage, Mark, Video, moments
+from fleeting.analysis.events import Event, EventState
+from fleeting.analysis.learning.corpus import (
+    NONE,
+    Annotation,
+    CorpusError,
+    LabelledVideo,
+    VideoInfo,
+    boundaries_from_apex,
+)
 from fleeting.analysis.learning.folds import leave_one_out, one_fold
 from fleeting.analysis.learning.intervals import recognition
-from fleeting.analysis.learning.samples import MAKESHIFT, stretches
-from fleeting.analysis.learning.spotting_score import Found, spotting_scores
+from fleeting.analysis.learning.samples import FALLBACK, training_clips
+from fleeting.analysis.learning.spotting_score import VideoDetections, spotting_scores
 
 
 def video(subject, seconds, *spans, kind="micro"):
-    marks = tuple(Mark(kind, moments(onset, None, offset)) for onset, offset in spans)
-    return Video("v", subject, Footage(Path("v"), 100, seconds), marks)
+    marks = tuple(Annotation(kind, boundaries_from_apex(onset, None, offset)) for onset, offset in spans)
+    return LabelledVideo("v", subject, VideoInfo(Path("v"), 100, seconds), marks)
 
 
 def event(onset_s, offset_s):
-    return Event(0, State.FINAL, "micro", onset_s, onset_s, offset_s, 0, 0, 0)
+    return Event(0, EventState.FINAL, "micro", onset_s, onset_s, offset_s, 0, 0, 0)
 
 
 @given(st.sets(st.text(min_size=1, max_size=2), min_size=3, max_size=20))
@@ -63,9 +70,9 @@ def test_the_interval_is_over_people_not_clips():
 
 def test_spotting_is_one_to_one_inclusive_and_counts_empty_videos():
     found = [
-        Found(video("a", 60, (1, 1.09), (5, 5.3)), [event(1, 1.04), event(5, 5.3), event(5.01, 5.3)], 60),
-        Found(video("b", 60), [event(9, 9.2)], 30),
-        Found(video("c", 60, (3, 3.2), kind="unsure"), [event(3, 3.2)], 30),
+        VideoDetections(video("a", 60, (1, 1.09), (5, 5.3)), [event(1, 1.04), event(5, 5.3), event(5.01, 5.3)], 60),
+        VideoDetections(video("b", 60), [event(9, 9.2)], 30),
+        VideoDetections(video("c", 60, (3, 3.2), kind="unsure"), [event(3, 3.2)], 30),
     ]
     scores = spotting_scores(found).set_index("measure")
     assert scores.value.tolist() == pytest.approx([2 / 3, 0.5, 1, 1])
@@ -75,7 +82,7 @@ def test_spotting_is_one_to_one_inclusive_and_counts_empty_videos():
 @given(st.lists(st.floats(0, 9), min_size=1, max_size=6), st.floats(0.1, 0.5))
 def test_negatives_keep_clear_of_every_expression(onsets, length):
     clip = video("a", 10, *((onset, onset + length) for onset in onsets))
-    negatives = [mark for mark in stretches(clip) if mark.kind == NONE]
+    negatives = [mark for mark in training_clips(clip) if mark.kind == NONE]
     assert len(negatives) == len(onsets)
     for mark in negatives:
         assert mark.offset_s - mark.onset_s == pytest.approx(length)
@@ -83,4 +90,4 @@ def test_negatives_keep_clear_of_every_expression(onsets, length):
 
 
 def test_a_clip_with_no_room_gives_a_makeshift_negative():
-    assert [mark.kind for mark in stretches(video("a", 0.3, (0, 0.3)))] == ["micro", MAKESHIFT]
+    assert [mark.kind for mark in training_clips(video("a", 0.3, (0, 0.3)))] == ["micro", FALLBACK]

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleeting.analysis.action_units import ACTION_UNITS, BOTH, MICRO_S
-from fleeting.analysis.face.geometry import LEFT, RIGHT, place
+from fleeting.analysis.action_units import ACTION_UNITS, BOTH_SIDES, MAX_MICRO_S
+from fleeting.analysis.face.geometry import LEFT, RIGHT, landmark_position
 from fleeting.analysis.simulation.muscles import Skin, skin_field
 from fleeting.analysis.simulation.rig import Rig
 from fleeting.analysis.simulation.scene import Scene
@@ -19,7 +19,7 @@ def test_a_script_is_labelled_by_its_own_times(seed):
         assert movement.onset_s < movement.apex_start_s <= movement.apex_end_s < movement.offset_s
         assert movement.levels(np.array([movement.onset_s, movement.apex_start_s])) == pytest.approx((0, 1))
         if movement.kind in ("micro", "macro"):
-            assert (movement.kind == "micro") == (movement.offset_s - movement.onset_s <= MICRO_S)
+            assert (movement.kind == "micro") == (movement.offset_s - movement.onset_s <= MAX_MICRO_S)
 
 
 def test_every_unit_is_drawn():
@@ -37,9 +37,11 @@ def test_every_unit_is_drawn():
     ],
 )
 def test_muscles_pull_the_way_they_lie(portrait, unit, where, out, down):
-    u, v = np.array([place(portrait.shape, where, side)[:2] for side in (RIGHT, LEFT)], np.float32).T[..., None]
+    u, v = np.array([landmark_position(portrait.shape, where, side)[:2] for side in (RIGHT, LEFT)], np.float32).T[
+        ..., None
+    ]
     skin, rng = Skin(u, v, portrait.shape), np.random.default_rng(0)
-    right, left = skin_field(rng, skin, ((unit, BOTH),), True)[:, 0, :2]
+    right, left = skin_field(rng, skin, ((unit, BOTH_SIDES),), True)[:, 0, :2]
     for pull, wanted in (right, (-out, down)), (left, (out, down)):
         assert pull @ wanted > 0.85 * np.linalg.norm(pull) * np.linalg.norm(wanted)
     right, left = np.linalg.norm(skin_field(rng, skin, ((unit, (LEFT,)),), True)[:, 0, :2], axis=1)

@@ -3,18 +3,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleeting.analysis.action_units import BOTH
+from fleeting.analysis.action_units import BOTH_SIDES
 from fleeting.analysis.face.geometry import RIGHT
-from fleeting.analysis.face.template import REGION_NAMES, REGIONS, SITES
-from fleeting.analysis.motion import SITE_SIZE
-from fleeting.analysis.scoring import match
+from fleeting.analysis.face.template import FLOW_POINTS, REGION_NAMES, REGIONS
+from fleeting.analysis.motion import FLOW_CHANNELS
+from fleeting.analysis.scoring import match_by_overlap
 from fleeting.analysis.simulation.rig import Rig
 from fleeting.analysis.simulation.scene import Scene
 from fleeting.analysis.simulation.script import Movement
 from fleeting.analysis.spotting.features import FEATURES
 from fleeting.analysis.spotting.network import Network
-from fleeting.analysis.spotting.ticks import all_ticks, tick_times
-from fleeting.analysis.spotting.timing import fit_course
+from fleeting.analysis.spotting.ticks import resample_segment, step_times
+from fleeting.analysis.spotting.timing import fit_time_course
 from tests.acts import FPS, SCRIPT, blink, finals, micro, run
 
 
@@ -37,7 +37,7 @@ def test_one_model_serves_every_rate(tools, film, fps):
     script = [micro(2, 0.7, (RIGHT,))]
     found = finals(run(tools, film(script, 1.6, fps=fps), fps=fps)[1])
     assert [event.aus for event in found] == ["R2"]
-    assert match(script, found)
+    assert match_by_overlap(script, found)
 
 
 def test_a_resting_face_under_a_flickering_lamp_gives_nothing(tools, film):
@@ -48,11 +48,11 @@ def test_a_blink_or_speech_does_not_hide_a_brow(tools, film):
     script = [blink(0.9), micro(1, 0.85), Movement("speech", (), 0.12, 2, 2.1, 4.4, 4.5), micro(4, 3)]
     found = finals(run(tools, film(script, 5.2))[1])
     assert sorted(event.kind for event in found) == ["blink", "micro", "micro", "speech"]
-    assert len(match(script, found)) == 4
+    assert len(match_by_overlap(script, found)) == 4
 
 
 def test_a_face_held_from_the_start_does_not_stay_the_neutral_one(tools, film):
-    script = [Movement("", ((15, BOTH),), 0.06, -9, -8, 1, 1.5), micro(15, 4)]
+    script = [Movement("", ((15, BOTH_SIDES),), 0.06, -9, -8, 1, 1.5), micro(15, 4)]
     rows, events = run(tools, film(script, 30, fps=25), fps=25)
     corner = rows["displacement_px"][:, REGION_NAMES.index("mouth_corner_left"), 1]
     assert abs(corner[-1]) < 0.25 * abs(corner[45])
@@ -77,23 +77,23 @@ def test_the_fit_recovers_a_course(rise, hold, fall, back):
     moments, times = np.cumsum([0.3, rise, hold, fall]), np.arange(240) / 200
     up, down = (np.sin(np.pi / 2 * np.interp(times, span, (0, 1))) ** 2 for span in (moments[:2], moments[2:]))
     signal = 2 * (up - back * down) + 0.3 * times + np.random.default_rng(0).normal(0, 0.01, len(times))
-    course = fit_course(times, signal, moments + np.array([0.015, -0.01, 0.01, -0.02]), np.full(4, 0.02))
-    assert course.moments_s == pytest.approx(moments, abs=0.008)
+    course = fit_time_course(times, signal, moments + np.array([0.015, -0.01, 0.01, -0.02]), np.full(4, 0.02))
+    assert course.boundaries_s == pytest.approx(moments, abs=0.008)
     assert (course.rise, course.fall) == pytest.approx((2, 2 * back), abs=0.06)
 
 
 @given(fps=st.floats(10, 600), unevenness=st.floats(0, 0.5))
 def test_ticks_keep_a_steady_speed_at_any_rate(fps, unevenness):
     steps = np.append(0, 1 + unevenness * np.sin(np.arange(40))) / fps
-    sites = np.zeros((len(steps), len(SITES), SITE_SIZE), np.float32)
+    sites = np.zeros((len(steps), len(FLOW_POINTS), FLOW_CHANNELS), np.float32)
     sites[:, 0, 0] = 3 * steps
     poses, bins = (
         np.tile(np.eye(2, 4, dtype=np.float32), (len(steps), 1, 1)),
         np.zeros((len(steps), len(REGIONS), 32), np.float32),
     )
-    ticks, done = all_ticks(7 + steps.cumsum(), poses, bins, sites)
+    ticks, done = resample_segment(7 + steps.cumsum(), poses, bins, sites)
     assert done[-1] == len(ticks) > 0
-    np.testing.assert_allclose(ticks[:, 0], 3 * tick_times(0, len(ticks)), atol=1e-5)
+    np.testing.assert_allclose(ticks[:, 0], 3 * step_times(0, len(ticks)), atol=1e-5)
 
 
 def test_the_streaming_network_is_a_causal_convolution(tools):

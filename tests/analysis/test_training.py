@@ -7,16 +7,16 @@ from fleeting.analysis.action_units import ACTION_UNITS
 from fleeting.analysis.face.geometry import LEFT
 from fleeting.analysis.simulation.rig import Rig
 from fleeting.analysis.spotting import outputs
-from fleeting.analysis.spotting.features import Features
+from fleeting.analysis.spotting.features import NetworkInputs
 from fleeting.analysis.spotting.network import Network
-from fleeting.analysis.spotting.ticks import TICK_HZ
-from fleeting.analysis.training.augment import mirrored, varied
-from fleeting.analysis.training.calibrate import calibrated
+from fleeting.analysis.spotting.ticks import STEP_HZ
+from fleeting.analysis.training.augment import augment_example, mirror_example
+from fleeting.analysis.training.calibrate import calibrate
 from fleeting.analysis.training.clips import make_clip
-from fleeting.analysis.training.graft import Grafter
-from fleeting.analysis.training.lessons import Lesson
+from fleeting.analysis.training.graft import EventInjector
+from fleeting.analysis.training.lessons import Example
 from fleeting.analysis.training.targets import targets
-from fleeting.kernels.cpu import Cpu
+from fleeting.kernels.cpu import CpuBackend
 from fleeting.storage.clip_cache import load_clip, save_clip
 from tests.acts import micro
 
@@ -30,36 +30,36 @@ def test_a_clip_survives_the_cache(clips, tmp_path):
     save_clip(tmp_path / "clip.npz", clips[0])
     again = load_clip(tmp_path / "clip.npz")
     assert again.script == clips[0].script
-    np.testing.assert_array_equal(Lesson.of(again).ticks, Lesson.of(clips[0]).ticks)
+    np.testing.assert_array_equal(Example.of(again).ticks, Example.of(clips[0]).ticks)
 
 
 def test_targets_ask_for_an_event_only_after_it(clips):
-    wanted, weights = targets(replace(Lesson.of(clips[0]), script=[micro(12, 2, (LEFT,))]))
+    wanted, weights = targets(replace(Example.of(clips[0]), script=[micro(12, 2, (LEFT,))]))
     asked = np.nonzero(wanted[:, outputs.ENDED + outputs.LOWER_FACE])[0]
-    assert 2.4 <= asked.min() / TICK_HZ < asked.max() / TICK_HZ <= 2.52
-    assert not wanted[: 2 * TICK_HZ].any()
+    assert 2.4 <= asked.min() / STEP_HZ < asked.max() / STEP_HZ <= 2.52
+    assert not wanted[: 2 * STEP_HZ].any()
     assert np.nonzero(wanted[asked[0], outputs.UNITS : outputs.SIDES])[0].tolist() == [ACTION_UNITS.index(12)]
     assert wanted[asked[0], outputs.SIDES : outputs.AGES].tolist() == [0, 0, 0, 1]
     assert weights[asked, outputs.ENDED + outputs.LOWER_FACE].all()
 
 
 def test_a_mirror_swaps_the_sides_and_undoes_itself(clips):
-    lesson = replace(Lesson.of(clips[0]), script=[micro(12, 2, (LEFT,))])
-    assert mirrored(lesson).script[0].aus == "R12"
-    np.testing.assert_array_equal(mirrored(mirrored(lesson)).ticks, lesson.ticks)
+    lesson = replace(Example.of(clips[0]), script=[micro(12, 2, (LEFT,))])
+    assert mirror_example(lesson).script[0].aus == "R12"
+    np.testing.assert_array_equal(mirror_example(mirror_example(lesson)).ticks, lesson.ticks)
 
 
 def test_variation_adds_events_and_leaves_the_lesson_alone(clips, portrait):
-    lesson, rng, graft = Lesson.of(clips[0]), np.random.default_rng(0), Grafter([portrait.shape])
-    before, variants = lesson.ticks.copy(), [varied(rng, lesson, graft) for _ in range(8)]
-    assert all(np.isfinite(Features(Cpu(), variant.fps)(variant.ticks)).all() for variant in variants)
+    lesson, rng, graft = Example.of(clips[0]), np.random.default_rng(0), EventInjector([portrait.shape])
+    before, variants = lesson.ticks.copy(), [augment_example(rng, lesson, graft) for _ in range(8)]
+    assert all(np.isfinite(NetworkInputs(CpuBackend(), variant.fps)(variant.ticks)).all() for variant in variants)
     assert np.median([len(variant.script) for variant in variants]) > len(lesson.script)
     np.testing.assert_array_equal(lesson.ticks, before)
 
 
 def test_calibration_lowers_confidence_in_what_was_not_there(tools, clips):
     honest, fooled = (
-        calibrated(tools.model.classifier.network, chosen).calibration
+        calibrate(tools.model.classifier.network, chosen).calibration
         for chosen in (clips, [replace(c, script=[]) for c in clips])
     )
     assert np.dot(fooled, (4, 1)) < 0 < np.dot(honest, (4, 1))
@@ -67,18 +67,18 @@ def test_calibration_lowers_confidence_in_what_was_not_there(tools, clips):
 
 def test_training_learns_repeats_and_exports_its_twin(clips, portrait):
     torch = pytest.importorskip("torch", reason="training needs the train extra")
-    from fleeting.analysis.training.fit import batch, fit, losses
+    from fleeting.analysis.training.fit import batch, losses, pretrain
 
-    lessons, nets, scores = [Lesson.of(clip) for clip in clips], [], []
-    features, *answers = batch(np.random.default_rng(1), lessons, Grafter([portrait.shape]))
+    lessons, nets, scores = [Example.of(clip) for clip in clips], [], []
+    features, *answers = batch(np.random.default_rng(1), lessons, EventInjector([portrait.shape]))
 
     def watch(_, net):
         nets.append(net)
         with torch.no_grad():
             scores.append(float(losses(net(features), *answers).sum()))
 
-    model = fit(lessons, [portrait.shape], 26, 0, watch)
+    model = pretrain(lessons, [portrait.shape], 26, 0, watch)
     assert scores[-1] < 0.8 * scores[0]
-    np.testing.assert_array_equal(fit(lessons, [portrait.shape], 26, 0, lambda *_: None).entry, model.entry)
+    np.testing.assert_array_equal(pretrain(lessons, [portrait.shape], 26, 0, lambda *_: None).entry, model.entry)
     twin = nets[0](features[:1]).detach().numpy()[0, :, : outputs.OUTPUTS]
     np.testing.assert_allclose(Network(model)(features[0].numpy()), twin, atol=0.03)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fleeting
-from fleeting.kernels.backend import choose
+from fleeting.kernels.backend import choose_backend
 from tests.acts import FPS, micro
 
 
@@ -30,7 +30,7 @@ def test_an_array_a_file_and_a_folder_give_the_same(result, video, tmp_path):
 
 
 def test_both_backends_give_the_same_events(frames):
-    if choose("auto")[0].name != "cuda":
+    if choose_backend("auto")[0].name != "cuda":
         pytest.skip("no GPU")
     cpu, cuda = (fleeting.analyze(frames, FPS, backend=name).events for name in ("cpu", "cuda"))
     assert cuda.aus.tolist() == cpu.aus.tolist()

@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 
 import fleeting
 from fleeting.analysis.pipeline import Pipeline
-from fleeting.analysis.scoring import match
+from fleeting.analysis.scoring import match_by_overlap
 from fleeting.app.cli import cli
 from fleeting.app.demo import SCRIPT
 from fleeting.camera.writer import write_video
-from fleeting.kernels.backend import choose
+from fleeting.kernels.backend import choose_backend
 
 pytestmark = pytest.mark.usefixtures("tools")
 
@@ -88,7 +88,7 @@ def test_a_wrong_call_exits_2(arguments):
 
 
 def test_cuda_fails_where_there_is_no_gpu(video, tmp_path):
-    if choose("auto")[0].name == "cuda":
+    if choose_backend("auto")[0].name == "cuda":
         pytest.skip("there is a GPU")
     done = call("analyze", video, "--out", tmp_path, "--backend", "cuda")
     assert (done.exit_code, "CUDA cannot run here" in done.stderr, list(tmp_path.iterdir())) == (1, True, [])
@@ -103,7 +103,9 @@ def test_the_demo_finds_what_it_put_in(tmp_path):
     done = call("demo", "--headless", "--out", tmp_path)
     found = list(fleeting.load(tmp_path / "demo").events.itertuples())
     assert (done.exit_code, "missed" in done.stdout) == (0, False)
-    assert [found[j].kind for _, j in sorted(match(SCRIPT, found).items())] == [movement.kind for movement in SCRIPT]
+    assert [found[j].kind for _, j in sorted(match_by_overlap(SCRIPT, found).items())] == [
+        movement.kind for movement in SCRIPT
+    ]
     assert (tmp_path / "demo" / "timeline.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -111,7 +113,11 @@ def recall(folder):
     truth = pd.read_csv(folder / "truth.csv").query("kind == 'micro' and amplitude_px > 1 and not cut")
     found = 0
     for name, rows in truth.groupby("video"):
-        found += len(match(list(rows.itertuples()), list(fleeting.analyze(folder / f"{name}.avi").events.itertuples())))
+        found += len(
+            match_by_overlap(
+                list(rows.itertuples()), list(fleeting.analyze(folder / f"{name}.avi").events.itertuples())
+            )
+        )
     return found / len(truth)
 
 

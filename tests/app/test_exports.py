@@ -12,10 +12,10 @@ from pympi.Elan import Eaf
 
 import fleeting
 from benchmarks import formats
-from fleeting.analysis.coding import Entry, Verdict
+from fleeting.analysis.coding import CodedEvent, ReviewStatus
 from fleeting.app.exports.export import export
-from fleeting.app.review.opened import Opened
-from fleeting.camera.logs import as_line
+from fleeting.app.review.opened import ResultsFolder
+from fleeting.camera.logs import csv_line
 from fleeting.storage.markers import Marker
 from fleeting.storage.reviews import Review
 from tests.acts import FPS
@@ -32,7 +32,7 @@ def analysed(frames, tools, tmp_path_factory):
     formats.exact_h264(root / f"{NAME}.mov", np.rot90(frames[:330], 1, (1, 2)), FPS, tags=tags, rate=25)
     fleeting.analyze(root / f"{NAME}.mov", rotate=90, out=root)
     markers = [Marker._fields, (0.5, "=1+1", "key", 0), (0.5, SCRIPT + "\x07", "key", 0)]
-    (root / NAME / "markers.csv").write_text("".join(map(as_line, markers)))
+    (root / NAME / "markers.csv").write_text("".join(map(csv_line, markers)))
     return root / NAME
 
 
@@ -77,9 +77,9 @@ def test_the_report_stands_alone_and_text_stays_text(analysed, exported):
 
 
 def test_the_report_keeps_reviewed_counts_apart_and_can_leave_the_face_out(folder):
-    opened, review = Opened(folder), Review(folder, SCRIPT)
+    opened, review = ResultsFolder(folder), Review(folder, SCRIPT)
     review.put(opened.detections[0].accepted(opened.clock))
-    review.put(replace(opened.detections[2], verdict=Verdict.REJECTED))
+    review.put(replace(opened.detections[2], verdict=ReviewStatus.REJECTED))
     run = opened.run | {"model": {"method": "window", "false_alarms_a_minute": 0.25, "measured_on": "a test"}}
     (folder / "run.json").write_text(json.dumps(run))
     page = Page(export(folder, "report", pictures=False, overwrite=True)[0])
@@ -148,8 +148,8 @@ def test_another_videos_elan_file_is_refused(exported, video, tmp_path):
 
 
 def test_boris_gets_pairs_of_rows_even_for_events_that_overlap(folder):
-    opened = Opened(folder)
-    Review(folder, "Ann").put(Entry.added(90, opened.clock))
+    opened = ResultsFolder(folder)
+    Review(folder, "Ann").put(CodedEvent.added(90, opened.clock))
     project = json.loads(export(folder, "boris", overwrite=True)[0].read_text())
     rows, codes = project["observations"][NAME]["events"], {b["code"] for b in project["behaviors_conf"].values()}
     times = {code: [row[0] for row in rows if row[2] == code] for code in codes}
@@ -193,7 +193,7 @@ def test_clips_are_slowed_and_the_overlay_is_on_the_face(analysed, exported, fra
 def test_nothing_is_replaced_unasked_and_a_lost_video_stops_only_what_needs_it(folder, tmp_path):
     assert "--overwrite" in call("export", folder, "--to", "xlsx").stderr
     assert call("export", folder, "--to", "pdf").exit_code == 2
-    (folder / "run.json").write_text(json.dumps(Opened(folder).run | {"input_digest": "of another"}))
+    (folder / "run.json").write_text(json.dumps(ResultsFolder(folder).run | {"input_digest": "of another"}))
     done = call("export", folder, "--to", "overlay,xlsx", "--to", "elan", "--out", tmp_path / "out")
     assert (done.exit_code, "is not to be found" in done.stderr) == (1, True)
     assert {path.suffix for path in (tmp_path / "out").iterdir()} == {".eaf", ".xlsx"}

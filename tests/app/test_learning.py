@@ -16,9 +16,9 @@ import fleeting
 from fleeting.analysis.learning.folds import leave_one_out
 from fleeting.analysis.settings import Settings
 from fleeting.app.cli import cli
-from fleeting.app.learning.course import Syllabus, begin_courses
+from fleeting.app.learning.course import ExperimentConfig, start_experiments
 from fleeting.app.learning.workers import Workers
-from fleeting.app.tools import Tools
+from fleeting.app.tools import Engine
 from fleeting.storage.corpora.loading import load_corpus
 from fleeting.storage.evaluation_folder import EvaluationFolder
 from fleeting.storage.files import StorageError
@@ -80,7 +80,7 @@ def test_a_trained_model_is_scored_and_then_finds_new_events(models, film, metho
     phases = result.frames.mouth_corner_left_phase
     assert phases[[30, 75, 104 - 9]].tolist() == [0, 1, 3] if method == "polikovsky" else phases.isna().all()
 
-    tools = Tools("cpu", models[method])
+    tools = Engine("cpu", models[method])
     (rows, whole), (few_rows, in_sevens) = run(tools, frames), run(tools, frames, size=7)
     assert (rows.tobytes(), repr(whole)) == (few_rows.tobytes(), repr(in_sevens))
     alerts = {event.id for event in whole if event.state == "provisional"}
@@ -92,8 +92,8 @@ def test_no_test_subject_reaches_training(own, models, tools, tmp_path, method):
     """Whatever is done to the left-out person's pixels and labels, their fold's model is the same, byte for byte."""
 
     def first_folds_model(corpus):
-        syllabus = Syllabus(corpus, frozenset(), False, Settings(), own / "cache")
-        (course,) = begin_courses(syllabus, [method], tools.backend, Workers(0))
+        syllabus = ExperimentConfig(corpus, frozenset(), False, Settings(), own / "cache")
+        (course,) = start_experiments(syllabus, [method], tools.backend, Workers(0))
         learned = course.learn(leave_one_out(video.person for video in corpus.videos), lambda _: None)
         save_model(tmp_path / "model.npz", learned.model(0))
         with np.load(tmp_path / "model.npz") as arrays:
@@ -164,7 +164,7 @@ def test_a_corpus_that_cannot_be_learnt_from_is_refused(own, tmp_path, change, c
 
 def test_a_model_for_other_settings_is_refused(models):
     with pytest.raises(ValueError, match="made for sigma_ms"):
-        Tools("cpu", models["polikovsky"], Settings(sigma_ms=3.3))
+        Engine("cpu", models["polikovsky"], Settings(sigma_ms=3.3))
     assert "exists" in fleeting_("train", "anything", "--out", models["window"]).output
 
 

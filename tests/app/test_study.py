@@ -16,12 +16,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.formats import images
-from fleeting.analysis.coding import Verdict
-from fleeting.analysis.take import Take
-from fleeting.app.review.opened import Opened
+from fleeting.analysis.coding import ReviewStatus
+from fleeting.analysis.take import InputOptions
+from fleeting.app.review.opened import ResultsFolder
 from fleeting.app.study.manifest import apply_manifest, apply_trials
-from fleeting.app.study.plan import _apart, folded, make_plan
-from fleeting.app.study.trials import paired
+from fleeting.app.study.plan import _apart, collect_inputs, fold_name
+from fleeting.app.study.trials import pair_trial_markers
 from fleeting.camera.writer import write_video
 from fleeting.storage.markers import Marker
 from fleeting.storage.reviews import Review
@@ -41,7 +41,7 @@ def touch(root, *names):
 
 
 def plan_of(*inputs):
-    return make_plan(list(inputs), Path("results"), Take())
+    return collect_inputs(list(inputs), Path("results"), InputOptions())
 
 
 def test_a_card_gives_its_videos_and_not_its_proxies_or_sidecars(tmp_path):
@@ -70,7 +70,7 @@ def test_inputs_of_one_name_are_kept_apart(tmp_path):
 @given(st.sets(st.from_regex(r"([ab]/){0,2}(x|X|x-mp4|x-2)\.(mp4|MP4|avi)", fullmatch=True), min_size=1, max_size=8))
 def test_no_two_inputs_ever_share_a_folder(files):
     paths = [Path("/study") / file for file in sorted(files)]
-    assert len(set(map(folded, _apart(paths, [path.stem for path in paths])))) == len(paths)
+    assert len(set(map(fold_name, _apart(paths, [path.stem for path in paths])))) == len(paths)
 
 
 def test_a_manifest_as_a_spreadsheet_saves_it_sets_each_file(tmp_path):
@@ -80,7 +80,7 @@ def test_a_manifest_as_a_spreadsheet_saves_it_sets_each_file(tmp_path):
     (tmp_path / "m.csv").write_text(rows, "cp1252")
     apply_manifest(plan, tmp_path / "m.csv")
     assert [(order.member.participant, order.take) for order in plan.orders] == [
-        ("", Take()), ("007", Take(239.76, rotate=270)), ("008", Take(face="left")), ("009", Take()),
+        ("", InputOptions()), ("007", InputOptions(239.76, rotate=270)), ("008", InputOptions(face="left")), ("009", InputOptions()),
     ]  # fmt: skip
     assert ("gone.mp4" in plan.faults[0], "extra" in plan.notes[0]) == (True, True)
 
@@ -109,7 +109,7 @@ def test_times_with_decimal_commas_are_not_thousands(tmp_path):
 
 def test_markers_pair_into_trials():
     texts = "start block,trial_start,cough,TRIAL_END,trial_start,trial_end,start 3 lake,end 3,end block,stop x"
-    trials, lone = paired([Marker(time_s, text, "", 0) for time_s, text in enumerate(texts.split(","))])
+    trials, lone = pair_trial_markers([Marker(time_s, text, "", 0) for time_s, text in enumerate(texts.split(","))])
     assert trials == [Trial("block", 0, 8), Trial("trial 1", 1, 3), Trial("trial 2", 4, 5), Trial("3 lake", 6, 7)]
     assert lone == ["stop x"]
 
@@ -181,12 +181,12 @@ def test_a_study_resumes_and_replaces_nothing_unasked(study, tmp_path):
 
 def test_results_and_reviews_survive_a_move(study, tmp_path):
     root = shutil.copytree(study[0], tmp_path / "before")
-    opened = Opened(root / "out/=1+1/clip")
+    opened = ResultsFolder(root / "out/=1+1/clip")
     Review(opened.folder, "Ann").put(opened.detections[0].accepted(opened.clock))
     root = root.rename(tmp_path / "after")
-    moved = [Opened(root / "out" / name) for name in ("=1+1/clip", "p2/clip")]
+    moved = [ResultsFolder(root / "out" / name) for name in ("=1+1/clip", "p2/clip")]
     assert [one.video for one in moved] == [root / "videos/=1+1/clip.avi", root / "videos/p2/clip"]
-    assert [entry.verdict for entry in moved[0].reviewed()[0]] == [Verdict.ACCEPTED, Verdict.UNREVIEWED]
+    assert [entry.verdict for entry in moved[0].reviewed()[0]] == [ReviewStatus.ACCEPTED, ReviewStatus.UNREVIEWED]
     assert call("export", root / "out", "--to", "tables").exit_code == 0
     busy = pd.read_csv(root / "out/exports/study_trials.csv").iloc[1]
     assert (busy.condition, busy.micro_reviewed, busy.micro_unreviewed) == ("<script>", 1, 1)
@@ -195,9 +195,9 @@ def test_results_and_reviews_survive_a_move(study, tmp_path):
 def test_an_input_keeps_its_folder_and_its_reviews_never_pass_to_another(study, video, tmp_path):
     root = shutil.copytree(study[0], tmp_path / "copy")
     shutil.copyfile(video, root / "videos/=1+1/clip.mp4")
-    names = [order.name for order in make_plan([root / "videos/=1+1"], root / "out", Take()).orders]
+    names = [order.name for order in collect_inputs([root / "videos/=1+1"], root / "out", InputOptions()).orders]
     assert names == ["=1+1/clip", "clip-mp4"]
-    opened = Opened(root / "out/=1+1/clip")
+    opened = ResultsFolder(root / "out/=1+1/clip")
     Review(opened.folder, "Ann").put(opened.detections[0].accepted(opened.clock))
     done = call("analyze", root / "videos/=1+1/clip.mp4", "--out", root / "out/=1+1", "--overwrite")
     assert (done.exit_code, "reviews of another video" in done.stderr) == (1, True)

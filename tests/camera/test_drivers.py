@@ -16,9 +16,9 @@ import pytest
 from fleeting.camera.chunk import ROTATIONS, Chunk, SourceError
 from fleeting.camera.drivers import gentl, webcam
 from fleeting.camera.drivers.choice import SEARCHES, open_camera
-from fleeting.camera.drivers.features import Features, Nodes
-from fleeting.camera.drivers.interface import CameraError, Request, sdk
-from fleeting.camera.probe import try_out
+from fleeting.camera.drivers.features import GenICamFeatures, NodeMap
+from fleeting.camera.drivers.interface import CameraError, CameraRequest, import_sdk
+from fleeting.camera.probe import probe_camera
 from fleeting.camera.writer import write_video
 from tests.references import mortal, references_lost
 
@@ -69,7 +69,7 @@ def grabs(camera, count):
 
 
 def test_frames_come_in_order_as_they_were_set_up(camera):
-    setup = camera.configure(Request(fps=50, region=REGION))
+    setup = camera.configure(CameraRequest(fps=50, region=REGION))
     assert (setup.fps, setup.shape, setup.dtype) == (pytest.approx(50, rel=0.01), (120, 160), "uint8")
     for _ in range(2):  # it streams again after a stop
         started = time.perf_counter()
@@ -82,25 +82,25 @@ def test_frames_come_in_order_as_they_were_set_up(camera):
 
 @mortal
 def test_grabbing_loses_no_references(camera):
-    camera.configure(Request(fps=100, region=REGION))
+    camera.configure(CameraRequest(fps=100, region=REGION))
     assert references_lost(lambda: grabs(camera, 100)) < 50
 
 
 def test_a_setting_is_taken_or_else_named(camera):
-    setup = camera.configure(Request(fps=50, exposure_ms=3, gain_db=6, region=REGION))
+    setup = camera.configure(CameraRequest(fps=50, exposure_ms=3, gain_db=6, region=REGION))
     for name, wanted in ("exposure_ms", 3), ("gain_db", 6):
         assert (getattr(setup, name) == pytest.approx(wanted, rel=0.02)) != any(name in note for note in setup.notes)
 
 
 def test_a_trigger_that_it_lacks_is_refused(camera):
     with pytest.raises(CameraError, match="triggered"):
-        camera.configure(Request(fps=50, trigger="Line9"))
+        camera.configure(CameraRequest(fps=50, trigger="Line9"))
 
 
 def test_it_opens_again_by_its_own_address(camera):
     camera.close()
     with closing(open_camera(camera.listed.address)) as again:
-        again.configure(Request(fps=100, region=REGION))
+        again.configure(CameraRequest(fps=100, region=REGION))
         assert (again.listed, len(grabs(again, 2))) == (camera.listed, 2)
 
 
@@ -113,7 +113,7 @@ def test_a_camera_that_is_not_there_is_named_with_a_cure(address):
         pytest.raises(SourceError, match=r"See: |Plug |such as|Name the|Check the|Use "),
         closing(open_camera(address)) as camera,
     ):
-        camera.configure(Request())
+        camera.configure(CameraRequest())
 
 
 @pytest.mark.parametrize(("kind", "count"), [("basler", 2), ("genicam", 3), ("webcam", 1)])
@@ -154,7 +154,7 @@ def test_a_producer_that_will_not_load_is_named(monkeypatch, tmp_path):
 @pytest.fixture
 def genicam():
     with closing(open_camera("genicam")) as camera:
-        camera.configure(Request(fps=50, region=REGION))
+        camera.configure(CameraRequest(fps=50, region=REGION))
         yield camera
 
 
@@ -176,7 +176,7 @@ def test_a_quiet_genicam_camera_is_asked_if_it_is_there_while_it_streams(genicam
             raise genicam._errors[0]("no device")
 
         locked = SimpleNamespace(get_value=unplugged)
-        monkeypatch.setattr(genicam, "_nodes", Nodes({"Width": locked}.get, bool, lambda _: False, str, ()))
+        monkeypatch.setattr(genicam, "_nodes", NodeMap({"Width": locked}.get, bool, lambda _: False, str, ()))
         with pytest.raises(CameraError, match="stopped"):
             next(frames)
 
@@ -198,10 +198,10 @@ def test_genicam_takes_ticks_padded_rows_and_an_empty_buffer(genicam):
 
 def test_a_rate_out_of_reach_is_said():
     with closing(open_camera("webcam")) as camera:
-        assert "gives 100 fps, not the 200" in try_out(camera, Request(fps=200))[0].notes[0]
+        assert "gives 100 fps, not the 200" in probe_camera(camera, CameraRequest(fps=200))[0].notes[0]
         assert camera._capture.get(cv2.CAP_PROP_AUTO_EXPOSURE) == webcam.MANUAL
     with closing(open_camera("basler")) as camera:
-        setup, _ = try_out(camera, Request(fps=200, exposure_ms=20, region=REGION))
+        setup, _ = probe_camera(camera, CameraRequest(fps=200, exposure_ms=20, region=REGION))
         assert setup.fps < 52
         assert "Shorten the exposure" in setup.notes[0]
 
@@ -211,7 +211,7 @@ def test_a_camera_that_cannot_reach_the_usual_rate_says_so_unasked():
     nodes = {name: SimpleNamespace(value=value, symbolics=("Mono8",)) for name, value in values.items()}
     assert (
         "gives 41 fps, not the usual 200"
-        in Features(Nodes(nodes.get, bool, bool, str, ())).configure(Request()).notes[-1]
+        in GenICamFeatures(NodeMap(nodes.get, bool, bool, str, ())).configure(CameraRequest()).notes[-1]
     )
 
 
@@ -225,7 +225,7 @@ def test_the_emulator_loops_a_video_bit_for_bit_and_leaves_nothing(frames, tmp_p
     monkeypatch.delenv("PYLON_CAMEMU")
     write_video(tmp_path / "é.avi", frames[:10], 100)
     with closing(open_camera(f"emulator:{tmp_path / 'é.avi'}")) as camera:
-        assert camera.configure(Request()).fps == pytest.approx(100)
+        assert camera.configure(CameraRequest()).fps == pytest.approx(100)
         assert np.array_equal([grab.pixels for grab in grabs(camera, 20)], [*frames[:10]] * 2)
     assert not camera._pictures.exists()
     assert "PYLON_CAMEMU" not in os.environ
@@ -233,7 +233,7 @@ def test_the_emulator_loops_a_video_bit_for_bit_and_leaves_nothing(frames, tmp_p
 
 @pytest.mark.parametrize(("kind", "number"), [("BaslerGigE", None), ("BaslerUsb", 0)])
 def test_block_0_is_no_id_on_gige_only(monkeypatch, kind, number):
-    monkeypatch.setattr(sdk("pypylon.pylon", "basler").DeviceInfo, "GetDeviceClass", lambda _: kind)
+    monkeypatch.setattr(import_sdk("pypylon.pylon", "basler").DeviceInfo, "GetDeviceClass", lambda _: kind)
     with closing(open_camera("basler")) as camera:
         assert camera._grab(SimpleNamespace(GrabSucceeded=lambda: True, TimeStamp=0, BlockID=0, Array=0)).id == number
 
@@ -242,14 +242,14 @@ def test_basler_locks_what_is_automatic(basler):
     nodes = basler._nodes
     assert nodes.choose("GainAuto", "Continuous") and nodes.choose("ExposureAuto", "Continuous")
     assert nodes.call("ReverseX", "set_value", True)
-    setup = basler.configure(Request(region=(16, 8, 320, 240)))
+    setup = basler.configure(CameraRequest(region=(16, 8, 320, 240)))
     assert [nodes.get(name) for name in ("GainAuto", "ExposureAuto", "ReverseX")] == ["Off", "Off", False]
     assert (setup.fps, setup.exposure_ms, setup.region) == (200, 4.5, (16, 8, 320, 240))
 
 
 @pytest.mark.parametrize(("name", "depth", "mosaic"), [("mono12", 12, ""), ("Mono16", 16, ""), ("BayerGB8", 8, "GB")])
 def test_basler_gives_deep_and_bayer_pixels(basler, name, depth, mosaic):
-    setup = basler.configure(Request(region=REGION, pixel_format=name))
+    setup = basler.configure(CameraRequest(region=REGION, pixel_format=name))
     (grab,) = grabs(basler, 1)
     assert (setup.bit_depth, setup.mosaic, grab.pixels.shape, grab.pixels.dtype) == (
         depth,
@@ -264,11 +264,11 @@ def test_basler_gives_deep_and_bayer_pixels(basler, name, depth, mosaic):
 )
 def test_basler_refuses_what_it_cannot_do(basler, wrong):
     with pytest.raises(CameraError, match=r"Mono12|Nope|Width = x"):
-        basler.configure(Request(**wrong))
+        basler.configure(CameraRequest(**wrong))
 
 
 def test_basler_waits_for_its_trigger(basler):
-    assert basler.configure(Request(fps=100, region=REGION, trigger="software")).trigger
+    assert basler.configure(CameraRequest(fps=100, region=REGION, trigger="software")).trigger
     with closing(basler.frames()) as frames:
         assert [next(frames) for _ in range(3)] == [None] * 3
         basler._nodes.call("TriggerSoftware", "execute")
@@ -276,7 +276,7 @@ def test_basler_waits_for_its_trigger(basler):
 
 
 def test_basler_reports_failed_grabs(basler):
-    basler.configure(Request(region=REGION, features={"ForceFailedBufferCount": "5"}))
+    basler.configure(CameraRequest(region=REGION, features={"ForceFailedBufferCount": "5"}))
     with closing(basler.frames()) as frames:
         next(filter(None, frames))
         basler._nodes.call("ForceFailedBuffer", "execute")
@@ -287,7 +287,7 @@ def test_basler_reports_failed_grabs(basler):
 
 
 def test_basler_notices_its_removal(basler):
-    basler.configure(Request(region=REGION))
+    basler.configure(CameraRequest(region=REGION))
     with closing(basler.frames()) as frames, pytest.raises(CameraError, match="unplugged"):
         next(frames)
         basler._camera.FirePnPCallback.Execute()
@@ -305,8 +305,8 @@ def test_an_older_camera_is_set_by_its_own_names_and_stamps_lines_and_ages():
     nodes = {name: SimpleNamespace(value=v, symbolics=symbolics, min=1.0, max=1e5) for name, v in values.items()}
     for node in nodes.values():
         node.set_value, node.execute = (lambda value, node=node: setattr(node, "value", value)), int
-    features = Features(Nodes(nodes.get, bool, bool, str, ()))
-    setup = features.configure(Request(fps=120))
+    features = GenICamFeatures(NodeMap(nodes.get, bool, bool, str, ()))
+    setup = features.configure(CameraRequest(fps=120))
     assert (setup.fps, setup.exposure_ms, setup.pixel_format, setup.notes) == (120, 7.5, "BayerRG8", ())
     assert [nodes[name].value for name in ("AcquisitionFrameRateEnabled", "AcquisitionFrameRateAuto")] == [True, "Off"]
     assert (features.line_chunk, nodes["ChunkEnable"].value) == ("ChunkLineStatusAll", True)

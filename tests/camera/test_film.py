@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fleeting.camera.film import Film, eight_bits
+from fleeting.camera.film import FrameReader, to_8_bit
 from fleeting.camera.video import VideoFile
 from fleeting.camera.writer import LOSSLESS, Codec, write_video
 
@@ -20,10 +20,10 @@ FORMATS = {
 
 def check_seeks(path):
     with VideoFile(path, 50) as video:
-        wanted = [eight_bits(frame, chunk.bit_depth) for chunk in video.chunks() for frame in chunk.upright()]
+        wanted = [to_8_bit(frame, chunk.bit_depth) for chunk in video.chunks() for frame in chunk.upright()]
     rng, stamps = np.random.default_rng(0), video.columns()["video_s"]
     for frame in [0, len(wanted) - 1, *rng.integers(len(wanted), size=14)]:
-        film = Film(path, stamps)  # a new one, which has nothing kept
+        film = FrameReader(path, stamps)  # a new one, which has nothing kept
         for near in frame, max(frame - 1, 0), min(frame + 2, len(wanted) - 1):
             assert np.array_equal(film.picture(near), wanted[near]), near
         film.close()

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleeting.camera.logs import as_line, read_log
+from fleeting.camera.logs import csv_line, read_csv_log
 
 COLUMNS = {"time_s": float, "text": str, "cut": bool}
 
@@ -21,7 +21,7 @@ COLUMNS = {"time_s": float, "text": str, "cut": bool}
 )
 def test_a_table_as_a_spreadsheet_saves_it(tmp_path, saved):
     (tmp_path / "t.csv").write_bytes(saved.encode())
-    assert read_log(tmp_path / "t.csv", COLUMNS) == [(1.5, "a", True)]
+    assert read_csv_log(tmp_path / "t.csv", COLUMNS) == [(1.5, "a", True)]
 
 
 @pytest.mark.parametrize(
@@ -31,12 +31,12 @@ def test_a_table_as_a_spreadsheet_saves_it(tmp_path, saved):
 def test_what_cannot_be_read_is_named(tmp_path, saved, words):
     (tmp_path / "t.csv").write_bytes(saved)
     with pytest.raises(ValueError, match=words):
-        read_log(tmp_path / "t.csv", COLUMNS)
+        read_csv_log(tmp_path / "t.csv", COLUMNS)
 
 
 @given(st.text(st.sampled_from("=+-@'\",; \té1a")))
 def test_text_stays_text(tmp_path_factory, text):
     path = tmp_path_factory.mktemp("log") / "t.csv"
-    path.write_bytes((as_line(COLUMNS) + as_line([math.nan, text, False])).encode())
-    assert read_log(path, COLUMNS)[0][1:] == (text, False)
-    assert not next(csv.reader([as_line([text, 1])]))[0].lstrip().startswith(tuple("=+-@"))
+    path.write_bytes((csv_line(COLUMNS) + csv_line([math.nan, text, False])).encode())
+    assert read_csv_log(path, COLUMNS)[0][1:] == (text, False)
+    assert not next(csv.reader([csv_line([text, 1])]))[0].lstrip().startswith(tuple("=+-@"))

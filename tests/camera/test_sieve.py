@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleeting.camera.chunk import Chunk
-from fleeting.camera.sieve import Repeats, Sieve
+from fleeting.camera.sieve import DuplicateCounts, DuplicateDetector
 
 RANDOM = np.random.default_rng(0)
 SCENES = RANDOM.integers(30, 220, (2, 48, 64))
@@ -15,7 +15,7 @@ def sift(frames, fps=200, size=64):
     """The sieve, the frames that it lets through, those of them after a gap, and those that are frozen."""
     ids = np.arange(len(frames))
     whole = Chunk(frames, ids / fps, ids, ids < 0, 8)
-    sieve = Sieve((whole.part(slice(at, at + size)) for at in ids[::size]), fps)
+    sieve = DuplicateDetector((whole.part(slice(at, at + size)) for at in ids[::size]), fps)
     parts = list(sieve)
     assert np.concatenate([part.times_s for part in parts]).tolist() == whole.times_s.tolist()
     fresh = [part.chunk for part in parts if not part.frozen]
@@ -25,7 +25,7 @@ def sift(frames, fps=200, size=64):
 
 def test_ordinary_video_goes_through_whole():
     sieve, fresh, gaps, _ = sift(NOISY)
-    assert (fresh, gaps, sieve.found, sieve.fps) == (list(range(200)), [], Repeats(), 200)
+    assert (fresh, gaps, sieve.found, sieve.fps) == (list(range(200)), [], DuplicateCounts(), 200)
 
 
 @given(st.sampled_from([25, 30, 50, 60, 100, 120, 150]), st.integers(1, 70))
@@ -46,7 +46,7 @@ def test_a_freeze_is_unmeasured_and_a_single_repeat_is_held(size):
 
 def test_copies_in_video_with_no_noise_are_stillness_but_are_counted():
     sieve, fresh, _, _ = sift(NOISY[[0] * 100])
-    assert (len(fresh), sieve.found) == (100, Repeats(frames_identical=99))
+    assert (len(fresh), sieve.found) == (100, DuplicateCounts(frames_identical=99))
 
 
 def test_a_cut_is_a_gap_and_a_step_in_the_light_is_not():

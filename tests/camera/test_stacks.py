@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 from benchmarks import formats
 from fleeting.camera.chunk import Losses, SourceError
-from fleeting.camera.film import Film
+from fleeting.camera.film import FrameReader
 from fleeting.camera.inputs import open_input
 from fleeting.camera.video import VideoFile
 from tests.camera.test_images import read
@@ -32,7 +32,7 @@ def test_a_tiff_stack_keeps_its_bits(tmp_path, options):
     source, pixels, *_ = read(path, 100)
     np.testing.assert_array_equal(pixels, DEEP)
     assert (source.bit_depth, source.losses) == (12, Losses())
-    film = Film(path, np.empty(0))
+    film = FrameReader(path, np.empty(0))
     np.testing.assert_array_equal(film.picture(41), DEEP[41] >> 4)
     film.close()
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fleeting.camera.chunk import Losses, SourceError
-from fleeting.camera.read_ahead import read_ahead
+from fleeting.camera.read_ahead import prefetch
 from fleeting.camera.video import VideoFile
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (100, 50, 70), np.uint8)
@@ -148,7 +148,7 @@ def test_an_error_in_the_reader_reaches_the_caller():
         yield "first"
         raise OSError("the disk went away")
 
-    reader = read_ahead(chunks())
+    reader = prefetch(chunks())
     assert next(reader) == "first"
     with pytest.raises(OSError, match="went away"):
         next(reader)

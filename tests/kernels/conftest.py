@@ -1,6 +1,6 @@
 import pytest
 
-from fleeting.kernels.backend import choose
+from fleeting.kernels.backend import choose_backend
 from fleeting.kernels.spec import BackendError
 from tests.kernels.host_cuda import HostCuda
 
@@ -10,6 +10,6 @@ def backend(request):
     if request.param == "cuda on host threads":
         return HostCuda()
     try:
-        return choose(request.param)[0]
+        return choose_backend(request.param)[0]
     except BackendError:
         pytest.skip("no GPU")

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from fleeting.kernels.cpu import CpuQueue
-from fleeting.kernels.cuda import Cuda
+from fleeting.kernels.cuda import CudaBackend
 from fleeting.kernels.cuda_jit import WARP, block_names
 from fleeting.kernels.team import rebind
 
@@ -53,7 +53,7 @@ class Block:
         return True
 
 
-class HostCuda(Cuda):
+class HostCuda(CudaBackend):
     def __init__(self):
         self.xp = np
 

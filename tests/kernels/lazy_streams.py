@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from fleeting.kernels.cpu import Cpu
+from fleeting.kernels.cpu import CpuBackend
 from fleeting.kernels.cuda import CudaQueue
 
 
@@ -54,7 +54,7 @@ class Stream:
         return SimpleNamespace(launch=launch)
 
 
-class LazyStreams(Cpu):
+class LazyStreams(CpuBackend):
     def __init__(self):
         self.teams, self.replays, self.current = 1, 0, [Stream(self)]
         self.xp = SimpleNamespace(**vars(np))

@@ -9,8 +9,8 @@ import pytest
 
 import fleeting
 from benchmarks.gpu_checks import measured
-from fleeting.kernels.backend import choose
-from fleeting.kernels.cpu import Cpu
+from fleeting.kernels.backend import choose_backend
+from fleeting.kernels.cpu import CpuBackend
 from fleeting.kernels.spec import BackendError
 from tests.kernels.host_cuda import HostCuda
 from tests.kernels.lazy_streams import LazyStreams
@@ -21,7 +21,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 def test_streams_and_graphs_change_no_bit():
     lazy = LazyStreams()
-    for got, want in zip(measured(lazy, 0, np.uint8), measured(Cpu(), 0, np.uint8), strict=True):
+    for got, want in zip(measured(lazy, 0, np.uint8), measured(CpuBackend(), 0, np.uint8), strict=True):
         np.testing.assert_array_equal(got, want)
     assert lazy.replays > 0
 
@@ -39,18 +39,18 @@ def test_a_gpu_that_cannot_be_used_is_explained(monkeypatch, said, cause):
         raise RuntimeError(said)
 
     monkeypatch.setattr(pytest.importorskip("cupy").cuda.runtime, "getDevice", fail)
-    backend, reason = choose("auto")
+    backend, reason = choose_backend("auto")
     assert backend.name == "cpu"
     assert cause in reason
     with pytest.raises(BackendError, match=f"{cause}.*use the cpu backend"):
-        choose("cuda")
+        choose_backend("cuda")
 
 
 def test_a_gpu_that_fills_up_is_explained():
     full = pytest.importorskip("cupy").cuda.memory.OutOfMemoryError(1 << 20, 1 << 30)
-    with pytest.raises(BackendError, match="memory is full"), HostCuda().explaining():
+    with pytest.raises(BackendError, match="memory is full"), HostCuda().translate_errors():
         raise full
-    with pytest.raises(MemoryError, match="the host's"), HostCuda().explaining():
+    with pytest.raises(MemoryError, match="the host's"), HostCuda().translate_errors():
         raise MemoryError("the host's")
 
 

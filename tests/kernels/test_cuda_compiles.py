@@ -7,13 +7,13 @@ import pytest
 
 from fleeting.analysis.follower import Follower
 from fleeting.kernels import cuda_jit
-from fleeting.kernels.backend import Describer, Pooler
+from fleeting.kernels.backend import CellPooler, RegionHistograms
 from fleeting.kernels.lbp_top import count_patterns
-from fleeting.kernels.likeness import compare
-from fleeting.kernels.measurer import Described
+from fleeting.kernels.likeness import compare_histograms
+from fleeting.kernels.measurer import DeviceBatch
 from fleeting.kernels.remapping import remap
-from fleeting.kernels.spec import Descriptor
-from fleeting.kernels.tim import mix
+from fleeting.kernels.spec import DescriptorParams
+from fleeting.kernels.tim import mix_frames
 from tests.kernels.host_cuda import HostCuda
 from tests.kernels.test_steadying import POSE, make_head, steady
 
@@ -53,8 +53,8 @@ class CompilingCuda(HostCuda):
 @pytest.mark.parametrize(("dtype", "sigma"), [(np.uint8, (1, 1, 1)), (np.uint16, (0, 4, 4))])
 def test_the_pipelines_kernels_build(dtype, sigma):
     backend, frames = CompilingCuda(), np.zeros((1, 32, 32), dtype)
-    _, cells = Describer(backend, (32, 32), frames.dtype, Descriptor(sigma), cells=True)(frames, 0, 1)
-    Pooler(backend, np.ones((1, 8, 8), np.float32))(cells)
+    _, cells = RegionHistograms(backend, (32, 32), frames.dtype, DescriptorParams(sigma), cells=True)(frames, 0, 1)
+    CellPooler(backend, np.ones((1, 8, 8), np.float32))(cells)
     steady(backend, frames, make_head(), POSE)
     assert len(backend.binaries) == 4
     assert all(backend.binaries.values())
@@ -64,17 +64,17 @@ def test_displacement_ticks_and_features_build():
     backend = CompilingCuda()
     follower, shapes = Follower(backend, backend.queue(), 200), ((1, 10), (1, 12, 32), (1, 60, 10))
     follower.lay_out(np.ones((60, 4)))
-    follower.start(Described(*(np.zeros(shape, np.float32) for shape in shapes), None, None), np.zeros(1))
+    follower.start(DeviceBatch(*(np.zeros(shape, np.float32) for shape in shapes), None, None), np.zeros(1))
     assert len(backend.binaries) == 3
     assert all(backend.binaries.values())
 
 
 def test_the_other_kernels_build():
     backend, patches = CompilingCuda(), np.zeros((7, 8, 8), np.float32)
-    Describer(backend, (8, 8), patches.dtype, Descriptor())(patches, 0, 1)
+    RegionHistograms(backend, (8, 8), patches.dtype, DescriptorParams())(patches, 0, 1)
     count_patterns(backend, patches[None].astype(np.uint8), (1, 1, 1), 3)
-    mix(backend, patches, np.arange(7), np.eye(7, dtype=np.float32))
+    mix_frames(backend, patches, np.arange(7), np.eye(7, dtype=np.float32))
     remap(backend, patches, patches[:2])
-    compare(backend, patches[0], patches[1])
+    compare_histograms(backend, patches[0], patches[1])
     assert len(backend.binaries) == 6
     assert all(backend.binaries.values())

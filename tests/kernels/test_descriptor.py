@@ -6,10 +6,10 @@ from scipy import ndimage
 
 import fleeting
 from fleeting.kernels import reference
-from fleeting.kernels.backend import Describer, Pooler
-from fleeting.kernels.cpu import Cpu
+from fleeting.kernels.backend import CellPooler, RegionHistograms
+from fleeting.kernels.cpu import CpuBackend
 from fleeting.kernels.hog3d import describe_frames
-from fleeting.kernels.spec import Descriptor, Mask
+from fleeting.kernels.spec import DescriptorParams, Mask
 
 
 def statement(cube, sigma=(1, 1, 1), threshold=0.002, no_change_deg=5):
@@ -47,14 +47,14 @@ CASES = [
 @pytest.mark.parametrize(("shape", "dtype", "settings"), CASES)
 def test_every_path_matches_the_statement(backend, shape, dtype, settings):
     cube = noise(shape, dtype)
-    got = backend.to_host(describe_frames(backend, cube, Descriptor(**settings)))
+    got = backend.to_host(describe_frames(backend, cube, DescriptorParams(**settings)))
     assert error(got, statement(cube, **settings)) < 1e-3
 
 
 @pytest.mark.parametrize(("shape", "dtype", "settings"), CASES)
 def test_the_reference_matches_the_statement(shape, dtype, settings):
     cube = noise(shape, dtype)
-    assert error(reference.histograms(cube, Descriptor(**settings))[:, 0], statement(cube, **settings)) < 1e-9
+    assert error(reference.histograms(cube, DescriptorParams(**settings))[:, 0], statement(cube, **settings)) < 1e-9
 
 
 @given(
@@ -69,17 +69,17 @@ def test_any_size_and_setting_on_the_cpu(shape, sigma, dtype, no_change_deg):
 
 
 def test_masks_cells_and_sites_match_the_reference(backend):
-    rng, descriptor = np.random.default_rng(2), Descriptor((0.5, 1, 1), time_scale=0.3)
+    rng, descriptor = np.random.default_rng(2), DescriptorParams((0.5, 1, 1), time_scale=0.3)
     cube = rng.random((4, 12, 40), np.float32)
     masks = [Mask(0, 1, rng.random((7, 35), np.float32)), Mask(5, 30, rng.random((7, 10), np.float32))]
     sites = rng.random((3, 3, 10), np.float32) * (rng.random((3, 3, 10)) < 0.3)
-    bins, cells = Describer(backend, (12, 40), cube.dtype, descriptor, masks, cells=True)(
+    bins, cells = RegionHistograms(backend, (12, 40), cube.dtype, descriptor, masks, cells=True)(
         backend.xp.asarray(cube), 1, 3
     )
     want_cells = reference.cell_sums(cube, descriptor)[1:]
     assert error(backend.to_host(bins), reference.histograms(cube, descriptor, masks)[1:]) < 1e-3
     np.testing.assert_allclose(backend.to_host(cells), want_cells, rtol=1e-4, atol=1e-6)
-    pooled = backend.to_host(Pooler(backend, sites)(cells))
+    pooled = backend.to_host(CellPooler(backend, sites)(cells))
     np.testing.assert_allclose(pooled, np.einsum("syx,tkyx->tsk", sites, want_cells), rtol=1e-4, atol=1e-5)
 
 
@@ -99,14 +99,14 @@ def test_upright_and_level_vectors_fall_in_the_bins_of_the_statement(backend):
     for levels in np.arange(6), np.arange(6)[::-1]:
         for shape in (6, 1, 1), (1, 6, 1), (1, 1, 6):
             cube = np.broadcast_to(30 * levels.reshape(shape), (6, 6, 6)).astype(np.uint8)
-            got = backend.to_host(describe_frames(backend, cube, Descriptor((0, 0, 0))))
+            got = backend.to_host(describe_frames(backend, cube, DescriptorParams((0, 0, 0))))
             np.testing.assert_allclose(got, statement(cube, (0, 0, 0)), rtol=1e-5)
 
 
 def test_threads_and_memory_layout_change_nothing():
     cube = noise((40, 480, 640))
-    (single := Cpu()).teams = 1
-    alone = Describer(single, cube.shape[1:], cube.dtype, Descriptor())(cube, 0, len(cube))[0][:, 0]
+    (single := CpuBackend()).teams = 1
+    alone = RegionHistograms(single, cube.shape[1:], cube.dtype, DescriptorParams())(cube, 0, len(cube))[0][:, 0]
     np.testing.assert_array_equal(fleeting.hog3d(cube), alone)
     np.testing.assert_array_equal(fleeting.hog3d(np.asfortranarray(cube)), alone)
 

@@ -9,10 +9,10 @@ from skimage.feature import local_binary_pattern
 
 import fleeting
 from fleeting.kernels.lbp_top import count_patterns
-from fleeting.kernels.likeness import compare
+from fleeting.kernels.likeness import compare_histograms
 from fleeting.kernels.patterns import circle, code
 from fleeting.kernels.remapping import remap
-from fleeting.kernels.tim import mix, tim_matrix
+from fleeting.kernels.tim import mix_frames, tim_matrix
 
 UNIFORM = [
     c for c in range(256) if sum(a != b for a, b in zip(f"{c:08b}", f"{c:08b}"[1:] + f"{c:08b}", strict=False)) <= 2
@@ -115,7 +115,7 @@ def test_tim_agrees_with_the_svd_route(length, frames):
 def test_mixing_remapping_and_comparing_match_numpy(backend):
     rng, put = np.random.default_rng(1), backend.xp.asarray
     store, slots, matrix = rng.random((7, 3, 40), np.float32), np.array([5, 6, 0, 1]), tim_matrix(4, 9)
-    mixed = backend.to_host(mix(backend, put(store), slots, matrix.astype(np.float32)))
+    mixed = backend.to_host(mix_frames(backend, put(store), slots, matrix.astype(np.float32)))
     np.testing.assert_allclose(mixed, np.tensordot(matrix, store[slots], 1), atol=1e-5)
 
     places = (rng.random((2, 9, 35)) * np.array([45, 4])[:, None, None] - 1).astype(np.float32)
@@ -124,7 +124,7 @@ def test_mixing_remapping_and_comparing_match_numpy(backend):
 
     a, b = rng.random((9, 1100), np.float32), rng.random((2, 1100), np.float32)
     np.testing.assert_allclose(
-        compare(backend, put(a), put(b)), [a @ b.T, np.minimum(a[:, None], b).sum(-1)], rtol=1e-5
+        compare_histograms(backend, put(a), put(b)), [a @ b.T, np.minimum(a[:, None], b).sum(-1)], rtol=1e-5
     )
 
 

@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fleeting
-from fleeting.analysis.action_units import BOTH, read_units, spell
-from fleeting.analysis.coding import Clock, Entry, Verdict
-from fleeting.analysis.learning.protocols import classed
+from fleeting.analysis.action_units import BOTH_SIDES, format_units, parse_units
+from fleeting.analysis.coding import CodedEvent, ReviewStatus, Timebase
+from fleeting.analysis.learning.protocols import apply_protocol
 from fleeting.storage.corpora.loading import load_corpus, read_megc_list
 from fleeting.storage.files import StorageError
 from fleeting.storage.reviews import Review
@@ -51,7 +51,7 @@ def marks(corpus):
             v.name,
             m.kind,
             *(round(v.footage.first_number + t * v.footage.fps) for t in (m.onset_s, m.offset_s)),
-            spell(m.actions),
+            format_units(m.actions),
             m.label,
         )
         for v in corpus.videos
@@ -63,18 +63,31 @@ def marks(corpus):
 @pytest.mark.parametrize(
     ("text", "units"),
     {
-        "12": "12", "4+7+L10": "4+7+L10", "R4+R10": "R4+R10", "15A+17": "15+17", "A1B+A2C": "1+2", "10A/B": "10",
-        "T23": "23", "12A+ref(24)": "12", "(R6 or R12) + R15": "R6+R15", "4(B/C)+7B": "4+7", "12B ?": "12",
-        "4+glare": "4", "?": "", "L12+R12": "12", "au4, AU 07": "4+7", "12.0": "12",
+        "12": "12",
+        "4+7+L10": "4+7+L10",
+        "R4+R10": "R4+R10",
+        "15A+17": "15+17",
+        "A1B+A2C": "1+2",
+        "10A/B": "10",
+        "T23": "23",
+        "12A+ref(24)": "12",
+        "(R6 or R12) + R15": "R6+R15",
+        "4(B/C)+7B": "4+7",
+        "12B ?": "12",
+        "4+glare": "4",
+        "?": "",
+        "L12+R12": "12",
+        "au4, AU 07": "4+7",
+        "12.0": "12",
     }.items(),
-)  # fmt: skip
+)
 def test_coders_notes_give_their_units(text, units):
-    assert spell(read_units(text)) == units
+    assert format_units(parse_units(text)) == units
 
 
-@given(st.dictionaries(st.integers(1, 99), st.sampled_from([(0,), (1,), BOTH])))
+@given(st.dictionaries(st.integers(1, 99), st.sampled_from([(0,), (1,), BOTH_SIDES])))
 def test_units_survive_being_spelt(actions):
-    assert dict(read_units(spell(actions.items()))) == actions
+    assert dict(parse_units(format_units(actions.items()))) == actions
 
 
 CASME2 = [
@@ -110,14 +123,18 @@ def test_casme2(casme2):
     corpus = load_corpus(casme2)
     assert (corpus.name, marks(corpus)) == ("CASME II", CASME2_MARKS)
     assert [video.footage.path.parts[-3] for video in corpus.videos[:2]] == ["CASME2-RAW", "Cropped"]
-    assert np.mean(corpus.videos[0].marks[0].moments_s[1:3]) == pytest.approx((59 - 1) / 200, abs=0.01)
+    assert np.mean(corpus.videos[0].marks[0].boundaries_s[1:3]) == pytest.approx((59 - 1) / 200, abs=0.01)
     assert [problem.split(":")[0] for problem in corpus.problems] == [
         f"coding.xlsx, tab Sheet1, row {n}" for n in (5, 6)
     ]
     assert "apex is outside" in corpus.problems[0] and "EP01_01" in corpus.problems[1]
     assert list(corpus.sheets) == ["coding.xlsx"]
     assert load_corpus(sheet) == corpus
-    assert [m.label for v in classed(corpus, "megc2019").videos for m in v.micros] == ["positive", "", "negative"]
+    assert [m.label for v in apply_protocol(corpus, "megc2019").videos for m in v.micros] == [
+        "positive",
+        "",
+        "negative",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -243,7 +260,7 @@ def test_smic_and_the_megc_list(tmp_path):
     (tmp_path / "list.csv").write_text("casme2,sub01,EP02_01f,1\nsmic,s01,s01_ne_01,0\nsamm,6,006_1_2,2\n")
     listed = read_megc_list(tmp_path / "list.csv")
     assert list(listed) == [("CASME II", "1/ep02_01f"), ("SMIC", "1/s1_ne_01"), ("SAMM", "6/006_1_2")]
-    assert [label for *_, label in marks(classed(corpus, "megc2019", listed))] == ["", "negative", ""]
+    assert [label for *_, label in marks(apply_protocol(corpus, "megc2019", listed))] == ["", "negative", ""]
 
 
 def test_smic_e(tmp_path):
@@ -305,14 +322,14 @@ def test_reviews_are_a_corpus(video, tmp_path):
     result = fleeting.analyze(video, out=tmp_path)
     stored = StoredRun(folder := tmp_path / video.stem)
     assert "not been reviewed" in load_corpus(tmp_path).problems[0]
-    clock, review = Clock(result.frames.time_s.to_numpy()), Review(folder, "first coder")
-    frown, smile, *_ = (Entry.of(event, clock) for event in stored.events if event.kind != "head")
+    clock, review = Timebase(result.frames.time_s.to_numpy()), Review(folder, "first coder")
+    frown, smile, *_ = (CodedEvent.of(event, clock) for event in stored.events if event.kind != "head")
     review.put(frown.relabelled("micro", "4B", "Negative", clock).moved(0, 79, clock, span=6))
-    review.put(replace(smile, verdict=Verdict.REJECTED))
+    review.put(replace(smile, verdict=ReviewStatus.REJECTED))
     assert "no participant" in load_corpus(tmp_path).problems[0]
     (folder / "run.json").write_text(json.dumps(stored.run | {"participant": "P1"}))
     (only,) = load_corpus(tmp_path).videos
     assert (only.subject, only.footage.path) == ("p1", video)
     assert [mark.kind for mark in only.marks if mark.kind != "head"] == ["micro", "none", "blink", "unsure"]
     (mark,) = only.micros
-    assert (mark.onset_s, spell(mark.actions), mark.label, mark.spans_s[0]) == (0.79, "4", "negative", 0.06)
+    assert (mark.onset_s, format_units(mark.actions), mark.label, mark.spans_s[0]) == (0.79, "4", "negative", 0.06)

@@ -6,15 +6,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fleeting.analysis.methods.trained import Trained
-from fleeting.analysis.methods.window import Window
+from fleeting.analysis.methods.trained import TrainedModel
+from fleeting.analysis.methods.window import WindowClassifier
 from fleeting.storage import face_models
 from fleeting.storage.files import StorageError
-from fleeting.storage.model_file import DEFAULT, load_model, save_model
+from fleeting.storage.model_file import DEFAULT_MODEL, load_model, save_model
 
 
 def test_a_model_survives_its_file(tools, tmp_path):
-    save_model(tmp_path / "model", Trained(Window(replace(tools.model.classifier.network, calibration=(0.5, 0.25)))))
+    save_model(
+        tmp_path / "model",
+        TrainedModel(WindowClassifier(replace(tools.model.classifier.network, calibration=(0.5, 0.25)))),
+    )
     model, digest = load_model(tmp_path / "model")
     assert model.classifier.network.calibration == (0.5, 0.25)
     assert digest != tools.model_sha256
@@ -33,14 +36,14 @@ def test_a_model_survives_its_file(tools, tmp_path):
     ],
 )
 def test_a_wrong_model_is_refused(tmp_path, name, change, cause):
-    with np.load(DEFAULT) as arrays:
+    with np.load(DEFAULT_MODEL) as arrays:
         np.savez(tmp_path / "model.npz", **dict(arrays) | {name: change(arrays[name])})
     with pytest.raises(StorageError, match=cause):
         load_model(tmp_path / "model.npz")
 
 
 def test_a_cut_model_is_refused(tmp_path):
-    (tmp_path / "model.npz").write_bytes(DEFAULT.read_bytes()[:5000])
+    (tmp_path / "model.npz").write_bytes(DEFAULT_MODEL.read_bytes()[:5000])
     with pytest.raises(StorageError, match="cannot be used as a model"):
         load_model(tmp_path / "model.npz")
 

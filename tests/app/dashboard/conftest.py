@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QApplication
 import fleeting
 from fleeting.app.dashboard import theme
 from fleeting.app.dashboard.window import Window
-from fleeting.app.review.study import Study
+from fleeting.app.review.study import StudyFolder
 
 
 class User:
@@ -66,7 +66,7 @@ def user(qtbot, qapp, tmp_path, tools):
     QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, str(tmp_path / "settings"))
     if not qapp.styleSheet():
         theme.apply(qapp)
-    user = User(qtbot, Study(tmp_path))
+    user = User(qtbot, StudyFolder(tmp_path))
     yield user
     user.window.close_in_order()
     user.until(lambda: not user.window.isVisible())

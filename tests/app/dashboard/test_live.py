@@ -5,17 +5,17 @@ import numpy as np
 import pytest
 
 import fleeting
-from fleeting.app.live.plan import Plan
-from fleeting.app.live.remote import Phase
+from fleeting.app.live.plan import SessionConfig
+from fleeting.app.live.remote import SessionPhase
 from fleeting.camera.recording import Recording
 from fleeting.camera.writer import write_video
 from tests.app.dashboard.test_review import on_face
 
 
 def record(user, video):
-    page = user.window.open_camera(Plan(f"replay:{video}", out=user.study.sessions))
+    page = user.window.open_camera(SessionConfig(f"replay:{video}", out=user.study.sessions))
     user.click(page.record)
-    user.until(lambda: page.phase is Phase.RECORDING and page.face.view.face)
+    user.until(lambda: page.phase is SessionPhase.RECORDING and page.face.view.face)
     return page
 
 
@@ -36,7 +36,7 @@ def test_a_session_from_set_up_to_review(user, video, frames):
     assert page.advice["Flicker"].text().startswith("✓") and not user.study.sessions.exists()
 
     user.click(page.record)
-    user.until(lambda: page.phase is Phase.RECORDING and page.timelines.view.traces.times_s[-1] < 1)
+    user.until(lambda: page.phase is SessionPhase.RECORDING and page.timelines.view.traces.times_s[-1] < 1)
     user.until(lambda: page.log.count())
     face, pressed = page.face.view, time.perf_counter()
     frame = round(page.timelines.view.traces.times_s[-1] * 100)
@@ -69,7 +69,7 @@ def test_a_loss_stays_until_it_is_acknowledged(user, video, tmp_path):
                 packet.stream = stream
                 holed.mux(packet)
     page, banner = record(user, tmp_path / "holed.nut"), user.window.banner
-    user.until(lambda: page.phase is Phase.ENDED)
+    user.until(lambda: page.phase is SessionPhase.ENDED)
     assert banner.isVisible() and "10 transport" in banner.messages[0]
     assert page.timelines.view.marks.missing_s.ravel() == pytest.approx([0.695, 0.795])
     user.click(banner.acknowledge)
@@ -94,7 +94,7 @@ def test_the_death_of_the_session_is_shown_and_its_folder_opens(user, video):
     page = record(user, video)
     user.until(lambda: page.log.count())
     page.remote._process.kill()
-    user.until(lambda: page.phase is Phase.ENDED)
+    user.until(lambda: page.phase is SessionPhase.ENDED)
     assert "died" in user.window.banner.messages[0]
     user.click(page.review)
     assert "did not end" in user.page.about.text() and user.page.table.lines[0].aus == "4"
@@ -106,7 +106,7 @@ def test_a_face_that_is_clicked_live_is_followed_again_by_analysis(user, frames,
     user.press("Z")
     x, y = (view := page.face.view).overlay.centres.mean(0)
     user.click(view, on_face(view, 2 * middle - x, y))
-    user.until(lambda: page.phase is Phase.ENDED)
+    user.until(lambda: page.phase is SessionPhase.ENDED)
     live, (choice,) = fleeting.load(page.folder), Recording(page.folder).choices
     assert ((live.frames.head_x_px > middle) == (x > middle)).tolist() == [n < choice.frame for n in range(500)]
     assert fleeting.analyze(page.folder).frames.equals(live.frames)

@@ -11,8 +11,8 @@ from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import QApplication, QFileDialog
 
 import fleeting
-from fleeting.analysis.face.geometry import place
-from fleeting.analysis.face.regions import HAND_POINTS, USUAL_FITS
+from fleeting.analysis.face.geometry import landmark_position
+from fleeting.analysis.face.regions import DEFAULT_REGIONS, MANUAL_POINTS
 from fleeting.analysis.face.template import REGION_NAMES
 from fleeting.app.dashboard.face_panel import face_at
 from fleeting.app.dashboard.review_page import ReviewPage
@@ -158,13 +158,19 @@ def test_coding_is_stored_at_once_and_outlives_another_analysis(user, page, fold
     assert "not a list of action units" in user.window.banner.messages[0] and page.coding.aus.text() == "L12"
     user.type(page.coding.aus, "au14 + l12b")
     user.type(page.coding.label, "=contempt")
-    offset = on_timeline(page, page.timelines.view.marks.selected.moments_s[3], view.score)
+    offset = on_timeline(page, page.timelines.view.marks.selected.boundaries_s[3], view.score)
     user.drag(view.viewport(), offset, on_timeline(page, 2.2, view.score))
     page.transport.seek(176)
     user.press("Q", *["Right"] * 4, "Shift+Q")
     assert stored("aus", "label", "review", "onset_frame", "offset_frame", "onset_span_ms", "coder")[1] == (
-        "L12B+14", "=contempt", "edited", 178, 220, 40, "Coder A"
-    )  # fmt: skip
+        "L12B+14",
+        "=contempt",
+        "edited",
+        178,
+        220,
+        40,
+        "Coder A",
+    )
 
     user.press("Down", "X", "X", "Control+Z")
     assert stored("kind") == [("micro",), ("micro",), ("macro",)]
@@ -246,8 +252,10 @@ def test_regions_are_dragged_set_from_points_saved_and_measured_with(user, page,
     editor, canvas = page.face.editor, page.face.editor.canvas
     face = face_at(canvas.picture, *canvas.overlay.centres[0])
     user.click(editor.by_hand)
-    for side, name in ((side, name) for side in (0, 1) for name in HAND_POINTS):
-        user.click(canvas, on_face(canvas, *np.add(place(face.points, name, side), (0, 8 * (name == "corner")))))
+    for side, name in ((side, name) for side in (0, 1) for name in MANUAL_POINTS):
+        user.click(
+            canvas, on_face(canvas, *np.add(landmark_position(face.points, name, side), (0, 8 * (name == "corner"))))
+        )
     assert [fit.down for fit in canvas.fits] == pytest.approx([0, 0, 0, 0.1] * 2 + [0, 0, 0.1, 0.1], abs=0.015)
 
     user.click(editor.reset)
@@ -256,7 +264,8 @@ def test_regions_are_dragged_set_from_points_saved_and_measured_with(user, page,
     user.drag(canvas, canvas.handle(), canvas.handle() - QPointF(30, 0))
     fits = canvas.fits
     assert (
-        fits[chin].right == pytest.approx(0.1, abs=0.015) and fits[chin].half_width < USUAL_FITS[chin].half_width - 0.1
+        fits[chin].right == pytest.approx(0.1, abs=0.015)
+        and fits[chin].half_width < DEFAULT_REGIONS[chin].half_width - 0.1
     )
     choose_file(monkeypatch, "getSaveFileName", (str(tmp_path / "regions.json"), ""))
     user.click(editor.save)

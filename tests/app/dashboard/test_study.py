@@ -4,10 +4,10 @@ import pandas as pd
 from PySide6.QtCore import Qt
 
 from fleeting.app.dashboard.review_page import ReviewPage
-from fleeting.app.review.opened import Opened
+from fleeting.app.review.opened import ResultsFolder
 from fleeting.app.study.tables import TRIAL_HEADER
-from fleeting.storage.model_file import DEFAULT
-from fleeting.storage.study_file import Member, Trial, write_study
+from fleeting.storage.model_file import DEFAULT_MODEL
+from fleeting.storage.study_file import StudyMember, Trial, write_study
 
 
 def shown(user, *names):
@@ -17,7 +17,7 @@ def shown(user, *names):
 
 
 def test_the_studys_table_leads_to_a_review_and_follows_it(user, folder):
-    write_study(folder.parent, {folder.name: Member("<b>P1", "calm", [Trial("a", 0, 0.5), Trial("b", 0.5, 2.5)])})
+    write_study(folder.parent, {folder.name: StudyMember("<b>P1", "calm", [Trial("a", 0, 0.5), Trial("b", 0.5, 2.5)])})
     user.window.begin([folder.parent], "Ann", False)
     names = "participant", "trial", "micro_reviewed", "micro_unreviewed", "micro_unreviewed_a_minute"
     assert shown(user, *names) == [["<b>P1", "a", "0", "0", "0"], ["<b>P1", "b", "0", "2", "60"]]
@@ -42,11 +42,11 @@ def test_results_with_no_study_have_a_table_too(user, folder):
 
 
 def test_a_chosen_model_analyses_anew_and_leaves_the_other_models_results(user, folder, video, tmp_path):
-    (model := tmp_path / "ours.npz").write_bytes(DEFAULT.read_bytes())
+    (model := tmp_path / "ours.npz").write_bytes(DEFAULT_MODEL.read_bytes())
     with zipfile.ZipFile(model, "a") as archive:
         archive.comment = b"another file"
     user.window.begin([video], None, False, model)
     user.until(lambda: isinstance(user.page, ReviewPage))
     assert (user.page.opened.folder.name, user.page.opened.run["model_file"]) == (f"{folder.name}-2", str(model))
     assert ("ours.npz" in user.window.model.text(), "ours.npz" in user.window.title.text()) == (True, True)
-    assert user.window.backlog.again(Opened(folder), folder.parent, {}, None).folder.name == f"{folder.name}-3"
+    assert user.window.backlog.again(ResultsFolder(folder), folder.parent, {}, None).folder.name == f"{folder.name}-3"

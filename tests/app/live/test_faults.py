@@ -19,8 +19,8 @@ from fleeting.app import doctor
 from fleeting.app.cli import cli
 from fleeting.app.live import conductor, disk
 from fleeting.camera import grabber, ring
-from fleeting.camera.drivers.interface import Grab
-from fleeting.camera.logs import Log
+from fleeting.camera.drivers.interface import GrabResult
+from fleeting.camera.logs import CsvAppender
 from fleeting.camera.recorder import VideoPart
 from fleeting.camera.recording import Recording
 from fleeting.storage.results_folder import ResultsWriter
@@ -76,7 +76,7 @@ def raising(error, when):
 def test_losses_have_their_causes_and_no_event_spans_one(rig, frames, tmp_path, caplog):
     def alter(n, grab):
         grab = grab._replace(id=(65400 + n) % 65535 + 1, device_s=grab.device_s - 30 * (n >= 340))
-        return None if n in (90, 91, 92) else Grab(None) if n in (93, 250, 251, 599) else grab
+        return None if n in (90, 91, 92) else GrabResult(None) if n in (93, 250, 251, 599) else grab
 
     rig.alter = alter
     result = fleeting.load(folder := run(tmp_path))
@@ -198,7 +198,7 @@ def test_an_error_in_a_thread_is_told_and_the_recording_goes_on(
 
 
 def test_markers_that_cannot_be_written_do_not_end_the_recording(rig, frames, tmp_path, monkeypatch):
-    at_call(monkeypatch, Log, "add", raising(PermissionError(13, "locked"), [0]))
+    at_call(monkeypatch, CsvAppender, "add", raising(PermissionError(13, "locked"), [0]))
     session = fleeting.Session("sim", out=tmp_path)
     session.mark("first")
     with pytest.raises(fleeting.SessionError, match="markers failed"):

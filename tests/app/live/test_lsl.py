@@ -17,8 +17,11 @@ def test_no_marker_is_lost_or_doubled_when_its_sender_exits_and_comes_back():
         pytest.skip("no network namespace can be made here")
     done = subprocess.run(
         [*apart, sys.executable, "-m", __name__],
-        capture_output=True, text=True, cwd=Path(__file__).parents[3], timeout=90,
-    )  # fmt: skip
+        capture_output=True,
+        text=True,
+        cwd=Path(__file__).parents[3],
+        timeout=90,
+    )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == ["start caf\ufffd", "answer", "end", "again", "last"]
 
@@ -26,7 +29,7 @@ def test_no_marker_is_lost_or_doubled_when_its_sender_exits_and_comes_back():
 def main():
     import pylsl
 
-    from fleeting.app.live.crew import Crew
+    from fleeting.app.live.crew import ThreadSupervisor
     from fleeting.app.live.lsl import Lsl
     from tests.app.live.lsl_peer import raise_loopback
 
@@ -43,7 +46,7 @@ def main():
             pass
         return outlet
 
-    lsl, crew = Lsl(mark, notices.put), Crew(notices.put)
+    lsl, crew = Lsl(mark, notices.put), ThreadSupervisor(notices.put)
     listener = crew.spawn("LSL", lambda: lsl.listen(ended, crew.spawn))
     outlet = sender()
     for text in "start café".encode("cp1252"), "answer", "end":

@@ -163,6 +163,6 @@ def test_what_cannot_work_is_refused_before_the_start(rig, tmp_path, options, wo
 
 
 def test_a_camera_too_fast_to_record_is_refused(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr(recorder, "cost", lambda *_: (1000, 0.02))
+    monkeypatch.setattr(recorder, "recording_cost", lambda *_: (1000, 0.02))
     with pytest.raises(ValueError, match="records 50 such frames a second"):
         fleeting.Session("sim", out=tmp_path)
