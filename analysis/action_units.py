@@ -36,3 +36,16 @@ def parse_units(text: str) -> tuple[Action, ...]:
 
 def format_without_sides(actions: Iterable[Action]) -> str:
     return format_units((unit, BOTH_SIDES) for unit, _ in actions)
+
+
+def normalize_facs_code(text: str) -> str:
+    """Such as `au4 + l12b` to `4+L12B`. Any FACS number is taken, with its side and intensity."""
+    units = []
+    for word in filter(None, re.split(r"[+,;\s]+", text.upper().replace("AU", ""))):
+        if not (parts := re.fullmatch(r"([LRTBU]?)([0-9]{1,2})([A-E]?)", word)):
+            raise ValueError(f"{text!r} is not a list of action units. Write them like 4, L12 or 1+2B.")
+        units.append((int(parts[2]), parts[1], parts[3]))
+    return "+".join(f"{side}{number}{intensity}" for number, side, intensity in sorted(set(units)))
+
+
+UPPER_FACE, LOWER_FACE, EYELIDS = range(3)  # parts that move on their own

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fleeting.analysis.coding import CodedEvent, ReviewStatus, Timebase
-from fleeting.analysis.scoring import match_by_overlap
+from fleeting.analysis.events import match_by_overlap
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,21 @@
-"""A coder's view of the events: what they accepted, rejected, changed and added."""
+"""A coder's view of the events: what they accepted, rejected, changed and added.
 
-import re
+How many events of each kind there are, with what a person has checked kept apart from what nobody has.
+"""
+
+import math
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from fleeting.analysis.action_units import MAX_MICRO_S
-from fleeting.analysis.events import Event, EventState
-from fleeting.analysis.face.geometry import Float64Array
-from fleeting.analysis.scoring import Span, match_by_overlap
+from fleeting.analysis.action_units import MAX_MICRO_S, normalize_facs_code
+from fleeting.analysis.events import Event, EventState, Span, match_by_overlap
+from fleeting.arrays import Float64Array
 
 KINDS = "micro", "macro", "blink", "speech", "head"
 BOUNDARIES = "onset", "apex_start", "apex_end", "offset"
@@ -139,16 +142,6 @@ class CodedEvent:
         return event
 
 
-def normalize_facs_code(text: str) -> str:
-    """Such as `au4 + l12b` to `4+L12B`. Any FACS number is taken, with its side and intensity."""
-    units = []
-    for word in filter(None, re.split(r"[+,;\s]+", text.upper().replace("AU", ""))):
-        if not (parts := re.fullmatch(r"([LRTBU]?)([0-9]{1,2})([A-E]?)", word)):
-            raise ValueError(f"{text!r} is not a list of action units. Write them like 4, L12 or 1+2B.")
-        units.append((int(parts[2]), parts[1], parts[3]))
-    return "+".join(f"{side}{number}{intensity}" for number, side, intensity in sorted(set(units)))
-
-
 def merge_with_detections(detections: list[CodedEvent], coded: list[CodedEvent]) -> list[CodedEvent]:
     """What was coded, and the detections that it does not already speak for, in order of onset.
 
@@ -168,3 +161,21 @@ def merge_with_detections(detections: list[CodedEvent], coded: list[CodedEvent])
         spoken_for = {theirs[j].key for j in match_by_overlap(ours, [entry.span for entry in theirs]).values()}
         rest = [entry for entry in rest if entry.key not in spoken_for]
     return sorted([*coded, *rest], key=lambda entry: entry.moments)
+
+
+class EventCounts(NamedTuple):
+    reviewed: int = 0  # accepted, edited or added
+    unreviewed: int = 0
+    rejected: int = 0
+
+    def rates(self, measured_s: float) -> tuple[float, float]:
+        """The reviewed and the unreviewed, a minute. NaN where nothing was measured, which is not a rate of 0."""
+        a_minute = 60 / measured_s if measured_s else math.nan
+        return round(self.reviewed * a_minute, 3), round(self.unreviewed * a_minute, 3)
+
+
+def count_events(entries: Iterable[CodedEvent]) -> dict[str, EventCounts]:
+    totals = {kind: [0, 0, 0] for kind in KINDS}
+    for entry in entries:
+        totals[entry.kind][{ReviewStatus.UNREVIEWED: 1, ReviewStatus.REJECTED: 2}.get(entry.verdict, 0)] += 1
+    return {kind: EventCounts(*three) for kind, three in totals.items()}

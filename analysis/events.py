@@ -1,18 +1,14 @@
-"""Events, and what it takes to be a spotter of them."""
+"""Events, and what it takes to be a spotter of them.
+
+Matches found events to true ones, as the field does: one to one, at an overlap of at least a half.
+"""
 
 import math
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
-from typing import Protocol
-
-import numpy as np
-from numpy.typing import NDArray
-
-from fleeting.analysis.segment import Measurements
-from fleeting.analysis.settings import Settings
-from fleeting.kernels.backend import Backend
-from fleeting.kernels.spec import Float32Array
+from typing import NamedTuple, Protocol
 
 
 class Phase(IntEnum):
@@ -61,32 +57,42 @@ class Event:
         return tuple(sorted((self.onset_s, *apex, self.offset_s)))
 
 
-@dataclass(frozen=True)
-class SpotterOutput:
-    scores: Float32Array  # (frames,), from 0 to 1
-    covered: NDArray[np.bool_]  # (frames, regions)
-    events: list[Event]
-    phases: NDArray[np.intp] | None = None  # (frames, regions), of `Phase`
+MIN_OVERLAP = 0.5
 
 
-class Spotter(Protocol):
-    """Made anew for each segment."""
-
-    delay_s: float  # from a brief movement's offset to its final event
-
-    def push(self, measured: Measurements) -> SpotterOutput: ...
-
-    def finish(self) -> list[Event]:
-        """Settle every event that is still open."""
-
-
-class Classifier(Protocol):
-    """What a model file holds."""
+class Interval(Protocol):
+    @property
+    def onset_s(self) -> float: ...
 
     @property
-    def method(self) -> str: ...
+    def offset_s(self) -> float: ...
 
-    def spotter(
-        self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
-    ) -> Spotter:
-        """For the segment that begins with `first`. Events take their ids from `numbers`."""
+
+class Span(NamedTuple):
+    """In any unit of time."""
+
+    onset_s: float
+    offset_s: float
+
+
+def overlap(a: Interval, b: Interval) -> float:
+    """Intersection over union."""
+    shared = min(a.offset_s, b.offset_s) - max(a.onset_s, b.onset_s)
+    return shared / (max(a.offset_s, b.offset_s) - min(a.onset_s, b.onset_s)) if shared > 0 else 0.0
+
+
+def match_by_overlap(truth: Sequence[Interval], found: Sequence[Interval]) -> dict[int, int]:
+    """For each true event that was found, the index of what found it. The best overlaps are paired first."""
+    order = sorted(range(len(found)), key=lambda j: found[j].onset_s)
+    onsets, overlaps = [found[j].onset_s for j in order], []
+    for i, true in enumerate(truth):
+        reach = (true.offset_s - true.onset_s) / MIN_OVERLAP  # what starts further off cannot overlap enough
+        near = order[bisect_left(onsets, true.onset_s - reach) : bisect_right(onsets, true.offset_s)]
+        overlaps += [(overlap(true, found[j]), i, j) for j in near]
+    pairs: dict[int, int] = {}
+    taken = set()
+    for _, i, j in sorted((entry for entry in overlaps if entry[0] >= MIN_OVERLAP), reverse=True):
+        if i not in pairs and j not in taken:
+            pairs[i] = j
+            taken.add(j)
+    return pairs

@@ -1,8 +1,17 @@
-"""What a user may set."""
+"""What a user may set.
+
+Whether a frame was measured, and if not, why.
+"""
 
 from dataclasses import dataclass
+from enum import IntEnum
 
+import numpy as np
+from numpy.typing import NDArray
+
+from fleeting.analysis.face.geometry import EYE_PX, PITCH, YAW
 from fleeting.analysis.face.regions import RegionAdjustments, validate_regions
+from fleeting.arrays import Float64Array
 
 _RANGES = {
     "sensitivity": (0.05, 0.95),
@@ -33,3 +42,24 @@ class Settings:
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
                 raise ValueError(f"{name} must be a number from {low} to {high}, not {value!r}.")
+
+
+class Status(IntEnum):
+    OK = 0
+    NO_FACE = 1
+    TOO_SMALL = 2
+    TURNED_AWAY = 3
+    OTHER_PERSON = 4
+    SKIPPED = 5
+    FROZEN = 6  # the file repeats one picture
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+def pose_status(head: Float64Array, settings: Settings, slack: float = 1.0) -> NDArray[np.int_]:
+    """The status of each row of head poses. A face that is being followed gets some `slack`, or it would flicker."""
+    turned = np.maximum(np.abs(head[..., YAW]), np.abs(head[..., PITCH])) > settings.max_turn_deg * slack
+    small = head[..., EYE_PX] < settings.min_eye_px / slack
+    return np.where(small, Status.TOO_SMALL, np.where(turned, Status.TURNED_AWAY, Status.OK))

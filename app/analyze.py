@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.analysis.settings import Settings
-from fleeting.analysis.take import InputOptions
-from fleeting.app import summary
+from fleeting.app import messages
+from fleeting.app.engine import Engine
 from fleeting.app.job import AnalysisJob
-from fleeting.app.tools import Engine
-from fleeting.camera.array import ArraySource
 from fleeting.camera.chunk import Source
-from fleeting.camera.inputs import open_input, stem
-from fleeting.kernels.backend import BackendName
+from fleeting.camera.files.inputs import open_input, stem
+from fleeting.camera.files.options import InputOptions
+from fleeting.camera.files.stack import ArraySource
+from fleeting.kernels.selection import BackendName
 from fleeting.storage.result import Result, in_memory, read_folder
-from fleeting.storage.results_folder import check_free
+from fleeting.storage.results_writer import check_free
 
 
 class NoFaceError(RuntimeError):
@@ -66,10 +66,10 @@ def analyze(
             check_free(folder, overwrite)
             job.write(folder, pictures=pictures)
             result = read_folder(folder)
-    if cause := summary.no_face(result.run):
+    if cause := messages.no_face(result.run):
         error = NoFaceError(cause)
         error.result = result
         raise error
-    for note in summary.losses(result.run) + summary.retimed(result.run):
+    for note in messages.losses(result.run) + messages.retimed(result.run):
         warnings.warn(f"{source.name}: {note}", stacklevel=2)
     return result

@@ -9,23 +9,20 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.lock import FaceSelector
-from fleeting.analysis.feed import DuplicateSkipper
-from fleeting.analysis.pipeline import Update
-from fleeting.analysis.take import InputOptions
-from fleeting.analysis.tally import RunStatistics
-from fleeting.app.report.page import write_report
-from fleeting.app.report.stills import ThumbnailCollector
-from fleeting.app.review.opened import ResultsFolder
-from fleeting.app.tools import Engine
-from fleeting.camera.array import ArraySource
-from fleeting.camera.chunk import FaceSelection, Source
-from fleeting.camera.read_ahead import prefetch
-from fleeting.camera.recording import Recording
-from fleeting.camera.retiming import SHARED_FPS
-from fleeting.camera.sieve import DuplicateDetector, unfiltered
-from fleeting.camera.stack import StackSource
-from fleeting.storage.results_folder import ResultsWriter
+from fleeting.analysis.coverage import RunStatistics
+from fleeting.analysis.pipeline import DuplicateSkipper, Update
+from fleeting.analysis.tracking.identity import FaceSelector
+from fleeting.app.engine import Engine
+from fleeting.app.report.results import write_report
+from fleeting.app.report.thumbnails import ThumbnailCollector
+from fleeting.camera.chunk import FaceSelection, Source, prefetch
+from fleeting.camera.files.duplicates import DuplicateDetector, unfiltered
+from fleeting.camera.files.options import InputOptions
+from fleeting.camera.files.recording import Recording
+from fleeting.camera.files.retiming import SHARED_FPS
+from fleeting.camera.files.stack import ArraySource, StackSource
+from fleeting.storage.results_reader import ResultsFolder
+from fleeting.storage.results_writer import ResultsWriter
 
 
 class AnalysisJob:

@@ -10,25 +10,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.finder import FaceLandmarker
 from fleeting.analysis.face.geometry import Face
-from fleeting.analysis.face.lock import IdentityMatcher
-from fleeting.analysis.segment import Measurements
+from fleeting.analysis.face.landmarks import FaceLandmarker
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.simulation.overlay import overlay, script_over
+from fleeting.analysis.simulation.render import Scene
 from fleeting.analysis.simulation.rig import Rig
-from fleeting.analysis.simulation.scene import Scene
 from fleeting.analysis.simulation.script import Movement, posed_script, script_for
-from fleeting.analysis.tracker import Tracker, Unmeasured
-from fleeting.app.terminal import progress, say
+from fleeting.analysis.tracking.identity import IdentityMatcher
+from fleeting.analysis.tracking.segment import Measurements
+from fleeting.analysis.tracking.tracker import Tracker, Unmeasured
+from fleeting.app.cli.terminal import progress, say
 from fleeting.camera.chunk import SourceError
-from fleeting.camera.video import VideoFile
-from fleeting.camera.writer import LOSSLESS, write_video
-from fleeting.kernels.backend import choose_backend
+from fleeting.camera.files.video import VideoFile
+from fleeting.camera.files.video_writer import LOSSLESS, write_video
+from fleeting.kernels.selection import choose_backend
 from fleeting.storage import face_models
-from fleeting.storage.corpora.table import SIMULATION, SIMULATION_VERSION, TRUTH
+from fleeting.storage.corpora.portraits import read_portraits
+from fleeting.storage.corpora.user_data import SIMULATION, SIMULATION_VERSION, TRUTH
 from fleeting.storage.files import StorageError
-from fleeting.storage.portraits import read_portraits
 
 TRUTH_COLUMNS = ["video", "kind", "aus", "amplitude_px", "onset_s", "apex_start_s", "apex_end_s", "offset_s", "cut"]
 

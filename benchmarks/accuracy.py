@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import flow_spotter
-from fleeting.analysis.events import EventState
-from fleeting.analysis.scoring import match_by_overlap
-from fleeting.app.tools import Engine
-from fleeting.camera.video import VideoFile
+from fleeting.analysis.events import EventState, match_by_overlap
+from fleeting.app.engine import Engine
+from fleeting.camera.files.video import VideoFile
 
 
 def announcements(tools, path, frames_a_push):

@@ -5,7 +5,7 @@ from collections import deque
 import cv2
 import numpy as np
 
-from fleeting.kernels.patterns import UNIT, circle, uniform_bins
+from fleeting.kernels.lbp_top import UNIT, circle, uniform_bins
 
 TAPS = cv2.getGaussianKernel(7, 1, cv2.CV_32F)
 THRESHOLD, NO_CHANGE_DEG = 0.002, 5

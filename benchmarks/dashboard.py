@@ -22,17 +22,17 @@ from benchmarks.harness import FPS, face_frames, row
 from benchmarks.live import ASKED_FPS, emulated
 from benchmarks.speed import H264
 from fleeting.analysis.pipeline import ROW, Update
-from fleeting.app.dashboard import theme
+from fleeting.app.dashboard.widgets import theme
 from fleeting.app.dashboard.window import Window
+from fleeting.app.engine import Engine
 from fleeting.app.job import AnalysisJob
-from fleeting.app.live.plan import SessionConfig
+from fleeting.app.live.config import SessionConfig
 from fleeting.app.live.remote import SessionPhase
-from fleeting.app.review.study import StudyFolder
-from fleeting.app.tools import Engine
-from fleeting.camera.drivers.interface import CameraRequest
-from fleeting.camera.recording import Recording
-from fleeting.camera.writer import write_video
-from fleeting.storage.results_folder import ResultsWriter
+from fleeting.camera.files.recording import Recording
+from fleeting.camera.files.video_writer import write_video
+from fleeting.camera.interface import CameraRequest
+from fleeting.storage.results_writer import ResultsWriter
+from fleeting.storage.study import StudyFolder
 
 REPEATS = 360
 # `fleeting view PATH`, which leaves as soon as all is drawn.
@@ -126,7 +126,7 @@ def ready(page):
 
 def seeks(page, name, check):
     times = []
-    for frame in np.random.default_rng(0).integers(len(page.opened.traces.times_s), size=100).tolist():
+    for frame in np.random.default_rng(0).integers(len(page.traces.times_s), size=100).tolist():
         start = time.perf_counter()
         page.transport.seek(frame)
         until(lambda frame=frame: page.shown.frame == frame)
@@ -158,7 +158,7 @@ def review(window, hour, frames):
     page.timelines.choose_region(3)
     until(lambda: ready(page))
     row("another region's bins", f"{time.perf_counter() - start:.2f} s")
-    count = len(page.opened.traces.times_s) // REPEATS
+    count = len(page.traces.times_s) // REPEATS
     seeks(page, "a session", lambda frame, picture: np.array_equal(picture, frames[frame % count % len(frames)]))
 
 

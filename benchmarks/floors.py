@@ -5,15 +5,15 @@ import itertools
 import numpy as np
 
 from benchmarks.harness import best_s, row
-from fleeting.analysis.face.layout import PATCH, RegionLayout, head_model
-from fleeting.analysis.follower import Follower
-from fleeting.kernels.backend import CellPooler, RegionHistograms
-from fleeting.kernels.cpu_jit import kernel
-from fleeting.kernels.lanes import WIDTH, total
-from fleeting.kernels.measurer import DeviceBatch
-from fleeting.kernels.spec import FIT_SIZE, DescriptorParams
-from fleeting.kernels.steadier import Stabilizer
-from fleeting.kernels.team import zeros
+from fleeting.analysis.face.masks import PATCH, RegionLayout, head_model
+from fleeting.analysis.tracking.follower import Follower
+from fleeting.kernels.backends.cpu_compiler import kernel
+from fleeting.kernels.backends.portable import zeros
+from fleeting.kernels.backends.simd import WIDTH, total
+from fleeting.kernels.batch import DeviceBatch
+from fleeting.kernels.hog3d.descriptor import CellPooler, RegionHistograms
+from fleeting.kernels.params import FIT_SIZE, DescriptorParams
+from fleeting.kernels.stabilize import Stabilizer
 
 # Operations an item. A multiply-add, a comparison or a root is one, and loads, stores and indices are none.
 SMOOTHING = 3 * 7  # symmetric filters of 7 taps

@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 from scipy import ndimage, signal
 
-from fleeting.analysis.face.finder import warp_crop
 from fleeting.analysis.face.geometry import Face, landmark_position
+from fleeting.analysis.face.landmarks import warp_crop
 from fleeting.analysis.simulation.portrait import flatten, view
 
 EYE_PX, CORNER, SIZE = 64, (-1.1, -0.8), (140, 176)

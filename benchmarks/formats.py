@@ -17,8 +17,8 @@ import numpy as np
 import tifffile
 
 import fleeting
-from fleeting.analysis.scoring import match_by_overlap
-from fleeting.camera.video import VideoFile
+from fleeting.analysis.events import match_by_overlap
+from fleeting.camera.files.video import VideoFile
 
 
 def video(path, frames, fps, codec="ffv1", layout="gray", options=None, turn=None, tags=None, kept=None, rate=None):

@@ -10,12 +10,12 @@ import numpy as np
 import fleeting
 from benchmarks import composed, floors, gpu_checks
 from benchmarks.harness import CLIP, FPS, apart, best_s, face_frames, pipeline_fps, row, updates
-from fleeting.app.live.analyst import LiveProcessor, warm_up
-from fleeting.app.tools import Engine
-from fleeting.camera.drivers.interface import CameraSettings
-from fleeting.camera.ledger import FrameMetadata
-from fleeting.camera.ring import RingBuffer
-from fleeting.kernels.spec import BackendError
+from fleeting.app.engine import Engine
+from fleeting.app.live.processor import LiveProcessor, warm_up
+from fleeting.camera.interface import CameraSettings
+from fleeting.camera.ring_buffer import RingBuffer
+from fleeting.camera.timestamps import FrameMetadata
+from fleeting.kernels.params import BackendError
 
 PARTS = "checks", "kernels", "torch", "pipeline", "live", "sanitizers"
 

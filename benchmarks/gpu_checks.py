@@ -7,17 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from fleeting.analysis.face.layout import PATCH
-from fleeting.analysis.face.template import FLOW_POINTS, REGIONS
-from fleeting.analysis.follower import Follower
-from fleeting.kernels.backend import choose_backend
-from fleeting.kernels.hog3d import describe_frames
+from fleeting.analysis.face.masks import PATCH
+from fleeting.analysis.face.regions import FLOW_POINTS, REGIONS
+from fleeting.analysis.tracking.follower import Follower
+from fleeting.kernels.batch import BatchProcessor
+from fleeting.kernels.hog3d.descriptor import describe_frames
 from fleeting.kernels.lbp_top import count_patterns
-from fleeting.kernels.likeness import compare_histograms
-from fleeting.kernels.measurer import BatchProcessor
-from fleeting.kernels.remapping import remap
-from fleeting.kernels.spec import BackendError, DescriptorParams, HeadModel, Mask
+from fleeting.kernels.pairwise import compare_histograms
+from fleeting.kernels.params import BackendError, DescriptorParams, HeadModel, Mask
+from fleeting.kernels.selection import choose_backend
 from fleeting.kernels.tim import mix_frames, tim_matrix
+from fleeting.kernels.warp import remap
 
 MEASURED = "poses", "bins", "sites", "displacements", "ticks", "features"
 SANITIZERS = "memcheck", "racecheck", "synccheck", "initcheck"
@@ -74,7 +74,7 @@ def kernels(cuda):
 
 def pipeline(frames):
     from benchmarks.harness import analysed
-    from fleeting.app.tools import Engine
+    from fleeting.app.engine import Engine
 
     frames, tools = frames.copy(), Engine("cuda")
     frames[530:560] = 0  # the face is lost, and found again

@@ -10,10 +10,10 @@ from fleeting.analysis.action_units import BOTH_SIDES
 from fleeting.analysis.face.geometry import LEFT
 from fleeting.analysis.pipeline import Update
 from fleeting.analysis.simulation.portrait import Portrait
+from fleeting.analysis.simulation.render import Scene
 from fleeting.analysis.simulation.rig import Rig
-from fleeting.analysis.simulation.scene import Scene
 from fleeting.analysis.simulation.script import Movement
-from fleeting.app.tools import Engine
+from fleeting.app.engine import Engine
 from fleeting.camera.chunk import Chunk
 
 FPS = 200

@@ -13,9 +13,9 @@ from skimage.feature import local_binary_pattern
 import fleeting
 from benchmarks import composed, floors
 from benchmarks.harness import CLIP, FPS, apart, best_s, face_frames, row
-from fleeting.analysis.spotting.features import FEATURES
-from fleeting.analysis.spotting.network import Network
-from fleeting.app.tools import Engine
+from fleeting.analysis.methods.window.features import FEATURES
+from fleeting.analysis.methods.window.network import Network
+from fleeting.app.engine import Engine
 from fleeting.kernels.tim import tim_matrix
 
 # Without the last two, glibc may give each of the baselines' temporaries fresh pages, and make them three times slower.

@@ -13,9 +13,9 @@ import pandas as pd
 
 import fleeting
 from benchmarks.speed import FPS, face_frames, row
-from fleeting.app.learning.report import format_score
-from fleeting.app.learning.runs import HEADLINES
-from fleeting.camera.writer import write_video
+from fleeting.app.report.evaluation import format_score
+from fleeting.app.training.run import HEADLINES
+from fleeting.camera.files.video_writer import write_video
 
 METHODS = "window", "polikovsky", "pfister"
 

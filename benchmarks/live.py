@@ -17,7 +17,7 @@ import psutil
 
 import fleeting
 from benchmarks.harness import face_frames, row
-from fleeting.camera.recording import Recording
+from fleeting.camera.files.recording import Recording
 
 ASKED_FPS = 225  # the emulator sleeps between frames, and so gives 5 to 10% fewer than it is asked for
 

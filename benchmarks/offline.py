@@ -18,14 +18,14 @@ import tifffile
 import fleeting
 from benchmarks.formats import FORMS, Form
 from benchmarks.speed import command
+from fleeting.analysis.simulation.render import Scene
 from fleeting.analysis.simulation.rig import Rig
-from fleeting.analysis.simulation.scene import Scene
 from fleeting.app.demo import SCRIPT, astronaut
+from fleeting.app.engine import Engine
 from fleeting.app.exports.export import FORMATS, export
-from fleeting.app.tools import Engine
-from fleeting.camera.images import numbered_images
-from fleeting.camera.inputs import open_input
-from fleeting.camera.writer import write_video
+from fleeting.camera.files.images import numbered_images
+from fleeting.camera.files.inputs import open_input
+from fleeting.camera.files.video_writer import write_video
 
 FPS = 200
 SIZES = {"small": ((320, 240), 64, 1), "large": ((640, 480), 112, 10), "wide": ((2040, 1088), 300, 1)}

@@ -11,17 +11,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fleeting.analysis.face.finder import warp_crop
-from fleeting.analysis.scoring import match_by_overlap
+from fleeting.analysis.events import match_by_overlap
+from fleeting.analysis.face.landmarks import warp_crop
 from fleeting.analysis.simulation.portrait import view
+from fleeting.analysis.simulation.render import Scene
 from fleeting.analysis.simulation.rig import Rig
-from fleeting.analysis.simulation.scene import Scene
 from fleeting.analysis.simulation.script import LOWER_FACE, UPPER_FACE, expression, pick
-from fleeting.app.default_model import TEST_PEOPLE
+from fleeting.app.cli.pretrain import TEST_PEOPLE
+from fleeting.app.engine import Engine
 from fleeting.app.job import AnalysisJob
-from fleeting.app.tools import Engine
-from fleeting.camera.array import ArraySource
-from fleeting.storage.portraits import read_portraits
+from fleeting.camera.files.stack import ArraySource
+from fleeting.storage.corpora.portraits import read_portraits
 
 USUAL = Rig(fps=100, eye_px=100, noise=3, restless=1)
 RIGS = [

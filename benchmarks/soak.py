@@ -14,9 +14,9 @@ from PySide6.QtWidgets import QApplication
 from benchmarks.dashboard import record
 from benchmarks.harness import face_frames
 from benchmarks.live import emulated
-from fleeting.app.dashboard import theme
+from fleeting.app.dashboard.widgets import theme
 from fleeting.app.dashboard.window import Window
-from fleeting.app.review.study import StudyFolder
+from fleeting.storage.study import StudyFolder
 
 
 def take_stock(sessions):

@@ -15,8 +15,8 @@ import psutil
 import fleeting
 from benchmarks import flow_spotter
 from benchmarks.harness import FPS, best_s, face_frames, row, updates
-from fleeting.app.tools import Engine
-from fleeting.camera.writer import LOSSLESS, Codec, write_video
+from fleeting.app.engine import Engine
+from fleeting.camera.files.video_writer import LOSSLESS, Codec, write_video
 
 H264 = Codec("libx264", "yuv420p", {"crf": "18", "preset": "veryfast"})
 

@@ -1,9 +1,14 @@
-"""Runs of frames, and what it takes to be a source of them."""
+"""Runs of frames, and what it takes to be a source of them.
 
-from collections.abc import Iterator
+Lets decoding run beside analysis.
+"""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import cv2
 import numpy as np
@@ -159,3 +164,22 @@ def frames_per_chunk(name: str, frame: NDArray[Any]) -> int:
     """How many frames like this one make a chunk. Refuses a frame of a size that cannot be analysed."""
     check_size(name, frame.shape[0], frame.shape[1])
     return max(1, min(CHUNK_FRAMES, CHUNK_BYTES // frame.nbytes))
+
+
+T = TypeVar("T")
+
+
+def prefetch(chunks: Iterator[T], depth: int = 3) -> Generator[T, None, None]:
+    """The same chunks, made in another thread. Its errors are raised here, and closing this stops it."""
+    reader = ThreadPoolExecutor(1, "reader")
+    try:
+        coming = deque(reader.submit(next, chunks, None) for _ in range(depth))
+        while (chunk := coming.popleft().result()) is not None:
+            coming.append(reader.submit(next, chunks, None))
+            yield chunk
+    finally:
+        reader.shutdown(cancel_futures=True)
+
+
+def to_8_bit(pixels: NDArray[Any], bit_depth: int) -> NDArray[np.uint8]:
+    return np.array(np.minimum(pixels >> bit_depth - 8, 255) if bit_depth > 8 else pixels, np.uint8)

@@ -7,24 +7,36 @@ if TYPE_CHECKING:
     from fleeting.analysis.settings import Settings
     from fleeting.app.analyze import NoFaceError, analyze
     from fleeting.app.exports.export import export
-    from fleeting.app.live.crew import SessionError
     from fleeting.app.live.session import Session
-    from fleeting.kernels.hog3d import hog3d
+    from fleeting.app.live.threads import SessionError
+    from fleeting.kernels.hog3d.descriptor import hog3d
     from fleeting.kernels.lbp_top import lbp_top
     from fleeting.kernels.tim import tim
     from fleeting.storage.result import Result, load
 
-__all__ = ["NoFaceError", "Result", "Session", "SessionError", "Settings", "analyze", "export", "hog3d", "lbp_top", "load", "tim"]
+__all__ = [
+    "NoFaceError",
+    "Result",
+    "Session",
+    "SessionError",
+    "Settings",
+    "analyze",
+    "export",
+    "hog3d",
+    "lbp_top",
+    "load",
+    "tim",
+]
 
 _HOMES = {
     "NoFaceError": "app.analyze",
     "Result": "storage.result",
     "Session": "app.live.session",
-    "SessionError": "app.live.crew",
+    "SessionError": "app.live.threads",
     "Settings": "analysis.settings",
     "analyze": "app.analyze",
     "export": "app.exports.export",
-    "hog3d": "kernels.hog3d",
+    "hog3d": "kernels.hog3d.descriptor",
     "lbp_top": "kernels.lbp_top",
     "load": "storage.result",
     "tim": "kernels.tim",

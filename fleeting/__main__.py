@@ -1,3 +1,3 @@
-from fleeting.app.cli import main
+from fleeting.app.cli.main import main
 
 main()

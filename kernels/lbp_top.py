@@ -1,15 +1,151 @@
-"""Local binary patterns on three orthogonal planes."""
+"""Local binary patterns on three orthogonal planes.
 
+A voxel's local binary pattern in one plane (Zhao & Pietikäinen 2007). Shared by the CPU and CUDA paths.
+
+LBP-TOP on the CPU. A strip of rows is coded in one vectorised run, and counted while it is in cache.
+
+LBP-TOP on CUDA. A thread block counts one block of one clip, in shared memory. Integer sums repeat exactly.
+"""
+
+import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 import numba
 import numpy as np
+from numpy.typing import NDArray
 
-from fleeting.kernels import cpu_lbp, cuda_lbp
-from fleeting.kernels.backend import Backend, choose_backend
-from fleeting.kernels.patterns import PATTERNS, PLANES, circle, uniform_bins
-from fleeting.kernels.spec import DeviceArray
+from fleeting.arrays import DeviceArray
+from fleeting.kernels.backends.base import Backend
+from fleeting.kernels.backends.cpu_compiler import kernel
+from fleeting.kernels.backends.cuda_compiler import block_x, block_y, jit, shared_memory
+from fleeting.kernels.backends.portable import BLOCK_LANES, BLOCK_ROWS, Number, i32, sync, thread_index, unsigned
+from fleeting.kernels.selection import choose_backend
+
+PLANES, PATTERNS = 3, 59  # XY, XT and YT; the 58 uniform patterns, and one bin for all others
+UNIT = 1 << 15  # of the bilinear weights: the most that keeps 16-bit pixels within 32 bits
+# A circle: its radius; how far along each axis the nearest pixel of a diagonal sample is; and that sample's weights.
+RADIUS, NEAR, NEAR_WEIGHT, SIDE_WEIGHT, FAR_WEIGHT = range(5)
+
+
+def circle(radius: int) -> NDArray[np.int32]:
+    near, share = divmod(radius / math.sqrt(2), 1)
+    side, far = round(UNIT * share * (1 - share)), round(UNIT * share * share)
+    return np.array([radius, near, UNIT - 2 * side - far, side, far], np.int32)
+
+
+def uniform_bins() -> NDArray[np.uint8]:
+    """Each code's bin. Uniform codes, whose bits change at most twice round the circle, go in rising order."""
+    codes = np.arange(256)
+    uniform = np.bitwise_count(codes ^ (codes >> 1 | (codes & 1) << 7)) <= 2
+    return np.where(uniform, uniform.cumsum() - 1, PATTERNS - 1).astype(np.uint8)
+
+
+def _pixel(pixels: DeviceArray, at: Number) -> Number:
+    return i32(pixels[unsigned(at)])
+
+
+def _diagonal(
+    pixels: DeviceArray, at: Number, across: Number, down: Number, near: Number, a: int, b: int, c: int
+) -> Number:
+    """The bilinear sample, times UNIT."""
+    corner = at + near * (across + down)
+    sides = i32(_pixel(pixels, corner + across) + _pixel(pixels, corner + down))
+    return i32(a * _pixel(pixels, corner) + b * sides + c * _pixel(pixels, corner + across + down))
+
+
+def code(
+    pixels: DeviceArray, at: Number, across: Number, down: Number, radius: Number, near: Number, a: int, b: int, c: int
+) -> Number:
+    """Bit k is whether the sample k eighths of a turn anticlockwise from `across` is at least the centre.
+
+    `across` and `down` are steps in flat `pixels`. The rest is a `circle`.
+    """
+    centre = _pixel(pixels, at)
+    scaled = i32(centre * UNIT)
+    bits = i32(_pixel(pixels, at + radius * across) >= centre)
+    bits = i32(bits + 2 * i32(_diagonal(pixels, at, across, -down, near, a, b, c) >= scaled))
+    bits = i32(bits + 4 * i32(_pixel(pixels, at - radius * down) >= centre))
+    bits = i32(bits + 8 * i32(_diagonal(pixels, at, -across, -down, near, a, b, c) >= scaled))
+    bits = i32(bits + 16 * i32(_pixel(pixels, at - radius * across) >= centre))
+    bits = i32(bits + 32 * i32(_diagonal(pixels, at, -across, down, near, a, b, c) >= scaled))
+    bits = i32(bits + 64 * i32(_pixel(pixels, at + radius * down) >= centre))
+    return i32(bits + 128 * i32(_diagonal(pixels, at, across, down, near, a, b, c) >= scaled))
+
+
+def _code_run(out: DeviceArray, pixels: DeviceArray, start: int, across: int, down: int, ring: DeviceArray) -> None:
+    radius, near, a, b, c = ring
+    for i in range(len(out)):
+        out[i] = code(pixels, start + i, across, down, radius, near, a, b, c)
+
+
+def _count_run(counts: DeviceArray, codes: DeviceArray, start: int, stop: int, bins: DeviceArray) -> None:
+    xy, xt, yt = counts[0], counts[1], counts[2]
+    for i in range(unsigned(start), unsigned(stop)):
+        xy[bins[codes[0, i]]] += 1
+        xt[bins[codes[1, i]]] += 1
+        yt[bins[codes[2, i]]] += 1
+
+
+@kernel
+def _count_on_cpu(
+    counts: DeviceArray, pixels: DeviceArray, height: int, width: int, plan: DeviceArray, codes: DeviceArray
+) -> None:
+    """Add one flat clip to `counts` (rows, columns, spans, planes, patterns). Each `along` holds the blocks' edges."""
+    along_y, along_x, along_t, ring, bins = plan
+    edge = ring[RADIUS]
+    for row in range(len(along_y) - 1):
+        rows = along_y[row + 1] - along_y[row]
+        size = rows * width - 2 * edge  # the margins between rows are coded too, and not counted
+        for span in range(len(along_t) - 1):
+            for t in range(along_t[span], along_t[span + 1]):
+                start = (t * height + along_y[row]) * width + edge
+                _code_run(codes[0, :size], pixels, start, 1, width, ring)
+                _code_run(codes[1, :size], pixels, start, 1, height * width, ring)
+                _code_run(codes[2, :size], pixels, start, width, height * width, ring)
+                for column in range(len(along_x) - 1):
+                    for y in range(rows):
+                        at = y * width - edge
+                        _count_run(
+                            counts[row, column, span], codes, at + along_x[column], at + along_x[column + 1], bins
+                        )
+
+
+WARPS = 4
+BINS_PER_BLOCK = PLANES * PATTERNS
+RING = 0, 0, 0, 0, 0  # a `circle`, set at the launch: neighbours in a row then share one address
+
+
+def count_on_cuda(
+    counts: DeviceArray,
+    clips: DeviceArray,
+    height: int,
+    width: int,
+    along_y: DeviceArray,
+    along_x: DeviceArray,
+    along_t: DeviceArray,
+    bins: DeviceArray,
+) -> None:
+    """Fill `counts` (clips, blocks, planes x patterns) from (clips, pixels)."""
+    ours, pixels = shared_memory(np.int32, BINS_PER_BLOCK), clips[block_x()]
+    for k in range(thread_index(), BINS_PER_BLOCK, BLOCK_ROWS * BLOCK_LANES):
+        ours[k] = 0
+    sync()
+    spans, columns = i32(along_t.shape[0]) - 1, i32(along_x.shape[0]) - 1
+    span, column, row = block_y() % spans, block_y() // spans % columns, block_y() // (spans * columns)
+    across = along_x[column + 1] - along_x[column]
+    radius, near, a, b, c = RING[0], RING[1], RING[2], RING[3], RING[4]
+    for k in range(thread_index(), across * (along_y[row + 1] - along_y[row]), BLOCK_ROWS * BLOCK_LANES):
+        place = (along_y[row] + k // across) * width + along_x[column] + k % across
+        for t in range(along_t[span], along_t[span + 1]):
+            at = t * height * width + place
+            jit.atomic_add(ours, i32(bins[code(pixels, at, 1, width, radius, near, a, b, c)]), 1)
+            jit.atomic_add(ours, PATTERNS + bins[code(pixels, at, 1, height * width, radius, near, a, b, c)], 1)
+            jit.atomic_add(ours, 2 * PATTERNS + bins[code(pixels, at, width, height * width, radius, near, a, b, c)], 1)
+    sync()
+    for k in range(thread_index(), BINS_PER_BLOCK, BLOCK_ROWS * BLOCK_LANES):
+        counts[block_x(), block_y(), k] = ours[k]
+
 
 Blocks = tuple[int, int, int]  # rows, columns, and spans of time
 MAX_VOXELS = 2**31 - 1  # of one clip
@@ -63,13 +199,13 @@ def count_patterns(backend: Backend, clips: DeviceArray, blocks: Blocks, radius:
         by_block = counts.reshape(len(clips), -1, PLANES * PATTERNS)
         arguments = by_block, flat, np.int32(height), np.int32(width), *plan[:3], plan[4]
         constants = {"RING": tuple(circle(radius)), "RESIDENT_WARPS": 24}
-        cast(Any, backend).launch(cuda_lbp.count_on_cuda, by_block.shape[:2], cuda_lbp.WARPS, *arguments, **constants)
+        cast(Any, backend).launch(count_on_cuda, by_block.shape[:2], WARPS, *arguments, **constants)
         return counts
     flat.flags.writeable = False  # or Numba would compile a second time for a read-only clip
 
     def count(index: int) -> None:
         codes = np.empty((PLANES, (valid[0] // blocks[0] + 1) * width), np.uint8)
-        cpu_lbp._count_on_cpu(counts[index], flat[index], height, width, tuple(plan), codes)
+        _count_on_cpu(counts[index], flat[index], height, width, tuple(plan), codes)
 
     if len(clips) == 1:
         count(0)

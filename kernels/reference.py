@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.kernels.spec import ALIGN_CELL, CELL, MEAN_LEVEL, DescriptorParams, HeadModel, Mask
+from fleeting.kernels.params import ALIGN_CELL, CELL, MEAN_LEVEL, DescriptorParams, HeadModel, Mask
 
 Doubles = NDArray[np.float64]
 

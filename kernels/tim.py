@@ -5,10 +5,19 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.kernels.backend import Backend, choose_backend
-from fleeting.kernels.patterns import unsigned
-from fleeting.kernels.spec import DeviceArray
-from fleeting.kernels.team import BLOCK_LANES, BLOCK_ROWS, block_count, block_index, i32, thread_lane, thread_row
+from fleeting.arrays import DeviceArray
+from fleeting.kernels.backends.base import Backend
+from fleeting.kernels.backends.portable import (
+    BLOCK_LANES,
+    BLOCK_ROWS,
+    block_count,
+    block_index,
+    i32,
+    thread_lane,
+    thread_row,
+    unsigned,
+)
+from fleeting.kernels.selection import choose_backend
 
 MAX_FRAMES = 4096  # in and out: the matrix grows with the square
 STRETCH = 512  # pixels at a time, so that those of all the frames stay in cache

@@ -1,4 +1,7 @@
-"""Settings from a TOML file, or from the run.json of an earlier analysis."""
+"""Settings from a TOML file, or from the run.json of an earlier analysis.
+
+Adjusted regions, as JSON.
+"""
 
 import difflib
 import json
@@ -7,12 +10,32 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from fleeting.analysis.face.regions import REGION_NAMES, RegionAdjustment, RegionAdjustments, validate_regions
 from fleeting.analysis.settings import Settings
-from fleeting.analysis.take import InputOptions
 from fleeting.camera.chunk import FaceSelection
-from fleeting.storage.files import StorageError, check_version
-from fleeting.storage.regions_file import load_regions
-from fleeting.storage.results_folder import FORMAT_VERSION, RUN
+from fleeting.camera.files.options import InputOptions
+from fleeting.storage.files import StorageError, atomic_write, check_version
+from fleeting.storage.run_info import FORMAT_VERSION, RUN
+
+REGIONS_VERSION = 1
+
+
+def save_regions(path: Path, fits: RegionAdjustments) -> None:
+    regions = {name: fit._asdict() for name, fit in zip(REGION_NAMES, fits, strict=True)}
+    with atomic_write(path) as draft:
+        draft.write_text(json.dumps({"format_version": REGIONS_VERSION, "regions": regions}, indent=2) + "\n")
+
+
+def load_regions(path: Path) -> RegionAdjustments:
+    try:
+        content = dict(json.loads(path.read_bytes()))
+        check_version(path, content.get("format_version"), REGIONS_VERSION)
+        return validate_regions([RegionAdjustment(**content["regions"][name]) for name in REGION_NAMES])
+    except StorageError:
+        raise
+    except (ValueError, TypeError, LookupError, RecursionError) as error:
+        raise StorageError(f"{path} does not hold regions ({error}). Save them again from the dashboard.") from error
+
 
 SETTINGS, INPUT_OPTIONS = ([field.name for field in fields(kind)] for kind in (Settings, InputOptions))
 FILES = "model", "regions", "manifest", "trials"  # named from the file's own folder

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fleeting.analysis.evaluation.cross_validation import Evaluation
+from fleeting.analysis.evaluation.metrics import VideoDetections
+from fleeting.analysis.evaluation.samples import FeatureArrays
 from fleeting.analysis.events import Event
-from fleeting.analysis.learning.evaluation import Evaluation
-from fleeting.analysis.learning.samples import FeatureArrays
-from fleeting.analysis.learning.spotting_score import VideoDetections
 from fleeting.storage.files import StorageError, atomic_write, write_csv
 from fleeting.storage.tables import EVENT_COLUMNS, event_cells
 

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from fleeting.camera.logs import csv_line
+from fleeting.camera.files.csv_log import csv_line
 
 
 class StorageError(ValueError):

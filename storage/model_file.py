@@ -13,13 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from fleeting.analysis.events import Classifier
-from fleeting.analysis.methods.machines import Forest, Svm
-from fleeting.analysis.methods.pfister import PfisterClassifier, Stage
-from fleeting.analysis.methods.polikovsky import PolikovskyClassifier
-from fleeting.analysis.methods.trained import TrainedModel
-from fleeting.analysis.methods.window import WindowClassifier
-from fleeting.analysis.spotting.network import Weights
+from fleeting.analysis.methods.pfister.classifiers import Forest, Svm
+from fleeting.analysis.methods.pfister.spotter import PfisterClassifier, Stage
+from fleeting.analysis.methods.polikovsky.spotter import PolikovskyClassifier
+from fleeting.analysis.methods.window.network import Weights
+from fleeting.analysis.methods.window.spotter import WindowClassifier
+from fleeting.analysis.spotter import Classifier, TrainedModel
 from fleeting.storage.files import StorageError, atomic_write, check_version
 
 FORMAT_VERSION = 1

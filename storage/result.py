@@ -18,14 +18,20 @@ from fleeting.analysis.coding import CodedEvent, Timebase
 from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import ROW, Update
 from fleeting.camera.chunk import Source
-from fleeting.camera.recording import LOSSES, Loss, Recording, read_losses
-from fleeting.storage.columns import naming_file_in_errors
-from fleeting.storage.markers import Marker, read_markers
-from fleeting.storage.results_folder import FORMAT_VERSION, FRAMES
-from fleeting.storage.reviewed_table import REVIEWED_COLUMNS, reviewed_cells, reviewed_rows
+from fleeting.camera.files.recording import LOSSES, Loss, Recording, read_losses
+from fleeting.storage.results_reader import StoredRun, naming_file_in_errors
 from fleeting.storage.reviews import choose_review, list_coders
-from fleeting.storage.stored_run import StoredRun
-from fleeting.storage.tables import EVENT_COLUMNS, event_cells, frames_table
+from fleeting.storage.run_info import FORMAT_VERSION, FRAMES
+from fleeting.storage.tables import (
+    EVENT_COLUMNS,
+    REVIEWED_COLUMNS,
+    Marker,
+    event_cells,
+    frames_table,
+    read_markers,
+    reviewed_cells,
+    reviewed_rows,
+)
 
 
 class Result:

@@ -11,14 +11,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from fleeting.analysis.coding import (
-    BOUNDARIES,
-    KINDS,
-    CodedEvent,
-    ReviewStatus,
-    merge_with_detections,
-    normalize_facs_code,
-)
+from fleeting.analysis.action_units import normalize_facs_code
+from fleeting.analysis.coding import BOUNDARIES, KINDS, CodedEvent, ReviewStatus, merge_with_detections
 from fleeting.analysis.events import Event, EventState
 from fleeting.storage.files import StorageError, atomic_write, check_version
 

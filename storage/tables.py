@@ -1,22 +1,28 @@
-"""The columns of the events and frames tables."""
+"""The columns of the events and frames tables.
 
-from collections.abc import Iterable
+Events as a coder left them, as a table.
+
+A session's markers.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from itertools import product
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO, get_type_hints
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fleeting.analysis.coding import KINDS
+from fleeting.analysis.coding import BOUNDARIES, KINDS, NO_SPANS, CodedEvent, ReviewStatus, Timebase
 from fleeting.analysis.events import Event, EventState
 from fleeting.analysis.face.geometry import HEAD_COLUMNS
-from fleeting.analysis.face.template import REGION_NAMES
+from fleeting.analysis.face.regions import REGION_NAMES
 from fleeting.analysis.pipeline import ROW
-from fleeting.analysis.status import Status
-from fleeting.camera.logs import csv_line, read_csv_log
+from fleeting.analysis.settings import Status
+from fleeting.camera.files.csv_log import csv_line, read_csv_log
+from fleeting.storage.files import write_csv
 
 EVENT_COLUMNS: dict[str, Any] = {field.name: field.type for field in fields(Event) if field.name not in ("id", "state")}
 BIN_NAMES = [f"{plane}{k}" for plane, count in (("xy", 8), ("yt", 12), ("xt", 12)) for k in range(count)]
@@ -84,3 +90,39 @@ def _column(values: NDArray[Any]) -> Any:
         np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
     )
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+REVIEWED_COLUMNS = EVENT_COLUMNS | {"review": str, "coder": str} | {f"{name}_span_ms": float for name in BOUNDARIES}
+
+
+def reviewed_cells(
+    event: Event, verdict: ReviewStatus = ReviewStatus.UNREVIEWED, coder: str = "", spans_ms: Iterable[float] = NO_SPANS
+) -> tuple[Any, ...]:
+    return *event_cells(event), verdict.value, coder * (verdict is not ReviewStatus.UNREVIEWED), *spans_ms
+
+
+def reviewed_rows(entries: Iterable[CodedEvent], clock: Timebase, coder: str) -> Iterator[tuple[Any, ...]]:
+    for entry in entries:
+        if entry.verdict is not ReviewStatus.REJECTED:
+            yield reviewed_cells(entry.event(clock), entry.verdict, coder, entry.spans_ms(clock))
+
+
+def export_events(path: Path, entries: Iterable[CodedEvent], clock: Timebase, coder: str) -> None:
+    write_csv(path, REVIEWED_COLUMNS, reviewed_rows(entries, clock, coder))
+
+
+MARKERS = "markers.csv"
+MAX_CHARACTERS = 2000
+
+
+class Marker(NamedTuple):
+    time_s: float  # NaN if no frame ever came
+    text: str
+    source: str
+    host_s: float
+
+
+def read_markers(folder: Path) -> list[Marker]:
+    """In order of time."""
+    rows = read_csv_log(folder / MARKERS, get_type_hints(Marker)) if (folder / MARKERS).exists() else []
+    return sorted(map(Marker._make, rows), key=lambda marker: marker.time_s)

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from fleeting.analysis.simulation.render import Scene
 from fleeting.analysis.simulation.rig import Rig
-from fleeting.analysis.simulation.scene import Scene
 from fleeting.app.demo import astronaut
-from fleeting.app.tools import Engine
-from fleeting.camera.drivers.choice import DRIVERS
-from fleeting.camera.writer import write_video
+from fleeting.app.engine import Engine
+from fleeting.camera.drivers.connect import DRIVERS
+from fleeting.camera.files.video_writer import write_video
 from fleeting.storage import face_models
 from tests.acts import FPS, SCRIPT, SECONDS
 from tests.simulated_rig import SimulatedRig

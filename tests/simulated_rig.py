@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from fleeting.camera.drivers.interface import CameraError, CameraSettings, DeviceInfo, GrabResult
+from fleeting.camera.interface import CameraError, CameraSettings, DeviceInfo, GrabResult
 from tests.acts import FPS
 
 

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 import fleeting
 from benchmarks import composed, flow_spotter
-from fleeting.analysis.scoring import match_by_overlap
+from fleeting.analysis.events import match_by_overlap
 from tests.acts import FPS, SCRIPT
 
 

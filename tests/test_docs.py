@@ -11,8 +11,8 @@ import pytest
 import skimage.data
 from typer.testing import CliRunner
 
-from fleeting.app.cli import cli
-from fleeting.camera.writer import write_video
+from fleeting.app.cli.main import cli
+from fleeting.camera.files.video_writer import write_video
 from tests.acts import FPS
 
 ROOT = Path(__file__).parents[1]
@@ -66,7 +66,7 @@ def desk(tmp_path, monkeypatch, frames, video):
             rows.append(f"0{person},EP0{k}_01,1,13,31,{('4', 'L12')[k % 2]},{label}")
     (tmp_path / "CASME2" / "coding.csv").write_text("\n".join(rows))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("fleeting.app.learning.runs.default_cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("fleeting.app.training.run.default_cache_folder", lambda: tmp_path / "cache")
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p)) and p.stem != "tutorial"], ids=lambda p: p.stem)

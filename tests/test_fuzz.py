@@ -20,15 +20,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fleeting
-from fleeting.analysis.action_units import format_units, parse_units
-from fleeting.analysis.coding import normalize_facs_code
-from fleeting.app.report.page import write_report
-from fleeting.app.review.opened import ResultsFolder
-from fleeting.camera.inputs import open_input
-from fleeting.storage.config import read_config
-from fleeting.storage.corpora.loading import load_corpus
+from fleeting.analysis.action_units import format_units, normalize_facs_code, parse_units
+from fleeting.app.report.results import write_report
+from fleeting.camera.files.inputs import open_input
+from fleeting.storage.config import load_regions, read_config
+from fleeting.storage.corpora.detect import load_corpus
 from fleeting.storage.model_file import load_model
-from fleeting.storage.regions_file import load_regions
+from fleeting.storage.results_reader import ResultsFolder
 from tests.test_stored import STORED
 
 ROUNDS = int(os.environ.get("FLEETING_FUZZ", 6))

@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 pytest.importorskip("PySide6.QtWidgets", reason="this system lacks Qt's libraries", exc_type=ImportError)
 
 import fleeting
-from fleeting.app import doctor
-from fleeting.app.cli import cli
+from fleeting.app.cli import doctor
+from fleeting.app.cli.main import cli
 from fleeting.app.dashboard import launch
 from tests.app.dashboard.conftest import user  # noqa: F401
 

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.kernels.cpu_jit import kernel
-from fleeting.kernels.spec import DeviceArray
-from fleeting.kernels.team import arcsin, arctan2, clamp, sqrt
+from fleeting.arrays import DeviceArray, Float64Array
+from fleeting.kernels.backends.cpu_compiler import kernel
+from fleeting.kernels.backends.portable import arcsin, arctan2, clamp, sqrt
 
-Float64Array = NDArray[np.floating[Any]]  # float64
 RIGHT, LEFT = 0, 1  # the subject's: their right is on the left of the picture
 
 # Face Mesh points whose mean is each named place, on the right and on the left.

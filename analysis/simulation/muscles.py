@@ -9,9 +9,9 @@ import numpy as np
 from numpy.random import Generator
 
 from fleeting.analysis.action_units import BLINK, Action
-from fleeting.analysis.face.geometry import LEFT, RIGHT, Float64Array, landmark_position
+from fleeting.analysis.face.geometry import LEFT, RIGHT, landmark_position
 from fleeting.analysis.simulation.script import log_uniform
-from fleeting.kernels.spec import Float32Array
+from fleeting.arrays import Float32Array, Float64Array
 
 ABOVE, BELOW = -1, 1  # which side of the lips' parting a pull is held to
 

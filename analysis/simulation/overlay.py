@@ -8,10 +8,10 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.geometry import Face, Float64Array
+from fleeting.analysis.face.geometry import Face
 from fleeting.analysis.simulation.muscles import Skin, skin_field
 from fleeting.analysis.simulation.script import Movement, script_for
-from fleeting.kernels.spec import Float32Array
+from fleeting.arrays import Float32Array, Float64Array
 
 GRID_EYE_PX, GRID_CORNER, GRID_SHAPE = 40, (-1.6, -1.3), (152, 128)
 LIDS_ONLY = {5, 43}  # units that need the eyes drawn again

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.finder import FaceLandmarker, warp_crop
-from fleeting.analysis.face.geometry import RIGID_LANDMARKS, Face, Float64Array, interpolate_scattered
-from fleeting.kernels.spec import Float32Array
+from fleeting.analysis.face.geometry import RIGID_LANDMARKS, Face, interpolate_scattered
+from fleeting.analysis.face.landmarks import FaceLandmarker, warp_crop
+from fleeting.arrays import Float32Array, Float64Array
 
 FLOW_EYE_PX = 64
 FLOW_SIZE = (192, 224)  # width, height

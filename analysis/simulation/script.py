@@ -7,7 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from fleeting.analysis.action_units import BOTH_SIDES, MAX_MICRO_S, Action, format_units
-from fleeting.analysis.face.geometry import LEFT, RIGHT, Float64Array
+from fleeting.analysis.face.geometry import LEFT, RIGHT
+from fleeting.arrays import Float64Array
 
 T = TypeVar("T")
 

@@ -29,9 +29,9 @@ def show(begin: Callable[["Window"], object], study: Path | None = None) -> None
         from PySide6.QtWidgets import QApplication
     except ImportError as error:
         raise ValueError(f"The dashboard needs a library that this system lacks ({error}). {HEADLESS}") from error
-    from fleeting.app.dashboard import theme
+    from fleeting.app.dashboard.widgets import theme
     from fleeting.app.dashboard.window import Window
-    from fleeting.app.review.study import StudyFolder
+    from fleeting.storage.study import StudyFolder
 
     warnings: list[str] = []
 
@@ -62,6 +62,6 @@ def show(begin: Callable[["Window"], object], study: Path | None = None) -> None
 
 def main() -> None:
     """For a desktop shortcut, which has no terminal and no folder of its own."""
-    from fleeting.app.dashboard.parts import remembered
+    from fleeting.app.dashboard.widgets.common import remembered
 
     show(lambda _: None, Path(str(remembered().value("study", Path.home() / "fleeting"))))

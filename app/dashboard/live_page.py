@@ -14,13 +14,10 @@ from PySide6.QtWidgets import QListWidget, QListWidgetItem, QWidget
 
 from fleeting.analysis.events import Event, EventState
 from fleeting.analysis.face.regions import DEFAULT_REGIONS, RegionAdjustments
-from fleeting.analysis.framing import QualityCheck
-from fleeting.app import summary
-from fleeting.app.dashboard.camera_form import CameraForm
-from fleeting.app.dashboard.face_panel import FacePanel
-from fleeting.app.dashboard.health_strip import HealthStrip
-from fleeting.app.dashboard.marks import Drawn, short_name
-from fleeting.app.dashboard.parts import (
+from fleeting.analysis.tracking.image_quality import QualityCheck
+from fleeting.app import messages
+from fleeting.app.dashboard.widgets.camera import CameraForm, HealthStrip
+from fleeting.app.dashboard.widgets.common import (
     Banner,
     clock_words,
     column,
@@ -31,13 +28,15 @@ from fleeting.app.dashboard.parts import (
     set_role,
     three_columns,
 )
-from fleeting.app.dashboard.timeline_panel import TimelinePanel
-from fleeting.app.live.plan import SessionConfig
+from fleeting.app.dashboard.widgets.face_panel import FacePanel
+from fleeting.app.dashboard.widgets.timeline_items import Drawn, short_name
+from fleeting.app.dashboard.widgets.timeline_panel import TimelinePanel
+from fleeting.app.live.config import SessionConfig
 from fleeting.app.live.remote import RemoteSession, SessionPhase, SessionReport
-from fleeting.app.look import KIND_COLOURS, YELLOW
-from fleeting.app.review.recent import SHOWN_S, LiveBuffer
-from fleeting.camera.probe import misses_requested_rate
-from fleeting.storage.markers import MAX_CHARACTERS
+from fleeting.app.palette import KIND_COLOURS, YELLOW
+from fleeting.app.traces import SHOWN_S, LiveBuffer
+from fleeting.camera.drivers.connect import misses_requested_rate
+from fleeting.storage.tables import MAX_CHARACTERS
 
 TOPICS = "Face", "Focus", "Exposure", "Flicker"
 MAX_LOGGED = 500
@@ -152,7 +151,7 @@ class LivePage(QWidget):
             assert self._recent
             self._recent.add(update)
             for event in update.final:
-                self._log(event.onset_s, summary.describe_event(event), KIND_COLOURS[event.kind])
+                self._log(event.onset_s, messages.describe_event(event), KIND_COLOURS[event.kind])
         marks = self.timelines.view.marks
         for marker in report.markers:
             marks.markers = [*marks.markers[-MAX_LOGGED:], marker]
@@ -165,7 +164,7 @@ class LivePage(QWidget):
         if changed or time.perf_counter() > self._health_at + HEALTH_EVERY_S:
             self._health_at = time.perf_counter()
             self.health.show_report(report)
-            setup = summary.camera_setup(report.setup) if report.setup else ""
+            setup = messages.camera_setup(report.setup) if report.setup else ""
             self.words.setText(
                 "\n".join(filter(None, [setup, report.progress, self.folder.name if self.folder else ""]))
             )

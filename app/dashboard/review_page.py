@@ -12,27 +12,24 @@ from numpy.typing import NDArray
 from PySide6.QtWidgets import QFileDialog, QWidget
 
 from fleeting.analysis.coding import CodedEvent, ReviewStatus
-from fleeting.analysis.face.regions import DEFAULT_REGIONS, validate_regions
-from fleeting.analysis.face.template import REGION_NAMES
-from fleeting.app import summary
-from fleeting.app.dashboard.coding_panel import CodingPanel
-from fleeting.app.dashboard.compare_dialog import CompareDialog
-from fleeting.app.dashboard.event_table import EventTable, Line
-from fleeting.app.dashboard.face_panel import FacePanel
-from fleeting.app.dashboard.key_frames import KeyFrames
-from fleeting.app.dashboard.marks import Drawn, short_name
-from fleeting.app.dashboard.parts import Banner, column, label, region_words, row, three_columns
-from fleeting.app.dashboard.timeline_panel import TimelinePanel
-from fleeting.app.dashboard.transport import Transport
-from fleeting.app.report.page import refresh_report
-from fleeting.app.review.coding_desk import CodingModel
-from fleeting.app.review.latest import LatestOnlyLoader
-from fleeting.app.review.opened import ResultsFolder
-from fleeting.app.review.traces import Overlay, RegionTraces
+from fleeting.analysis.face.regions import DEFAULT_REGIONS, REGION_NAMES, validate_regions
+from fleeting.app import messages
+from fleeting.app.dashboard.models.coding import CodingModel
+from fleeting.app.dashboard.models.loader import LatestOnlyLoader
+from fleeting.app.dashboard.widgets.coding import CodingPanel, EventTable, Line
+from fleeting.app.dashboard.widgets.common import Banner, column, label, region_words, row, three_columns
+from fleeting.app.dashboard.widgets.comparison import CompareDialog
+from fleeting.app.dashboard.widgets.face_panel import FacePanel
+from fleeting.app.dashboard.widgets.playback import KeyFrames, Transport
+from fleeting.app.dashboard.widgets.timeline_items import Drawn, short_name
+from fleeting.app.dashboard.widgets.timeline_panel import TimelinePanel
+from fleeting.app.report.results import refresh_report
+from fleeting.app.traces import Overlay, RegionTraces, traces_of
 from fleeting.camera.chunk import FaceSelection
-from fleeting.camera.film import FrameReader
-from fleeting.storage.reviewed_table import export_events
+from fleeting.camera.files.frame_reader import FrameReader
+from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import ADJUDICATED, REVIEWS, list_coders
+from fleeting.storage.tables import export_events
 
 LOOP_MARGIN_S = 0.1
 _REPORTER = ThreadPoolExecutor(1, "report")  # it outlives a page, and Python waits for it at exit
@@ -53,6 +50,7 @@ class ReviewPage(QWidget):
     ) -> None:
         super().__init__()
         self._banner, self.opened, self._be_coder = banner, opened, be_coder
+        self.traces = traces_of(opened)
         self._seeker: LatestOnlyLoader[Shown] = LatestOnlyLoader("frames")
         self._loader: LatestOnlyLoader[RegionTraces] = LatestOnlyLoader("bins")
         self._film: FrameReader | None = None
@@ -87,10 +85,10 @@ class ReviewPage(QWidget):
         left.setStretch(2, 1)
         middle = column(self.timelines, self.transport, grows=self.timelines)
         right = column(self.table, self.coding, row(self.compare, self.export), grows=self.table)
-        notes = [summary.no_face(opened.run), *summary.warnings(opened.run)]
+        notes = [messages.no_face(opened.run), *messages.warnings(opened.run)]
         notes += ["The session did not end; this is all that it stored."] * (not opened.stored.complete)
         self.about = label(
-            " ".join(filter(None, [summary.measured(opened.run) + ".", *notes])),
+            " ".join(filter(None, [messages.measured(opened.run) + ".", *notes])),
             "warning" if any(notes) else "faint",
             True,
         )
@@ -98,14 +96,14 @@ class ReviewPage(QWidget):
         self.setLayout(column(columns, self.about, grows=columns))
 
         view = self.timelines.view
-        view.traces, view.marks.markers = opened.traces, opened.markers
-        view.sought.connect(lambda time_s: self.transport.seek(opened.traces.frame_at(time_s)))
+        view.traces, view.marks.markers = self.traces, opened.markers
+        view.sought.connect(lambda time_s: self.transport.seek(self.traces.frame_at(time_s)))
         view.event_clicked.connect(self.choose)
         view.boundary_dragged.connect(banner.guarded(self._drag_boundary))
         view.look_at(0, math.inf)
         self._load_region()
         self.set_coder("", blind=True)
-        self.transport.open(opened.traces)
+        self.transport.open(self.traces)
 
     def set_coder(self, coder: str, blind: bool) -> None:
         self.desk = CodingModel(self.opened, coder, blind, lambda: self.transport.frame)
@@ -148,7 +146,7 @@ class ReviewPage(QWidget):
 
     def jump(self, way: int) -> None:
         """To the next event that the table lists: after the chosen one, or else after this frame."""
-        keys, now_s = [line.key for line in self.table.lines], self.opened.traces.times_s[self.transport.frame]
+        keys, now_s = [line.key for line in self.table.lines], self.traces.times_s[self.transport.frame]
         if self.desk.key in keys:
             later = keys[::way][keys[::way].index(self.desk.key) + 1 :]
         else:
@@ -181,7 +179,7 @@ class ReviewPage(QWidget):
         self._edit(self.desk.redo)
 
     def _drag_boundary(self, boundary: int, time_s: float) -> None:
-        self._edit(self.desk.move_boundary, boundary, self.opened.traces.frame_at(time_s))
+        self._edit(self.desk.move_boundary, boundary, self.traces.frame_at(time_s))
 
     def _edit(self, edit: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -250,14 +248,14 @@ class ReviewPage(QWidget):
 
     def _on_frame(self) -> None:
         view, frame = self.timelines.view, self.transport.frame
-        view.marks.cursor_s = time_s = float(self.opened.traces.times_s[frame])
+        view.marks.cursor_s = time_s = float(self.traces.times_s[frame])
         if not view.span_s[0] <= time_s <= view.span_s[1]:
             view.look_at(time_s - view.length_s / (2 if time_s < view.span_s[0] else 10), view.length_s)
         view.marks.update()
         self._seeker.ask(partial(self._fetch, frame))
 
     def _fetch(self, frame: int) -> Shown:
-        overlay = self.opened.traces.overlay(frame)
+        overlay = self.traces.overlay(frame)
         try:
             self._film = self._film or self.opened.film()
             return Shown(frame, self._film.picture(frame), overlay, "")
@@ -265,7 +263,7 @@ class ReviewPage(QWidget):
             return Shown(frame, None, overlay, str(error))
 
     def _load_region(self) -> None:
-        self._loader.ask(partial(self.opened.traces.region, self.timelines.region))
+        self._loader.ask(partial(self.traces.region, self.timelines.region))
 
     def _zoom(self, factor: float) -> None:
         self.timelines.view.zoom(factor, self.timelines.view.marks.cursor_s or 0)

@@ -15,9 +15,9 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from fleeting.app.dashboard.parts import Banner, column, field, label, number, panel, remembered, row
-from fleeting.app.review.backlog import AnalysisQueue, QueuedAnalysis, Stage
-from fleeting.app.review.study import StudyFolder
+from fleeting.app.dashboard.models.jobs import AnalysisQueue, QueuedAnalysis, Stage
+from fleeting.app.dashboard.widgets.common import Banner, column, field, label, number, panel, remembered, row
+from fleeting.storage.study import StudyFolder
 
 NAME, STATE, PROGRESS, BUTTON = range(4)
 

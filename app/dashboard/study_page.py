@@ -10,10 +10,10 @@ from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelInd
 from PySide6.QtWidgets import QComboBox, QTableView, QWidget
 
 from fleeting.analysis.coding import KINDS
-from fleeting.app.dashboard.parts import Banner, column, field, label, row
-from fleeting.app.review.latest import LatestOnlyLoader
+from fleeting.app.dashboard.models.loader import LatestOnlyLoader
+from fleeting.app.dashboard.widgets.common import Banner, column, field, label, row
 from fleeting.app.study.tables import TRIAL_HEADER, Line, StudyTables
-from fleeting.storage.study_file import ALL_EVENTS, ALL_TRIALS, StudyMembers
+from fleeting.storage.study import ALL_EVENTS, ALL_TRIALS, StudyMembers
 
 Index = QModelIndex | QPersistentModelIndex
 DISPLAY, SORTED_BY = Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.UserRole

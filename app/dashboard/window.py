@@ -9,18 +9,17 @@ from PySide6.QtGui import QAction, QCloseEvent
 from PySide6.QtWidgets import QCheckBox, QMessageBox, QSizePolicy, QStackedWidget, QWidget
 
 from fleeting.app.dashboard.live_page import LivePage
-from fleeting.app.dashboard.parts import Banner, column, field, label, panel, remembered, row
+from fleeting.app.dashboard.models.jobs import AnalysisQueue, QueuedAnalysis, Stage
 from fleeting.app.dashboard.review_page import ReviewPage
 from fleeting.app.dashboard.start_page import StartPage
 from fleeting.app.dashboard.study_page import StudyPage
-from fleeting.app.live.plan import SessionConfig
+from fleeting.app.dashboard.widgets.common import Banner, column, field, label, panel, remembered, row
+from fleeting.app.live.config import SessionConfig
 from fleeting.app.live.remote import RemoteSession
-from fleeting.app.review.backlog import AnalysisQueue, QueuedAnalysis, Stage
-from fleeting.app.review.opened import ResultsFolder
-from fleeting.app.review.study import StudyFolder, folder_contents, is_openable
 from fleeting.camera.chunk import FaceSelection
+from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import ADJUDICATED
-from fleeting.storage.study_file import is_study, results_in, without_demos
+from fleeting.storage.study import StudyFolder, folder_contents, is_openable, is_study, results_in, without_demos
 
 TICK_MS = 10
 Page = StartPage | LivePage | ReviewPage | StudyPage

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fleeting.analysis.coding import KINDS
-from fleeting.app import summary
-from fleeting.app.exports.coded import ReviewedEvents, lanes, milliseconds
+from fleeting.app import messages
+from fleeting.app.exports.events import ReviewedEvents, lanes, milliseconds
 
 
 def write_boris(path: Path, coded: ReviewedEvents, video: Path) -> None:
@@ -50,7 +50,7 @@ def write_boris(path: Path, coded: ReviewedEvents, video: Path) -> None:
         "project_format_version": "7.0",
         "project_name": coded.name,
         "project_date": now,
-        "project_description": f"Facial movements that fleeting found. {summary.false_alarms(opened.run)}",
+        "project_description": f"Facial movements that fleeting found. {messages.false_alarms(opened.run)}",
         "time_format": "s",
         "subjects_conf": {"0": {"key": "", "name": subject, "description": ""}},
         "behaviors_conf": dict(enumerate(ethogram)),

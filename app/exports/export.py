@@ -8,12 +8,12 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from fleeting.app.exports.coded import ReviewedEvents, timeline_id
-from fleeting.app.review.opened import ResultsFolder
+from fleeting.app.exports.events import ReviewedEvents, timeline_id
 from fleeting.app.study.tables import StudyTables
 from fleeting.storage.files import StorageError, atomic_write, check_new
-from fleeting.storage.results_folder import REPORT, RUN
-from fleeting.storage.study_file import ALL_EVENTS, ALL_TRIALS, StudyMember, member_of, results_in, without_demos
+from fleeting.storage.results_reader import ResultsFolder
+from fleeting.storage.run_info import REPORT, RUN
+from fleeting.storage.study import ALL_EVENTS, ALL_TRIALS, StudyMember, member_of, results_in, without_demos
 
 FORMATS = "elan", "boris", "xlsx", "csv", "clips", "overlay", "report", "tables"
 EXPORTS = "exports"
@@ -93,7 +93,7 @@ def _write_tables(
     opened: ResultsFolder | None = None,
 ) -> Iterator[Path]:
     if "xlsx" in formats:
-        from fleeting.app.exports.sheets import write_xlsx
+        from fleeting.app.exports.tables import write_xlsx
 
         yield _made(out / f"{name}.xlsx", lambda draft: write_xlsx(draft, tables, opened), request)
     if "tables" in formats:
@@ -127,7 +127,7 @@ class _Export:
     def _copy(self) -> Iterator[Path]:
         """ELAN and BORIS share one, which is made only once."""
         from fleeting.app.exports.videos import write_copy
-        from fleeting.camera.h264 import read_comment
+        from fleeting.camera.files.video_writer import read_comment
 
         if not (self._video.exists() and read_comment(self._video) == timeline_id(self._opened)):
             self._need_video()
@@ -161,7 +161,7 @@ class _Export:
         return _write_tables(tables, self._out, folder.name, [name], request, self._opened)
 
     def _csv(self) -> Iterator[Path]:
-        from fleeting.app.exports.sheets import write_frames
+        from fleeting.app.exports.tables import write_frames
 
         yield _made(self._file("-frames.csv"), lambda draft: write_frames(draft, self._coded), self._request)
 
@@ -188,7 +188,7 @@ class _Export:
         yield _made(self._file("-overlay.mp4"), lambda draft: write_overlay(draft, self._coded), self._request)
 
     def _report(self) -> Iterator[Path]:
-        from fleeting.app.report.page import write_report
+        from fleeting.app.report.results import write_report
 
         request = self._request
         path = self._file(f"-{REPORT}")

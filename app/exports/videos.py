@@ -12,15 +12,14 @@ from numpy.typing import NDArray
 
 from fleeting.analysis.events import Event
 from fleeting.analysis.face.regions import DEFAULT_REGIONS, RegionAdjustments, validate_regions
-from fleeting.analysis.status import Status
-from fleeting.app.exports.coded import ReviewedEvents, timeline_id
-from fleeting.app.look import KIND_COLOURS, ORANGE, YELLOW
-from fleeting.app.review.opened import ResultsFolder
-from fleeting.app.review.traces import Overlay
-from fleeting.camera.chunk import SourceError
-from fleeting.camera.film import FrameReader
-from fleeting.camera.h264 import write_mp4
-from fleeting.camera.read_ahead import prefetch
+from fleeting.analysis.settings import Status
+from fleeting.app.exports.events import ReviewedEvents, timeline_id
+from fleeting.app.palette import KIND_COLOURS, ORANGE, YELLOW
+from fleeting.app.traces import Overlay, traces_of
+from fleeting.camera.chunk import SourceError, prefetch
+from fleeting.camera.files.frame_reader import FrameReader
+from fleeting.camera.files.video_writer import write_mp4
+from fleeting.storage.results_reader import ResultsFolder
 
 MARGIN_S = 0.1  # of a clip, before the onset and after the offset
 ARROW_GAIN, LONGEST_ARROW = 15, 0.5  # times the movement; eye distances
@@ -38,6 +37,7 @@ def write_copy(path: Path, opened: ResultsFolder) -> None:
 def write_overlay(path: Path, coded: ReviewedEvents) -> None:
     opened, times_s = coded.opened, coded.opened.clock.times_s
     fits = validate_regions(opened.run["settings"].get("regions") or DEFAULT_REGIONS)
+    traces = traces_of(opened)
 
     def drawn(film: FrameReader) -> Iterator[Timed]:
         coming, showing = sorted(coded.events, key=lambda event: -event.onset_frame), list[Event]()
@@ -45,7 +45,7 @@ def write_overlay(path: Path, coded: ReviewedEvents) -> None:
             while coming and coming[-1].onset_frame <= frame:
                 showing.append(coming.pop())
             showing = [event for event in showing if frame <= event.offset_frame]
-            picture, overlay = cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB), opened.traces.overlay(frame)
+            picture, overlay = cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB), traces.overlay(frame)
             lines = [(f"{times_s[frame]:.3f} s   frame {frame}", WHITE)]
             if overlay.status is Status.OK:
                 _draw_regions(picture, overlay, fits)

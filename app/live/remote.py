@@ -20,16 +20,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.framing import QualityCheck, check_image_quality
 from fleeting.analysis.pipeline import Update
-from fleeting.analysis.status import Status
-from fleeting.app import summary
-from fleeting.app.live.conductor import Health, SessionController
-from fleeting.app.live.crew import SessionError
-from fleeting.app.live.plan import SessionConfig
-from fleeting.camera.drivers.interface import CameraSettings
-from fleeting.camera.film import to_8_bit
-from fleeting.storage.markers import Marker
+from fleeting.analysis.settings import Status
+from fleeting.analysis.tracking.image_quality import QualityCheck, check_image_quality
+from fleeting.app import messages
+from fleeting.app.live.config import SessionConfig
+from fleeting.app.live.controller import Health, SessionController
+from fleeting.app.live.threads import SessionError
+from fleeting.camera.chunk import to_8_bit
+from fleeting.camera.interface import CameraSettings
+from fleeting.storage.tables import Marker
 
 MAX_UPDATES = 1000  # that wait for a window, which is about 25 s
 ADVICE_EVERY_S = 0.5
@@ -146,7 +146,7 @@ class _Host:
             if rows := [rows for update in report.updates for rows in update.rows]:
                 self._show(report, conductor, rows[-1][-1])
             if report.phase is SessionPhase.ENDED and conductor.run:
-                report.progress = summary.no_face(conductor.run) or summary.findings(conductor.run)
+                report.progress = messages.no_face(conductor.run) or messages.findings(conductor.run)
         report.notices = _drained(self._notices)
         return report
 

@@ -9,10 +9,10 @@ from typing import Self
 
 from fleeting.analysis.events import Event, EventState
 from fleeting.analysis.settings import Settings
-from fleeting.app.live.conductor import Health, SessionController
-from fleeting.app.live.plan import SessionConfig
-from fleeting.camera.drivers.interface import CameraRequest, CameraSettings, SensorRegion
-from fleeting.kernels.backend import BackendName
+from fleeting.app.live.config import SessionConfig
+from fleeting.app.live.controller import Health, SessionController
+from fleeting.camera.interface import CameraRequest, CameraSettings, SensorRegion
+from fleeting.kernels.selection import BackendName
 
 log = logging.getLogger("fleeting")
 

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from fleeting.analysis.coding import KINDS
 from fleeting.analysis.events import Event
-from fleeting.analysis.face.template import REGION_NAMES
-from fleeting.analysis.status import Status
-from fleeting.app.look import BLUE, GREEN, KIND_COLOURS, PURPLE, SKY, TOP_DOWN, VERMILION
-from fleeting.app.report.shell import Html, tag
-from fleeting.app.review.opened import ResultsFolder
-from fleeting.kernels.spec import DIRECTION_BINS
+from fleeting.analysis.face.regions import REGION_NAMES
+from fleeting.analysis.settings import Status
+from fleeting.app.palette import BLUE, GREEN, KIND_COLOURS, PURPLE, SKY, TOP_DOWN, VERMILION
+from fleeting.app.report.html import Html, tag
+from fleeting.kernels.params import DIRECTION_BINS
+from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.tables import BIN_NAMES
 
 LEFT, WIDTH, LANE, ROW = 120, 900, 15, 30

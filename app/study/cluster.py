@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from fleeting.app.study.plan import AnalysisTask
-from fleeting.app.study.work import AnalysisConfig, TaskResult, try_task
+from fleeting.app.study.inputs import AnalysisTask
+from fleeting.app.study.tasks import AnalysisConfig, TaskResult, try_task
 
 CONNECT_S = 20
 

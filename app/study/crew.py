@@ -10,9 +10,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from fleeting.app.cores import limit_threads, usable_cores
-from fleeting.app.study.plan import AnalysisTask
-from fleeting.app.study.work import AnalysisConfig, TaskResult, try_task
+from fleeting.app.study.inputs import AnalysisTask
+from fleeting.app.study.tasks import AnalysisConfig, TaskResult, try_task
+from fleeting.app.workers import limit_threads, usable_cores
 
 TRIES = 2
 TOLD_EVERY_S = 0.2

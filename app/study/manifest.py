@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from fleeting.app.study.plan import AnalysisTask, StudyInputs, fold_name
-from fleeting.camera.recording import Recording, is_recording
+from fleeting.app.study.inputs import AnalysisTask, StudyInputs, fold_name
+from fleeting.camera.files.recording import Recording, is_recording
 from fleeting.storage.files import StorageError
-from fleeting.storage.sheets import Row, read_rows
-from fleeting.storage.study_file import Trial
+from fleeting.storage.spreadsheets import Row, read_rows
+from fleeting.storage.study import Trial
 
 MAX_ROWS = 200_000
 NUMBERS = "fps", "rotate", "start", "end", "duration"

@@ -1,21 +1,65 @@
-"""A study's two tables. They are made from the results folders as these now are, with their reviews."""
+"""A study's two tables. They are made from the results folders as these now are, with their reviews.
+
+Trials from paired markers.
+"""
 
 import math
 import re
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fleeting.analysis.coding import KINDS, CodedEvent, ReviewStatus
-from fleeting.analysis.counts import count_events
-from fleeting.app import summary
-from fleeting.app.review.opened import ResultsFolder
-from fleeting.app.study.trials import pair_trial_markers
+from fleeting.analysis.coding import KINDS, CodedEvent, ReviewStatus, count_events
+from fleeting.app import messages
 from fleeting.storage.files import write_csv
-from fleeting.storage.reviewed_table import REVIEWED_COLUMNS, reviewed_cells
-from fleeting.storage.study_file import ALL_EVENTS, ALL_TRIALS, StudyMember, StudyMembers, Trial
+from fleeting.storage.results_reader import ResultsFolder
+from fleeting.storage.study import ALL_EVENTS, ALL_TRIALS, StudyMember, StudyMembers, Trial
+from fleeting.storage.tables import REVIEWED_COLUMNS, Marker, reviewed_cells
+
+STARTS, ENDS = ("start", "begin", "on", "onset"), ("end", "stop", "off", "offset")
+_SEPARATORS = " \t_-:/."
+
+
+def _parsed(text: str) -> tuple[bool, str] | None:
+    """Whether it starts a trial, and the rest of its words. The first word is tried, then the last, then the others."""
+    words = re.split(f"([{re.escape(_SEPARATORS)}]+)", text.strip())
+    for at in (0, len(words) - 1, *range(2, len(words) - 1, 2)):
+        word, inner = words[at].casefold(), 0 < at < len(words) - 1
+        if word in STARTS + ENDS and not (inner and word in ("on", "off")):
+            return word in STARTS, "".join(words[:at] + words[at + 2 :]).strip(_SEPARATORS)
+    return None
+
+
+def pair_trial_markers(markers: list[Marker]) -> tuple[list[Trial], list[str]]:
+    """The trials, and the texts of the markers that lack their other half. A name that comes again is numbered."""
+    begun: list[tuple[str, Marker]] = []
+    spans, lone = [], []
+    for marker in markers:
+        if math.isnan(marker.time_s) or not (parsed := _parsed(marker.text)):
+            continue
+        starts, name = parsed
+        if starts:
+            lone += [old.text for known, old in begun if known.casefold() == name.casefold()]
+            begun = [*((known, old) for known, old in begun if known.casefold() != name.casefold()), (name, marker)]
+            continue
+        # An end may give only the first words of the name, or none.
+        same = [pair for pair in begun if pair[0].casefold() == name.casefold()]
+        begins = [
+            pair for pair in begun if re.match(rf"{re.escape(name)}(?![^\W_])" * bool(name), pair[0], re.IGNORECASE)
+        ]
+        if not (found := same or begins):
+            lone.append(marker.text)
+            continue
+        begun.remove(found[-1])
+        spans.append((found[-1][1].time_s, marker.time_s, found[-1][0] or "trial"))
+    times, so_far, trials = Counter(name for _, _, name in spans), Counter[str](), []
+    for start_s, end_s, name in sorted(spans):
+        so_far[name] += 1
+        trials.append(Trial(f"{name} {so_far[name]}" if times[name] > 1 else name, start_s, end_s))
+    return trials, lone + [marker.text for _, marker in begun]
+
 
 _MODEL = "false_alarms_a_minute", "false_alarms_measured_on"
 _COUNTS = "reviewed", "unreviewed", "rejected", "reviewed_a_minute", "unreviewed_a_minute"
@@ -74,7 +118,7 @@ class StudyTables:
         condition = member.condition or run.get("condition") or ""
         trials, lone = (member.trials, []) if member.trials else pair_trial_markers(opened.markers)
         notes = [
-            summary.no_face(run), unsettled, *summary.losses(run), "It looks retimed." * bool(run.get("retimed")),
+            messages.no_face(run), unsettled, *messages.losses(run), "It looks retimed." * bool(run.get("retimed")),
             f"Markers without a pair: {', '.join(lone[:5])}." * bool(lone),
         ]  # fmt: skip
         stated = run.get("model", {})

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fleeting.camera.drivers.features import GenICamFeatures, NodeMap
-from fleeting.camera.drivers.interface import (
+from fleeting.camera.drivers.genicam import GenICamFeatures, NodeMap
+from fleeting.camera.interface import (
     WAIT_S,
     CameraError,
     CameraRequest,

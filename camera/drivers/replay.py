@@ -5,8 +5,9 @@ from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
 
-from fleeting.camera.chunk import check_rate
-from fleeting.camera.drivers.interface import (
+from fleeting.camera.chunk import check_rate, prefetch
+from fleeting.camera.files.inputs import open_input
+from fleeting.camera.interface import (
     WAIT_S,
     CameraError,
     CameraRequest,
@@ -16,8 +17,6 @@ from fleeting.camera.drivers.interface import (
     crop,
     ignored,
 )
-from fleeting.camera.inputs import open_input
-from fleeting.camera.read_ahead import prefetch
 
 
 class Replay:

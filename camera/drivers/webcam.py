@@ -8,15 +8,7 @@ from typing import Any
 import cv2
 from numpy.typing import NDArray
 
-from fleeting.camera.drivers.interface import (
-    CameraError,
-    CameraRequest,
-    CameraSettings,
-    DeviceInfo,
-    GrabResult,
-    crop,
-    ignored,
-)
+from fleeting.camera.interface import CameraError, CameraRequest, CameraSettings, DeviceInfo, GrabResult, crop, ignored
 
 MAX_WEBCAMS = 4
 DEFAULT_FPS = 30

@@ -4,11 +4,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from fleeting.analysis.learning.corpus import NONE, Annotation, Corpus, boundaries_from_apex
-from fleeting.storage.corpora.gathering import CorpusBuilder, frame
-from fleeting.storage.corpora.sheeted import one_sheet
-from fleeting.storage.corpora.shelf import CorpusFolder, FrameFolder, number_in
-from fleeting.storage.sheets import read_rows
+from fleeting.analysis.evaluation.corpus import NONE, Annotation, Corpus, boundaries_from_apex
+from fleeting.storage.corpora.builder import CorpusBuilder, CorpusFolder, FrameFolder, frame, number_in
+from fleeting.storage.corpora.casme_samm import one_sheet
+from fleeting.storage.spreadsheets import read_rows
 
 RATES = {"hs": 100, "vis": 25, "nir": 25}  # the first of these cameras that a folder holds is used
 CLASSES = {"ne": "negative", "po": "positive", "sur": "surprise"}

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleeting.analysis.action_units import normalize_facs_code
 from fleeting.analysis.agreement import inter_rater_agreement, pair_events
-from fleeting.analysis.coding import CodedEvent, ReviewStatus, Timebase, merge_with_detections, normalize_facs_code
-from fleeting.analysis.events import Event, EventState
+from fleeting.analysis.coding import CodedEvent, ReviewStatus, Timebase, merge_with_detections
+from fleeting.analysis.events import MIN_OVERLAP, Event, EventState, Span, match_by_overlap, overlap
 from fleeting.analysis.face.regions import DEFAULT_REGIONS
-from fleeting.analysis.framing import check_image_quality
-from fleeting.analysis.scoring import MIN_OVERLAP, Span, match_by_overlap, overlap
-from fleeting.analysis.status import Status
-from fleeting.app.review.traces import Series
-from fleeting.storage.regions_file import load_regions, save_regions
+from fleeting.analysis.settings import Status
+from fleeting.analysis.tracking.image_quality import check_image_quality
+from fleeting.app.traces import Series
+from fleeting.storage.config import load_regions, save_regions
 from fleeting.storage.reviews import Review, list_coders
 
 CLOCK = Timebase(np.arange(2000) / 200)

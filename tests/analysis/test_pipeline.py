@@ -6,13 +6,12 @@ import cv2
 import numpy as np
 import pytest
 
-from fleeting.analysis.checker import CHECK_EVERY_S
 from fleeting.analysis.face.geometry import head_pose
-from fleeting.analysis.face.template import REGION_NAMES
-from fleeting.analysis.settings import Settings
-from fleeting.analysis.status import Status, pose_status
+from fleeting.analysis.face.regions import REGION_NAMES
+from fleeting.analysis.settings import Settings, Status, pose_status
+from fleeting.analysis.tracking.drift import CHECK_EVERY_S
 from fleeting.camera.chunk import Chunk
-from fleeting.kernels.cpu import CpuBackend
+from fleeting.kernels.backends.cpu import CpuBackend
 from tests.acts import FPS, finals, run, updates
 from tests.kernels.lazy_streams import LazyStreams
 

@@ -7,9 +7,9 @@ import pytest
 
 import fleeting
 from benchmarks.formats import FORMS, agreement
-from fleeting.camera.writer import write_video
+from fleeting.camera.files.video_writer import write_video
 from tests.acts import FPS, blink, micro
-from tests.app.test_cli import call
+from tests.app.cli.test_cli import call
 
 FRAMES = ["onset_frame", "apex_frame", "offset_frame"]
 TIMES = ["onset_s", "apex_s", "offset_s"]

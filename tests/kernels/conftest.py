@@ -1,7 +1,7 @@
 import pytest
 
-from fleeting.kernels.backend import choose_backend
-from fleeting.kernels.spec import BackendError
+from fleeting.kernels.params import BackendError
+from fleeting.kernels.selection import choose_backend
 from tests.kernels.host_cuda import HostCuda
 
 

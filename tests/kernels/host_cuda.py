@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from fleeting.kernels.cpu import CpuQueue
-from fleeting.kernels.cuda import CudaBackend
-from fleeting.kernels.cuda_jit import WARP, block_names
-from fleeting.kernels.team import rebind
+from fleeting.kernels.backends.cpu import CpuQueue
+from fleeting.kernels.backends.cuda import CudaBackend
+from fleeting.kernels.backends.cuda_compiler import WARP, block_names
+from fleeting.kernels.backends.portable import rebind
 
 LOCAL = {"local_array": partial(np.zeros, dtype=np.float32)}
 

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from fleeting.kernels.cpu import CpuBackend
-from fleeting.kernels.cuda import CudaQueue
+from fleeting.kernels.backends.cpu import CpuBackend
+from fleeting.kernels.backends.cuda import CudaQueue
 
 
 class Stream:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fleeting.analysis.methods.trained import TrainedModel
-from fleeting.analysis.methods.window import WindowClassifier
+from fleeting.analysis.methods.window.spotter import WindowClassifier
+from fleeting.analysis.spotter import TrainedModel
 from fleeting.storage import face_models
 from fleeting.storage.files import StorageError
 from fleeting.storage.model_file import DEFAULT_MODEL, load_model, save_model

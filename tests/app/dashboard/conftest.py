@@ -5,9 +5,9 @@ from PySide6.QtCore import QSettings, Qt
 from PySide6.QtWidgets import QApplication
 
 import fleeting
-from fleeting.app.dashboard import theme
+from fleeting.app.dashboard.widgets import theme
 from fleeting.app.dashboard.window import Window
-from fleeting.app.review.study import StudyFolder
+from fleeting.storage.study import StudyFolder
 
 
 class User:

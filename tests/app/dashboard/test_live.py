@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import fleeting
-from fleeting.app.live.plan import SessionConfig
+from fleeting.app.live.config import SessionConfig
 from fleeting.app.live.remote import SessionPhase
-from fleeting.camera.recording import Recording
-from fleeting.camera.writer import write_video
+from fleeting.camera.files.recording import Recording
+from fleeting.camera.files.video_writer import write_video
 from tests.app.dashboard.test_review import on_face
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fleeting.analysis.face.template import REGION_NAMES
+from fleeting.analysis.face.regions import REGION_NAMES
 
 
 def test_a_models_phases_and_classes_are_shown_but_not_to_a_blind_coder(user, folder):

@@ -12,13 +12,12 @@ from PySide6.QtWidgets import QApplication, QFileDialog
 
 import fleeting
 from fleeting.analysis.face.geometry import landmark_position
-from fleeting.analysis.face.regions import DEFAULT_REGIONS, MANUAL_POINTS
-from fleeting.analysis.face.template import REGION_NAMES
-from fleeting.app.dashboard.face_panel import face_at
+from fleeting.analysis.face.regions import DEFAULT_REGIONS, MANUAL_POINTS, REGION_NAMES
 from fleeting.app.dashboard.review_page import ReviewPage
 from fleeting.app.dashboard.start_page import BUTTON, STATE
-from fleeting.camera.writer import write_video
-from fleeting.storage.regions_file import load_regions
+from fleeting.app.dashboard.widgets.face_panel import face_at
+from fleeting.camera.files.video_writer import write_video
+from fleeting.storage.config import load_regions
 from tests.references import mortal, references_lost
 
 

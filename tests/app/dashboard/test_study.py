@@ -4,10 +4,10 @@ import pandas as pd
 from PySide6.QtCore import Qt
 
 from fleeting.app.dashboard.review_page import ReviewPage
-from fleeting.app.review.opened import ResultsFolder
 from fleeting.app.study.tables import TRIAL_HEADER
 from fleeting.storage.model_file import DEFAULT_MODEL
-from fleeting.storage.study_file import StudyMember, Trial, write_study
+from fleeting.storage.results_reader import ResultsFolder
+from fleeting.storage.study import StudyMember, Trial, write_study
 
 
 def shown(user, *names):

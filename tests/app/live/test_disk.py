@@ -1,10 +1,10 @@
 from pathlib import Path
 
-from fleeting.app.live import disk
+from fleeting.app.live import config
 
 
 def test_a_trial_write_leaves_nothing(tmp_path):
-    disk.check_writable(tmp_path / "sessions")
+    config.check_writable(tmp_path / "sessions")
     assert not list((tmp_path / "sessions").iterdir())
 
 
@@ -19,6 +19,6 @@ def test_a_file_that_another_program_holds_does_not_stop_the_others_being_forced
         return plain(path, mode)
 
     monkeypatch.setattr(Path, "open", as_on_windows)
-    monkeypatch.setattr(disk.os, "fsync", synced.append)
-    disk.sync(paths)
+    monkeypatch.setattr(config.os, "fsync", synced.append)
+    config.sync(paths)
     assert len(synced) == 1

@@ -15,15 +15,15 @@ from typer.testing import CliRunner
 
 import fleeting
 from fleeting.analysis.pipeline import Pipeline
-from fleeting.app import doctor
-from fleeting.app.cli import cli
-from fleeting.app.live import conductor, disk
-from fleeting.camera import grabber, ring
-from fleeting.camera.drivers.interface import GrabResult
-from fleeting.camera.logs import CsvAppender
-from fleeting.camera.recorder import VideoPart
-from fleeting.camera.recording import Recording
-from fleeting.storage.results_folder import ResultsWriter
+from fleeting.app.cli import doctor
+from fleeting.app.cli.main import cli
+from fleeting.app.live import config, controller
+from fleeting.camera import acquisition, ring_buffer
+from fleeting.camera.files.csv_log import CsvAppender
+from fleeting.camera.files.recorder import VideoPart
+from fleeting.camera.files.recording import Recording
+from fleeting.camera.interface import GrabResult
+from fleeting.storage.results_writer import ResultsWriter
 from tests.app.live.test_session import pictures
 
 pytestmark = pytest.mark.usefixtures("tools")
@@ -94,7 +94,7 @@ def test_losses_have_their_causes_and_no_event_spans_one(rig, frames, tmp_path, 
 
 @pytest.mark.parametrize("hangs", [False, True])
 def test_an_unplugged_camera_comes_back_into_a_new_segment(rig, frames, tmp_path, monkeypatch, caplog, hangs):
-    monkeypatch.setattr(grabber, "QUIET_S", 0.6)
+    monkeypatch.setattr(acquisition, "QUIET_S", 0.6)
     rig.speed, rig.count, rig.unplugged, rig.hangs = 1, 400, range(60, 130), hangs
     with fleeting.Session("sim", out=tmp_path) as session:
         while session.health().frames < 70:
@@ -111,15 +111,15 @@ def test_an_unplugged_camera_comes_back_into_a_new_segment(rig, frames, tmp_path
 
 
 def test_a_camera_that_never_comes_back_loses_the_rest_of_the_plan(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr(grabber, "QUIET_S", 0.6)
+    monkeypatch.setattr(acquisition, "QUIET_S", 0.6)
     rig.speed, rig.unplugged = 1, range(60, 10**6)
     result = fleeting.load(run(tmp_path, seconds=1.004))
     assert (len(result.frames), lost(result)) == (60, {"transport": 40})
 
 
 def test_a_trigger_may_be_slow_to_start(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr(grabber, "QUIET_S", 0.5)
-    monkeypatch.setattr(grabber, "OPENING_S", 0.5)
+    monkeypatch.setattr(acquisition, "QUIET_S", 0.5)
+    monkeypatch.setattr(acquisition, "OPENING_S", 0.5)
     pulses, rig.count = rig.frames, 50
 
     def frames():
@@ -136,7 +136,7 @@ def test_a_trigger_may_be_slow_to_start(rig, tmp_path, monkeypatch):
 
 
 def test_stalled_analysis_skips_and_costs_no_frame(rig, frames, video, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(ring, "RING_S", 1.5)
+    monkeypatch.setattr(ring_buffer, "RING_S", 1.5)
     with monkeypatch.context() as stalling:
         at_call(stalling, Pipeline, "push", lambda call: time.sleep(0.8 * (call == 10)))
         result = fleeting.load(folder := run(tmp_path))
@@ -148,7 +148,7 @@ def test_stalled_analysis_skips_and_costs_no_frame(rig, frames, video, tmp_path,
 
 
 def test_a_stalled_disk_overflows_the_ring_and_says_so(rig, frames, tmp_path, monkeypatch):
-    monkeypatch.setattr(ring, "RING_S", 1)
+    monkeypatch.setattr(ring_buffer, "RING_S", 1)
     at_call(monkeypatch, VideoPart, "write", lambda call: time.sleep(0.8 * (call == 50)))
     result = fleeting.load(folder := run(tmp_path))
     assert lost(result) == {"ring": 600 - len(result.frames)}
@@ -173,7 +173,7 @@ def test_a_recorder_that_cannot_go_on_ends_the_session_and_counts_the_rest(rig, 
 
 def test_it_stops_cleanly_before_the_disk_is_full(rig, frames, tmp_path, monkeypatch, caplog):
     def usage(_):
-        return SimpleNamespace(free=disk.RESERVE_BYTES + 10**9 * (rig.now < 200))
+        return SimpleNamespace(free=config.RESERVE_BYTES + 10**9 * (rig.now < 200))
 
     monkeypatch.setattr(shutil, "disk_usage", usage)
     result = fleeting.load(folder := run_to_failure(tmp_path, "all but full"))
@@ -184,12 +184,16 @@ def test_it_stops_cleanly_before_the_disk_is_full(rig, frames, tmp_path, monkeyp
 
 @pytest.mark.parametrize(
     ("owner", "name", "words"),
-    [(Pipeline, "push", "analysis failed"), (ResultsWriter, "append", "results failed"), (disk, "sync", "disk failed")],
+    [
+        (Pipeline, "push", "analysis failed"),
+        (ResultsWriter, "append", "results failed"),
+        (config, "sync", "disk failed"),
+    ],
 )
 def test_an_error_in_a_thread_is_told_and_the_recording_goes_on(
     rig, frames, tmp_path, monkeypatch, caplog, owner, name, words
 ):
-    monkeypatch.setattr(conductor, "SYNC_S", 0.05)
+    monkeypatch.setattr(controller, "SYNC_S", 0.05)
     at_call(monkeypatch, owner, name, raising(ZeroDivisionError("surprise"), [12]))
     folder = run_to_failure(tmp_path, f"{words}.*surprise")
     assert "surprise" in caplog.text
@@ -213,7 +217,7 @@ def test_an_error_in_the_driver_ends_the_session_whole(rig, frames, tmp_path):
 
 
 def test_analysis_that_is_stuck_for_good_is_given_up(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr(conductor, "STUCK_S", 0.3)
+    monkeypatch.setattr(controller, "STUCK_S", 0.3)
     at_call(monkeypatch, Pipeline, "push", lambda call: call == 20 and rig.hung.wait())
     statuses = fleeting.load(run_to_failure(tmp_path, "stuck")).frames.status
     assert (len(statuses), statuses.iloc[0], statuses.iloc[-1]) == (600, "ok", "skipped")

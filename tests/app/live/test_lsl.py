@@ -29,8 +29,8 @@ def test_no_marker_is_lost_or_doubled_when_its_sender_exits_and_comes_back():
 def main():
     import pylsl
 
-    from fleeting.app.live.crew import ThreadSupervisor
-    from fleeting.app.live.lsl import Lsl
+    from fleeting.app.live.markers import Lsl
+    from fleeting.app.live.threads import ThreadSupervisor
     from tests.app.live.lsl_peer import raise_loopback
 
     raise_loopback()

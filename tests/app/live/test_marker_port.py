@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from fleeting.app.live.marker_port import MarkerPort
+from fleeting.app.live.markers import MarkerPort
 
 
 def test_a_stimulus_program_cannot_connect_before_the_recording_starts():

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 import fleeting
-from fleeting.camera import recorder
-from fleeting.camera.recording import Recording
+from fleeting.camera.files import recorder
+from fleeting.camera.files.recording import Recording
 from tests.references import mortal, references_lost
 
 pytestmark = pytest.mark.usefixtures("tools")

@@ -1,0 +1,1 @@
+"""Labelled corpora, cross-validation and scores, for any method."""

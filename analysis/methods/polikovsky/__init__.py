@@ -1,0 +1,1 @@
+"""The method of Polikovsky et al. 2013: clustered 3D gradient histograms, and voting."""

@@ -1,0 +1,1 @@
+"""The default method: a temporal convolutional network over a sliding window."""

@@ -1,0 +1,148 @@
+"""The classifier's inputs. Running measures of each site's noise adapt them to the person and the camera."""
+
+import math
+
+import numpy as np
+
+from fleeting.analysis.face.regions import FLOW_POINTS, REGIONS
+from fleeting.analysis.methods.window.resampling import (
+    DOWNWARD,
+    EDGES,
+    HEAD_AT,
+    HEAD_SIZE,
+    HEAD_ZOOM,
+    LEFTWARD,
+    REGION_SIZE,
+    REGIONS_AT,
+    RIGHTWARD,
+    STEP_HZ,
+    UPRIGHT_EDGES,
+    UPWARD,
+)
+from fleeting.analysis.tracking.flow import BRIGHTNESS, CONTRAST, FLOW_CHANNELS, REGION_WEIGHTS, UNEXPLAINED
+from fleeting.arrays import DeviceArray, Float32Array
+from fleeting.kernels.backends.base import Backend
+from fleeting.kernels.backends.portable import (
+    BLOCK_LANES,
+    BLOCK_ROWS,
+    Number,
+    clamp,
+    i32,
+    log,
+    sqrt,
+    sync,
+    thread_index,
+    zero,
+)
+from fleeting.kernels.params import MEAN_LEVEL
+
+FEATURES_PER_POINT, FEATURES_PER_REGION = 6, 8
+_REGIONS_AT = FEATURES_PER_POINT * len(FLOW_POINTS)
+_HEAD_AT = _REGIONS_AT + FEATURES_PER_REGION * len(REGIONS)
+FEATURES = _HEAD_AT + HEAD_SIZE + 2
+
+NOISE_TICKS = 2.5 * STEP_HZ  # the memory of the running measures
+FIRST_NOISE, MIN_NOISE = 4e-4, 3e-5  # eye distances a tick
+FAINT = 0.004  # a displacement, in eye distances, that makes an input of about 1
+RECENT = math.exp(-1 / (0.35 * STEP_HZ))
+LOOK_DRIFT = 0.02 / STEP_HZ  # how fast a site's usual look may change, in log units a tick
+
+# The state has a row for each site. Then comes one with each region's usual change, and one with the head and the age.
+_POSITION, _NOISE, _DISPLACEMENT, _RESIDUE, _BRIGHTNESS, _CONTRAST, _DIMMED, _CHANGED = 0, 2, 4, 6, 7, 8, 9, 10
+_SITES, _REGIONS = len(FLOW_POINTS), len(REGIONS)
+_USUAL, _HEAD, _AGE = _SITES, _SITES + 1, HEAD_SIZE
+_STATE = _SITES + 2, max(_CHANGED + 1, _REGIONS)
+_LARGEST_ZOOM, _DEFAULT_ZOOM = math.log(135), math.log(80)
+
+
+def _squash(x: Number) -> Number:
+    """Linear about zero, and a fourth root far from it."""
+    root = sqrt(sqrt(sqrt(1 + x * x)))
+    return x / (root * root * root)
+
+
+def _track(state: DeviceArray, at: int, value: Number, rate: Number, limit: Number) -> Number:
+    """Move a running typical value towards `value`, by a bounded step. Returns how far off it was."""
+    surprise = value - state[at]
+    state[at] += clamp(rate * surprise, -limit, limit)
+    return surprise
+
+
+def _site(out: DeviceArray, tick: DeviceArray, s: int, state: DeviceArray, age: Number) -> None:
+    to, at, rate = FEATURES_PER_POINT * s, FLOW_CHANNELS * s, max(1 / (age + 2), 1 / NOISE_TICKS)
+    for axis in range(2):
+        step = (tick[at + axis] - state[_POSITION + axis]) * (age > 0)
+        noise = state[_NOISE + axis]
+        state[_POSITION + axis] = tick[at + axis]
+        state[_DISPLACEMENT + axis] = RECENT * state[_DISPLACEMENT + axis] + step
+        out[to + axis] = _squash(step / (3 * noise))
+        out[to + 2 + axis] = _squash(state[_DISPLACEMENT + axis] / (FAINT + 3 * noise))
+        state[_NOISE + axis] = noise + rate * (min(abs(step), 3 * noise) + MIN_NOISE - noise)
+    out[to + 4] = 0.6 * log((state[_NOISE] + state[_NOISE + 1]) / (2 * FIRST_NOISE))
+    contrast = tick[at + CONTRAST] + 1e-6
+    residue = log(tick[at + UNEXPLAINED] / contrast + 2e-3)
+    if age < 3:
+        state[_RESIDUE] = residue
+    out[to + 5] = 0.5 * _track(state, _RESIDUE, residue, rate, rate)
+    settling = 1 / (age + 1)
+    limit, level = max(100 * settling * settling * settling, LOOK_DRIFT), log(tick[at + BRIGHTNESS] + 0.02)
+    state[_DIMMED] = _track(state, _BRIGHTNESS, level, settling + 0.01, limit) * (age > 0)
+    state[_CHANGED] = _track(state, _CONTRAST, log(contrast), settling + 0.01, limit) * (age > 0)
+
+
+def _region(out: DeviceArray, tick: DeviceArray, r: int, shares: DeviceArray, state: DeviceArray, age: Number) -> None:
+    to, at = _REGIONS_AT + FEATURES_PER_REGION * r, REGIONS_AT + REGION_SIZE * r
+    down, up, right, left = tick[at + DOWNWARD], tick[at + UPWARD], tick[at + RIGHTWARD], tick[at + LEFTWARD]
+    edges, rate = tick[at + EDGES] + 1e-3, max(1 / (age + 1), 1 / NOISE_TICKS)
+    out[to], out[to + 1] = _squash(20 * (down - up) / edges), _squash(20 * (right - left) / edges)
+    change = log((down + up + right + left) / edges + 0.02)
+    out[to + 2] = 0.7 * _track(state[_USUAL], r, change, rate, 10 / (age + 1) + 0.005) * (age > 0)
+    out[to + 3] = log(edges / 0.012)
+    out[to + 4] = 4 * (tick[at + UPRIGHT_EDGES] / edges - 0.25)
+    brightness, dimmed, changed = zero(), zero(), zero()
+    for s in range(_SITES):
+        if shares[s] > 0:
+            brightness += shares[s] * tick[FLOW_CHANNELS * s + BRIGHTNESS]
+            dimmed += shares[s] * abs(state[s, _DIMMED])
+            changed += shares[s] * abs(state[s, _CHANGED])
+    out[to + 5] = 2 * log(brightness / MEAN_LEVEL + 0.02)
+    out[to + 6], out[to + 7] = _squash(6 * dimmed), _squash(changed)
+
+
+def derive(
+    out: DeviceArray, ticks: DeviceArray, count: DeviceArray, rate: Number, shares: DeviceArray, state: DeviceArray
+) -> None:
+    """For the first `count[0]` ticks, by one team of threads."""
+    head = state[_HEAD]
+    for t in range(i32(count[0])):
+        age, tick = head[_AGE], ticks[t]
+        for s in range(thread_index(), _SITES, BLOCK_ROWS * BLOCK_LANES):
+            _site(out[t], tick, s, state[s], age)
+        sync()
+        for r in range(thread_index(), _REGIONS, BLOCK_ROWS * BLOCK_LANES):
+            _region(out[t], tick, r, shares[r], state, age)
+        for k in range(thread_index(), HEAD_SIZE, BLOCK_ROWS * BLOCK_LANES):
+            out[t, _HEAD_AT + k] = _squash((tick[HEAD_AT + k] - head[k]) / 0.001) * (age > 0)
+            head[k] = tick[HEAD_AT + k]
+        if thread_index() == 0:
+            out[t, _HEAD_AT + HEAD_SIZE] = 2 * (min(tick[HEAD_AT + HEAD_ZOOM], _LARGEST_ZOOM) - _DEFAULT_ZOOM)
+            out[t, _HEAD_AT + HEAD_SIZE + 1], head[_AGE] = rate, age + 1
+        sync()
+
+
+class NetworkInputs:
+    def __init__(self, backend: Backend, fps: float) -> None:
+        state = np.zeros(_STATE)
+        state[:_SITES, _NOISE : _NOISE + 2] = FIRST_NOISE
+        self._backend, self.state = backend, backend.xp.asarray(state)
+        self._constants = np.float32(math.log(min(max(fps, 25), 500) / 70)), backend.xp.asarray(REGION_WEIGHTS)
+
+    def fill(self, out: DeviceArray, ticks: DeviceArray, count: DeviceArray) -> None:
+        self._backend.run(derive, 1, out, ticks, count, *self._constants, self.state, warps=2)
+
+    def __call__(self, ticks: Float32Array) -> Float32Array:
+        """From the host, and back to it."""
+        xp = self._backend.xp
+        out = xp.empty((len(ticks), FEATURES), np.float32)
+        self.fill(out, xp.asarray(np.ascontiguousarray(ticks, np.float32)), xp.full(1, len(ticks), np.float32))
+        return self._backend.to_host(out)

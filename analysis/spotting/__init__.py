@@ -1,1 +1,0 @@
-"""The sliding-window classifier, and the timing of what it finds."""

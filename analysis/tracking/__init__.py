@@ -1,0 +1,1 @@
+"""Finds the face, stabilizes it, and measures its movement frame by frame."""

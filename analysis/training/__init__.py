@@ -1,1 +1,0 @@
-"""Fits the sliding-window classifier to simulated video."""

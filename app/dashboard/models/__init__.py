@@ -1,0 +1,1 @@
+"""The dashboard's state and background work. Nothing here imports Qt."""

@@ -1,0 +1,1 @@
+"""The widgets from which the dashboard's pages are built."""

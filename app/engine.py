@@ -1,0 +1,80 @@
+"""What an analysis is run with, and the account of that in run.json."""
+
+import platform
+import sys
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import asdict
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any, Self
+
+import cv2
+import numba
+import numpy as np
+
+from fleeting.analysis.coverage import RunStatistics
+from fleeting.analysis.face.landmarks import FaceLandmarker
+from fleeting.analysis.pipeline import Pipeline
+from fleeting.analysis.settings import Settings
+from fleeting.camera.chunk import FaceSelection, SourceInfo
+from fleeting.camera.files.recording import Recording
+from fleeting.kernels.selection import choose_backend
+from fleeting.storage import face_models
+from fleeting.storage.model_file import DEFAULT_MODEL, load_model
+
+
+class Engine:
+    """Loaded once for any number of videos."""
+
+    def __init__(
+        self,
+        backend: str = "auto",
+        model: Path | None = None,
+        settings: Settings | Mapping[str, Any] | None = None,
+        say: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self._given = asdict(settings) if isinstance(settings, Settings) else dict(settings or {})
+        self.settings, self._model_file = Settings(**self._given), model and str(model.resolve())
+        self.backend, self.backend_reason = choose_backend(backend)
+        self.model, self.model_sha256 = load_model(model or DEFAULT_MODEL)
+        self.model.adopt(self.settings)
+        self.finder = FaceLandmarker(*face_models.load(say))
+        say(f"Backend: {self.backend.name} ({self.backend_reason})")
+
+    def with_settings(self, settings: Settings) -> Self:
+        tools = copy(self)
+        tools.settings = settings
+        return tools
+
+    def like(self, recording: Recording) -> Self:
+        """With the settings that a session ran on, apart from those that were given."""
+        return self.with_settings(Settings(**recording.about["settings"] | self._given))
+
+    def pipeline(self, fps: float) -> Pipeline:
+        return Pipeline(self.backend, self.finder, self.model.classifier, self.model.adopt(self.settings), fps)
+
+    def account(
+        self, source: SourceInfo, tally: RunStatistics, choices: list[FaceSelection], wall_s: float
+    ) -> dict[str, Any]:
+        return {
+            "input": source.name,
+            "fps": source.fps,
+            "fps_from": source.fps_from,
+            **source.about,
+            **asdict(source.losses),
+            **tally.figures(),
+            "backend": self.backend.name,
+            "backend_reason": self.backend_reason,
+            "settings": asdict(self.model.adopt(self.settings)),
+            "choices": [choice._asdict() for choice in choices],
+            "model": self.model.account(),
+            "model_file": self._model_file,
+            "model_sha256": self.model_sha256,
+            "versions": {
+                "fleeting": next((found.version for found in distributions(name="fleeting")), "unknown"),
+                "python": platform.python_version(),
+                **{module.__name__: module.__version__ for module in (np, numba, cv2, sys.modules.get("av")) if module},
+            },
+            "timings": {"wall_s": round(wall_s, 3), "frames_a_second": round(tally.frames / max(wall_s, 1e-3), 1)},
+        }

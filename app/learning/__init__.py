@@ -1,1 +1,0 @@
-"""`fleeting train` and `fleeting evaluate`."""

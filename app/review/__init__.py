@@ -1,1 +1,0 @@
-"""What the dashboard reads and runs, with no Qt in it."""

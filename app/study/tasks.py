@@ -1,0 +1,104 @@
+"""The analysis of one input of a study, wherever it runs."""
+
+import json
+import threading
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fleeting.analysis.settings import Settings
+from fleeting.analysis.spotter import TrainedModel
+from fleeting.app.engine import Engine
+from fleeting.app.job import AnalysisJob
+from fleeting.app.messages import error_message
+from fleeting.app.study.inputs import AnalysisTask
+from fleeting.camera.chunk import FaceSelection
+from fleeting.camera.files.inputs import is_same_input, open_input
+from fleeting.camera.files.recording import Recording, is_recording
+from fleeting.storage.files import StorageError
+from fleeting.storage.model_file import DEFAULT_MODEL, load_model
+from fleeting.storage.results_writer import check_free
+from fleeting.storage.run_info import EVENTS, FRAMES, REPORT, RUN, spoiled_key
+
+Progress = Callable[[int, int | None], None]  # frames done, and expected
+_here = threading.local()  # one set of tools cannot serve two videos at once
+
+
+@dataclass
+class AnalysisConfig:
+    """What all the inputs of one command share."""
+
+    out: Path
+    backend: str = "auto"
+    model: Path | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    pictures: bool = True
+    choices: list[FaceSelection] | None = None
+
+    @cached_property
+    def loaded(self) -> tuple[TrainedModel, str]:
+        return load_model(self.model or DEFAULT_MODEL)
+
+    def tools(self, say: Callable[[str], None] = lambda _: None) -> Engine:
+        return Engine(self.backend, self.model, self.settings, say)
+
+
+class TaskResult(NamedTuple):
+    run: dict[str, Any] | None
+    failure: str = ""
+
+
+def find_earlier_run(order: AnalysisTask, recipe: AnalysisConfig) -> dict[str, Any] | None:
+    """The run that has done this very work already, if any. Refuses a folder that holds other results."""
+    folder = recipe.out / order.name
+    check_free(folder, overwrite=True)
+    try:
+        run: dict[str, Any] = dict(json.loads((folder / RUN).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        check_free(folder, overwrite=False)
+        return None
+    if not run.get("complete"):
+        return None
+    if key := spoiled_key(run):
+        raise StorageError(f"{folder / RUN} is damaged: {key} is missing or wrong. Add --overwrite.")
+    if not is_same_input(order.path, run):
+        raise StorageError(f"{folder} holds the results of another video. Choose another --out, or add --overwrite.")
+    model, digest = recipe.loaded
+    own = Recording(order.path).about["settings"] if is_recording(order.path) else {}
+    settings = json.loads(json.dumps(asdict(model.adopt(Settings(**own | recipe.settings)))))
+    wanted = settings | asdict(order.take) | {"model": digest, "pictures": recipe.pictures}
+    had = run["settings"] | run.get("options", {}) | {"model": run["model_sha256"], "pictures": run.get("pictures")}
+    if other := [name for name, value in wanted.items() if had.get(name) != value]:
+        raise StorageError(
+            f"{folder} holds results that differ in {', '.join(other)}. Choose another --out, or add --overwrite."
+        )
+    return run if all((folder / name).exists() for name in (EVENTS, FRAMES, REPORT)) else None
+
+
+def analyze_task(
+    order: AnalysisTask, recipe: AnalysisConfig, tools: Callable[[], Engine], on_progress: Progress
+) -> dict[str, Any]:
+    """It may be run twice with no harm, as when a cluster's worker dies."""
+    with open_input(order.path, order.take.fps, order.take.rotate) as source:
+        job, expected = AnalysisJob(tools(), source, recipe.choices, order.take), source.frames_expected
+        expected = min(expected or 0, round(order.take.end * source.fps)) or None if order.take.end else expected
+        return job.write(recipe.out / order.name, lambda frames: on_progress(frames, expected), recipe.pictures)
+
+
+def try_task(order: AnalysisTask, recipe: AnalysisConfig, on_progress: Progress = lambda *_: None) -> TaskResult:
+    """In a worker, which keeps its tools for the next input, and which no input may stop."""
+
+    def tools() -> Engine:
+        key = recipe.backend, recipe.model, recipe.settings, recipe.loaded[1]
+        if getattr(_here, "key", None) != key:
+            _here.tools, _here.key = recipe.tools(), key
+        return _here.tools  # type: ignore[no-any-return]
+
+    try:
+        return TaskResult(analyze_task(order, recipe, tools, on_progress))
+    except (ValueError, OSError) as error:
+        return TaskResult(None, error_message(error))
+    except Exception as error:
+        return TaskResult(None, f"{order.path}: something went wrong in fleeting itself ({error!r}).")

@@ -1,0 +1,122 @@
+"""Takes a face's frames up once, and brings only poses and bins back, while the caller does other work."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleeting.arrays import DeviceArray, Float32Array
+from fleeting.kernels.backends.base import Backend, Shape, StagingBuffer
+from fleeting.kernels.hog3d.descriptor import CellPooler, RegionHistograms
+from fleeting.kernels.params import BINS, FIT_SIZE, TERMS, DescriptorParams, HeadModel, Mask
+from fleeting.kernels.stabilize import MAX_BATCH_FRAMES, Stabilizer
+
+BATCH_BYTES = 96 << 20
+
+
+class DeviceBatch(NamedTuple):
+    """The frames that a batch describes, which lag its own by the descriptor's delay.
+
+    These lie in the backend's memory, and are good for what is queued before the next `start`.
+    """
+
+    fits: DeviceArray
+    bins: DeviceArray
+    sums: DeviceArray  # (frames, sites, TERMS)
+    patches: DeviceArray  # good until the second `start` from now
+    key: Hashable  # the same for arrays in the same places
+
+
+class BatchResult(NamedTuple):
+    new_fits: Float32Array  # of the frames that were started
+    fits: Float32Array  # of those that were described
+    bins: Float32Array
+
+
+class BatchProcessor:
+    """Call `lay_out`, then `start` and `result` in turn. Between those two, more work may only be put on `queue`."""
+
+    def __init__(self, backend: Backend, head: HeadModel, pose: Float32Array, gain: float, frame: NDArray[Any]) -> None:
+        self._backend, self.queue, self._steadier = backend, backend.queue(), Stabilizer(backend, head, pose, gain)
+        self._frame_shape, self._dtype, self._patch_shape = frame.shape, frame.dtype, head.depth.shape
+        self.most_frames = max(1, min(MAX_BATCH_FRAMES, BATCH_BYTES // frame.nbytes))
+        self.glide, self._capacity, self._side = self._steadier.glide, 0, 0
+        # The patches that the temporal filter may still need, their fits, and the first that has not been described.
+        self._cube, self._fits = (backend.xp.empty((0, *row), np.float32) for row in (self._patch_shape, (FIT_SIZE,)))
+        self._next = self._new = self._described = 0
+        self._ahead: tuple[NDArray[Any], DeviceArray] | None = None
+
+    def lay_out(self, descriptor: DescriptorParams, masks: Sequence[Mask], windows: Float32Array) -> None:
+        """The descriptor's delay must stay the same."""
+        self.close()
+        shape = self._patch_shape[0], self._patch_shape[1]
+        self._describer = RegionHistograms(self._backend, shape, np.dtype(np.float32), descriptor, masks, cells=True)
+        self._pooler, self._delay = CellPooler(self._backend, windows), descriptor.delay
+        self._room = self._describer.room(self._capacity + self._delay)
+
+    def _shapes(self, held: int, described: int) -> tuple[Shape, Shape]:
+        return (held, FIT_SIZE), (described, self._describer.regions, BINS)
+
+    def _grow(self, frames: int) -> None:
+        self.close()
+        self._capacity = capacity = max(frames, min(2 * self._capacity, self.most_frames))
+        empty, described, held = self._backend.xp.empty, capacity + self._delay, capacity + 2 * self._delay
+        self._frames = [empty((capacity, *self._frame_shape), self._dtype) for _ in range(2)]
+        self._patches = [empty((held, *self._patch_shape), np.float32) for _ in range(2)]
+        self._parcels = [StagingBuffer(self._backend, *self._shapes(held, described)) for _ in range(2)]
+        self._sums = empty((described, self._pooler.sites, TERMS), np.float32)
+        self._room = self._describer.room(described)
+        self._backend.copy(cube := self._patches[self._side][: len(self._cube)], self._cube)
+        self._backend.copy(fits := self._parcels[self._side].divide(self._fits.shape)[0], self._fits)
+        self.queue.reset()
+        self._cube, self._fits = cube, fits
+
+    def start(self, frames: NDArray[Any], following: NDArray[Any] | None = None) -> DeviceBatch:
+        """`following` will be the next call's `frames`, and goes up meanwhile. No frames means that none will come."""
+        count, most = len(frames), max(len(frames), 0 if following is None else len(following), 1)
+        if most > self._capacity:
+            self._grow(most)
+        self._side = side = 1 - self._side
+        ahead, self._ahead = self._ahead, None
+        pixels = ahead[1] if ahead and ahead[0] is frames else self.queue.upload(frames, self._frames[side])
+        old_cube, old_fits, stale = self._cube, self._fits, max(0, self._next - self._delay)
+        kept, first = len(old_cube) - stale, self._next - stale
+        cube, parcel = self._patches[side][: kept + count], self._parcels[side]
+        described = max(0, len(cube) - first - (self._delay if count else 0))
+        (fits, bins), sums = parcel.divide(*self._shapes(len(cube), described)), self._sums[:described]
+
+        def work() -> None:
+            if kept:
+                self._backend.copy(cube[:kept], old_cube[stale:])
+                self._backend.copy(fits[:kept], old_fits[stale:])
+            if count:
+                self._steadier(pixels, cube[kept:], fits[kept:])
+            if described:
+                histograms, cells = (array[:described] for array in self._room)
+                self._describer.fill(bins, cube, first, histograms, cells)
+                self._pooler.fill(sums, cells)
+            parcel.send()
+
+        self.queue.start(work, count, key := (count, side, stale, kept, first))
+        self._cube, self._fits = cube, fits
+        self._next, self._new, self._described = first + described, count, described
+        if following is not None:
+            self._ahead = following, self.queue.upload(following, self._frames[1 - side])
+        return DeviceBatch(fits[first : self._next], bins, sums, cube[first : self._next], key)
+
+    def result(self) -> BatchResult:
+        self.queue.wait()
+        fits, bins = self._parcels[self._side].opened()
+        return BatchResult(fits[len(fits) - self._new :], fits[self._next - len(bins) : self._next], bins)
+
+    def take_back(self, frames: int) -> int:
+        """Forget the last result's newest frames. Returns how many of those that it described still hold."""
+        kept, spoilt = len(self._cube) - frames, min(frames, self._described)
+        self._cube, self._fits, self._next = self._cube[:kept], self._fits[:kept], self._next - spoilt
+        return self._described - spoilt
+
+    def close(self) -> None:
+        """Wait until nothing reads the caller's frames."""
+        self.queue.reset()
+        self._ahead = None

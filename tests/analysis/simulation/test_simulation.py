@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fleeting.analysis.action_units import ACTION_UNITS, BOTH_SIDES, MAX_MICRO_S
+from fleeting.analysis.face.geometry import LEFT, RIGHT, landmark_position
+from fleeting.analysis.simulation.muscles import Skin, skin_field
+from fleeting.analysis.simulation.render import Scene
+from fleeting.analysis.simulation.rig import Rig
+from fleeting.analysis.simulation.script import LOWER_FACE, UPPER_FACE, script_for
+
+
+@given(seed=st.integers(0, 10_000))
+def test_a_script_is_labelled_by_its_own_times(seed):
+    script = script_for(np.random.default_rng(seed), 30, 100)
+    assert script
+    for movement in script:
+        assert movement.onset_s < movement.apex_start_s <= movement.apex_end_s < movement.offset_s
+        assert movement.levels(np.array([movement.onset_s, movement.apex_start_s])) == pytest.approx((0, 1))
+        if movement.kind in ("micro", "macro"):
+            assert (movement.kind == "micro") == (movement.offset_s - movement.onset_s <= MAX_MICRO_S)
+
+
+def test_every_unit_is_drawn():
+    assert {unit for units in UPPER_FACE | LOWER_FACE for unit in units} == set(ACTION_UNITS)
+
+
+@pytest.mark.parametrize(
+    ("unit", "where", "out", "down"),
+    [
+        (1, "inner_brow", 0, -1),
+        (4, "inner_brow", -1, 1),
+        (12, "corner", 1, -1),
+        (15, "corner", 0, 1),
+        (26, "chin", 0, 1),
+    ],
+)
+def test_muscles_pull_the_way_they_lie(portrait, unit, where, out, down):
+    u, v = np.array([landmark_position(portrait.shape, where, side)[:2] for side in (RIGHT, LEFT)], np.float32).T[
+        ..., None
+    ]
+    skin, rng = Skin(u, v, portrait.shape), np.random.default_rng(0)
+    right, left = skin_field(rng, skin, ((unit, BOTH_SIDES),), True)[:, 0, :2]
+    for pull, wanted in (right, (-out, down)), (left, (out, down)):
+        assert pull @ wanted > 0.85 * np.linalg.norm(pull) * np.linalg.norm(wanted)
+    right, left = np.linalg.norm(skin_field(rng, skin, ((unit, (LEFT,)),), True)[:, 0, :2], axis=1)
+    assert left > right
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_rig_renders_every_frame_and_repeats_exactly(portrait, seed):
+    def film():
+        rng = np.random.default_rng(seed)
+        rig = Rig.drawn(rng, fps=30, eye_px=50)
+        return np.array(list(Scene(rng, portrait, script_for(rng, 2, rig.eye_px), rig, 2).frames()))
+
+    first = film()
+    assert len(first) == 60
+    assert first.std() > 10
+    np.testing.assert_array_equal(film(), first)
