@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from fleeting.analysis.face.geometry import LEFT, RIGHT
+from fleeting.errors import FleetingError
 
 UPPER_UNITS = (1, 2, 4, 5, 6, 7, 43)
 LOWER_UNITS = (9, 10, 12, 13, 14, 15, 17, 20, 24, 26)
@@ -43,7 +44,7 @@ def normalize_facs_code(text: str) -> str:
     units = []
     for word in filter(None, re.split(r"[+,;\s]+", text.upper().replace("AU", ""))):
         if not (parts := re.fullmatch(r"([LRTBU]?)([0-9]{1,2})([A-E]?)", word)):
-            raise ValueError(f"{text!r} is not a list of action units. Write them like 4, L12 or 1+2B.")
+            raise FleetingError(f"{text!r} is not a list of action units. Write them like 4, L12 or 1+2B.")
         units.append((int(parts[2]), parts[1], parts[3]))
     return "+".join(f"{side}{number}{intensity}" for number, side, intensity in sorted(set(units)))
 

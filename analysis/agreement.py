@@ -24,7 +24,8 @@ class EventPair:
 
     @property
     def agreed(self) -> bool:
-        a, b = self.first, self.second
+        a = self.first
+        b = self.second
         return a is not None and b is not None and (a.kind, a.aus, a.label) == (b.kind, b.aus, b.label)
 
     def mean(self, clock: Timebase) -> CodedEvent:
@@ -48,8 +49,10 @@ def pair_events(first: list[CodedEvent], second: list[CodedEvent]) -> list[Event
             EventPair(ours[i], theirs[j])
             for i, j in match_by_overlap([e.span for e in ours], [e.span for e in theirs]).items()
         ]
-        taken_a, taken_b = {id(pair.first) for pair in new}, {id(pair.second) for pair in new}
-        a, b = [e for e in a if id(e) not in taken_a], [e for e in b if id(e) not in taken_b]
+        taken_a = {id(pair.first) for pair in new}
+        taken_b = {id(pair.second) for pair in new}
+        a = [e for e in a if id(e) not in taken_a]
+        b = [e for e in b if id(e) not in taken_b]
         pairs += new
     pairs += [*(EventPair(entry, None) for entry in a), *(EventPair(None, entry) for entry in b)]
     return sorted(pairs, key=lambda pair: pair.either.moments)

@@ -16,6 +16,7 @@ import numpy as np
 from fleeting.analysis.action_units import MAX_MICRO_S, normalize_facs_code
 from fleeting.analysis.events import Event, EventState, Span, match_by_overlap
 from fleeting.arrays import Float64Array
+from fleeting.errors import FleetingError
 
 KINDS = "micro", "macro", "blink", "speech", "head"
 BOUNDARIES = "onset", "apex_start", "apex_end", "offset"
@@ -86,7 +87,9 @@ class CodedEvent:
 
     def relabelled(self, kind: str, aus: str, label: str, clock: Timebase) -> "CodedEvent":
         if kind == "micro" and self.length_s(clock) > MAX_MICRO_S:
-            raise ValueError(f"A micro-expression lasts at most {MAX_MICRO_S} s. Move this event's boundaries first.")
+            raise FleetingError(
+                f"A micro-expression lasts at most {MAX_MICRO_S} s. Move this event's boundaries first."
+            )
         return replace(self, kind=kind, aus=normalize_facs_code(aus), label=label.strip()).accepted(clock)
 
     def moved(self, boundary: int, frame: float, clock: Timebase, span: float = 0.0) -> "CodedEvent":
@@ -115,7 +118,8 @@ class CodedEvent:
         if self.detected and CodedEvent.of(self.detected, clock).moments == self.moments:
             return replace(self.detected, kind=self.kind, aus=self.aus, label=self.label)
         onset, start, end, offset = self.moments
-        three, phases = (onset, (start + end) / 2, offset), pairwise(clock.seconds(self.moments))
+        three = (onset, (start + end) / 2, offset)
+        phases = pairwise(clock.seconds(self.moments))
         onset_s, apex_s, offset_s = (round(time_s, 4) for time_s in clock.seconds(three))
         onset_frame, apex_frame, offset_frame = map(round, three)
         rise_ms, hold_ms, fall_ms = (round(1000 * (after - before), 1) for before, after in phases)
@@ -147,7 +151,8 @@ def merge_with_detections(detections: list[CodedEvent], coded: list[CodedEvent])
 
     A detection that another analysis has moved is known by its kind and overlap, and the coder's word stands.
     """
-    keys, detected_keys = {entry.key for entry in coded}, {entry.key for entry in detections}
+    keys = {entry.key for entry in coded}
+    detected_keys = {entry.key for entry in detections}
     rest = [entry for entry in detections if entry.key not in keys]
     strays = [entry for entry in coded if entry.key not in detected_keys]
 

@@ -18,8 +18,12 @@ SLOW_LID_MS = 200  # a blink shuts the eye in under 100 ms, and phones slow that
 class RunStatistics:
     def __init__(self, fps: float, from_s: float = 0.0) -> None:
         """Shares are of the frames from `from_s` on."""
-        self._fps, self._from_s, self._end_s, self._before = fps, from_s, 0.0, 0
-        self._statuses, self._hidden = np.zeros(len(Status), int), np.zeros(len(REGION_NAMES), int)
+        self._fps = fps
+        self._from_s = from_s
+        self._end_s = 0.0
+        self._before = 0
+        self._statuses = np.zeros(len(Status), int)
+        self._hidden = np.zeros(len(REGION_NAMES), int)
         self.kinds: Counter[str] = Counter()
         self._slow_lids = self._most_slow_lids = 0  # in a row, with no ordinary blink between
 
@@ -65,7 +69,8 @@ class Coverage:
     def __init__(self, times_s: Float64Array, statuses: NDArray[Any], fps: float) -> None:
         steps = np.diff(times_s, append=times_s[-1:] + 1 / fps)
         lengths = np.where(is_gap(np.append(0, steps[:-1]), steps, np.append(steps[1:], 0), 1 / fps), 1 / fps, steps)
-        self._times_s, self._measured_s = times_s, lengths * (statuses == Status.OK)
+        self._times_s = times_s
+        self._measured_s = lengths * (statuses == Status.OK)
 
     def seconds(self, start_s: float = 0.0, end_s: float = np.inf) -> float:
         first, stop = np.searchsorted(self._times_s, (start_s, end_s))

@@ -52,7 +52,8 @@ class Event:
     @property
     def boundaries_s(self) -> tuple[float, ...]:
         """The onset, the start and end of the apex, and the offset."""
-        start_s, end_s = self.onset_s + self.onset_phase_ms / 1000, self.offset_s - self.offset_phase_ms / 1000
+        start_s = self.onset_s + self.onset_phase_ms / 1000
+        end_s = self.offset_s - self.offset_phase_ms / 1000
         apex = (self.apex_s, self.apex_s) if math.isnan(start_s) else (start_s, end_s)
         return tuple(sorted((self.onset_s, *apex, self.offset_s)))
 
@@ -84,7 +85,8 @@ def overlap(a: Interval, b: Interval) -> float:
 def match_by_overlap(truth: Sequence[Interval], found: Sequence[Interval]) -> dict[int, int]:
     """For each true event that was found, the index of what found it. The best overlaps are paired first."""
     order = sorted(range(len(found)), key=lambda j: found[j].onset_s)
-    onsets, overlaps = [found[j].onset_s for j in order], []
+    onsets = [found[j].onset_s for j in order]
+    overlaps = []
     for i, true in enumerate(truth):
         reach = (true.offset_s - true.onset_s) / MIN_OVERLAP  # what starts further off cannot overlap enough
         near = order[bisect_left(onsets, true.onset_s - reach) : bisect_right(onsets, true.offset_s)]

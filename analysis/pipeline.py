@@ -56,10 +56,12 @@ class Update:
 
 class Pipeline:
     def __init__(
-        self, backend: Backend, finder: FaceLandmarker, model: Classifier, settings: Settings, fps: float
+        self, backend: Backend, landmarker: FaceLandmarker, model: Classifier, settings: Settings, fps: float
     ) -> None:
-        self._tracker = Tracker(backend, finder, settings, fps)
-        self._model, self._context, self._numbers = model, (backend, settings, fps), count()
+        self._tracker = Tracker(backend, landmarker, settings, fps)
+        self._model = model
+        self._context = (backend, settings, fps)
+        self._numbers = count()
         self._spotter: Spotter | None = None
         self._frames, self.choices = 0, deque[FaceSelection]()  # those that are still to come, in order
 
@@ -70,7 +72,8 @@ class Pipeline:
         while self.choices and (before := self.choices[0].frame - self._frames) < len(chunk.ids):
             if before > 0:
                 yield from self._tracker.push(chunk.part(slice(before)))
-                chunk, self._frames = chunk.part(slice(before, None)), self._frames + before
+                chunk = chunk.part(slice(before, None))
+                self._frames = self._frames + before
             yield from self._tracker.choose(*self.choices.popleft()[1:])
         yield from self._tracker.push(chunk)
         self._frames += len(chunk.ids)
@@ -102,7 +105,9 @@ def skipped_rows(first_frame: int, times_s: Float64Array) -> Iterator[NDArray[An
 
 def _empty_rows(item: Measurements | Unmeasured, status: Status) -> NDArray[Any]:
     rows = np.full(len(item.times_s) * ROW.itemsize // 4, np.nan, "<f4").view(ROW)
-    rows["frame"], rows["time_s"], rows["status"] = item.first_frame + np.arange(len(rows)), item.times_s, status
+    rows["frame"] = item.first_frame + np.arange(len(rows))
+    rows["time_s"] = item.times_s
+    rows["status"] = status
     return rows
 
 
@@ -131,7 +136,8 @@ def _fill(
 
 
 def _measured_rows(measured: Measurements, spotted: SpotterOutput) -> NDArray[Any]:
-    rows, seen = _empty_rows(measured, Status.OK), measured.in_view & ~spotted.covered
+    rows = _empty_rows(measured, Status.OK)
+    seen = measured.in_view & ~spotted.covered
     _fill(rows, spotted.scores, measured.head, measured.centres, measured.displacements, measured.bins, seen)
     if spotted.phases is not None:
         rows["phase"] = np.where(seen, spotted.phases, np.nan)
@@ -144,34 +150,42 @@ class DuplicateSkipper:
     def __init__(
         self, make_pipeline: Callable[[], Pipeline], choices: list[FaceSelection], picker: FaceSelector | None
     ) -> None:
-        self._make, self.choices, self._picker = make_pipeline, list(choices), picker
+        self._make = make_pipeline
+        self.choices = list(choices)
+        self._picker = picker
         self._pipeline: Pipeline | None = None
         self._times_s, self._held = array("d"), bytearray()  # of every frame
         self._causes = np.empty(0, np.int8)  # of the pipeline's frames that have no row yet: why they had no pixels
         self._fed = self._answered = 0  # frames that the pipeline has had, and frames of the file that have their rows
-        self._last, self._any_held = np.zeros((1, ROW.itemsize), np.uint8), False
+        self._last = np.zeros((1, ROW.itemsize), np.uint8)
+        self._any_held = False
 
     @property
     def held(self) -> NDArray[np.bool_]:
         return np.array(self._held, bool)
 
-    def push(self, sifted: FilteredChunk) -> Update:
+    def push(self, filtered: FilteredChunk) -> Update:
         self._pipeline = pipeline = self._pipeline or self._make()
-        chunk, first, updates = sifted.chunk, len(self._held), []
-        numbers = first + np.flatnonzero(~sifted.held)
-        self._times_s.frombytes(sifted.times_s.tobytes())
-        self._held += sifted.held.tobytes()
-        self._any_held |= len(numbers) < len(sifted.held)
-        causes, unseen = np.full(len(numbers), Status.FROZEN * sifted.frozen, np.int8), 0
+        chunk = filtered.chunk
+        first = len(self._held)
+        updates = []
+        numbers = first + np.flatnonzero(~filtered.held)
+        self._times_s.frombytes(filtered.times_s.tobytes())
+        self._held += filtered.held.tobytes()
+        self._any_held |= len(numbers) < len(filtered.held)
+        causes = np.full(len(numbers), Status.FROZEN * filtered.frozen, np.int8)
+        unseen = 0
         if self._picker and chunk.pixels.size:
             unseen, point = self._picker.pick(chunk)
             causes[:unseen] = self._picker.status
             if point:
-                self.choices, self._picker = [FaceSelection(int(numbers[unseen]), *point)], None
+                self.choices = [FaceSelection(int(numbers[unseen]), *point)]
+                self._picker = None
         for choice in self.choices:
             if first <= choice.frame < len(self._held):
                 pipeline.choices.append(choice._replace(frame=self._fed + int(np.searchsorted(numbers, choice.frame))))
-        self._causes, self._fed = np.append(self._causes, causes), self._fed + len(numbers)
+        self._causes = np.append(self._causes, causes)
+        self._fed = self._fed + len(numbers)
         if unseen:
             updates.append(pipeline.push(replace(chunk.part(slice(unseen)), pixels=without_pixels(unseen))))
         if unseen < len(numbers):
@@ -179,13 +193,16 @@ class DuplicateSkipper:
         return self._restored(updates)
 
     def finish(self) -> Update:
-        pipeline, self._pipeline = self._pipeline, None
+        pipeline = self._pipeline
+        self._pipeline = None
         return self._restored([pipeline.finish()] if pipeline else [])
 
     def _restored(self, updates: list[Update]) -> Update:
-        parts, events = [rows for u in updates for rows in u.rows], [event for u in updates for event in u.events]
+        parts = [rows for u in updates for rows in u.rows]
+        events = [event for u in updates for event in u.events]
         for rows in parts:
-            causes, self._causes = self._causes[: len(rows)], self._causes[len(rows) :]
+            causes = self._causes[: len(rows)]
+            self._causes = self._causes[len(rows) :]
             rows["status"][causes > 0] = causes[causes > 0]
         if not self._any_held:
             self._answered += sum(map(len, parts))
@@ -196,11 +213,13 @@ class DuplicateSkipper:
         rows = made[origins[origins < len(made)]].reshape(-1).view(ROW)
         rows["frame"] = self._answered + np.arange(len(rows))
         rows["time_s"] = self._times_s[self._answered : self._answered + len(rows)]
-        self._last, self._answered = made[-1:], self._answered + len(rows)
+        self._last = made[-1:]
+        self._answered = self._answered + len(rows)
         return Update([rows] * bool(len(rows)), list(map(self._renumbered, events)))
 
     def _renumbered(self, event: Event) -> Event:
-        times_s, nearest = np.frombuffer(self._times_s), dict[str, Any]()
+        times_s = np.frombuffer(self._times_s)
+        nearest = dict[str, Any]()
         for name in "onset", "apex", "offset":
             time_s = getattr(event, f"{name}_s")
             first = max(0, int(np.searchsorted(times_s, time_s)) - 1)

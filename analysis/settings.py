@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fleeting.analysis.face.geometry import EYE_PX, PITCH, YAW
 from fleeting.analysis.face.regions import RegionAdjustments, validate_regions
 from fleeting.arrays import Float64Array
+from fleeting.errors import FleetingError
 
 _RANGES = {
     "sensitivity": (0.05, 0.95),
@@ -41,7 +42,7 @@ class Settings:
         for name, (low, high) in _RANGES.items():
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
-                raise ValueError(f"{name} must be a number from {low} to {high}, not {value!r}.")
+                raise FleetingError(f"{name} must be a number from {low} to {high}, not {value!r}.")
 
 
 class Status(IntEnum):

@@ -15,6 +15,7 @@ from fleeting.analysis.events import Event
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.tracking.segment import Measurements
 from fleeting.arrays import Float32Array
+from fleeting.errors import FleetingError
 from fleeting.kernels.backends.base import Backend
 
 
@@ -63,18 +64,19 @@ class TrainedModel:
 
     def __post_init__(self) -> None:
         if not set(self.settings) <= set(MODEL_SETTINGS):
-            raise ValueError(f"it sets {', '.join(sorted(set(self.settings) - set(MODEL_SETTINGS)))}")
+            raise FleetingError(f"it sets {', '.join(sorted(set(self.settings) - set(MODEL_SETTINGS)))}")
         Settings(**self.settings)
         if not isinstance(self.measured_on, str) or not 0 <= (self.false_alarms_a_minute or 0) < 1e6:
-            raise ValueError("its false-alarm rate is damaged")
+            raise FleetingError("its false-alarm rate is damaged")
 
     def adopt(self, settings: Settings) -> Settings:
         """The model's own settings in place of the defaults. One that the user changed must agree with it."""
-        adopted, usual = replace(settings, **self.settings), Settings()
+        adopted = replace(settings, **self.settings)
+        usual = Settings()
         for name in self.settings:
             if getattr(settings, name) not in (getattr(adopted, name), getattr(usual, name)):
                 made_for = "other regions" if name == "regions" else f"{name} = {self.settings[name]:g}"
-                raise ValueError(f"The model was made for {made_for}. Leave {name} unset, or train with it.")
+                raise FleetingError(f"The model was made for {made_for}. Leave {name} unset, or train with it.")
         return adopted
 
     def account(self) -> dict[str, Any]:
@@ -89,7 +91,8 @@ class TrainedModel:
 class MultiClassifier:
     """For one video. Each classifier's events take ids that leave their own remainder, by which they are told apart."""
 
-    method, delay_s = "several", 0.0
+    method = "several"
+    delay_s = 0.0
 
     def __init__(self, classifiers: Sequence[Classifier]) -> None:
         self._numbered = [(classifier, count(k, len(classifiers))) for k, classifier in enumerate(classifiers)]
@@ -115,4 +118,4 @@ class MultiClassifier:
 
 def check_arrays(sound: bool, *arrays: NDArray[Any]) -> None:
     if not sound or not all(np.isfinite(array).all() for array in arrays):
-        raise ValueError("its arrays are damaged")
+        raise FleetingError("its arrays are damaged")

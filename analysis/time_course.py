@@ -46,11 +46,24 @@ def _normal_equations(
     """For the terms 1, t, the bump b and its fall f, against the signal s. Returns the signal's sum of squares."""
     t1 = b1 = f1 = s1 = tt = tb = tf = ts = bb = bf = bs = ff = fs = ss = 0.0
     for k in range(len(times)):
-        t, f, s = times[k] - middle, _ramp(times[k], end, offset), signal[k]
+        t = times[k] - middle
+        f = _ramp(times[k], end, offset)
+        s = signal[k]
         b = _ramp(times[k], onset, start) - f
-        t1, b1, f1, s1 = t1 + t, b1 + b, f1 + f, s1 + s
-        tt, tb, tf, ts = tt + t * t, tb + t * b, tf + t * f, ts + t * s
-        bb, bf, bs, ff, fs, ss = bb + b * b, bf + b * f, bs + b * s, ff + f * f, fs + f * s, ss + s * s
+        t1 = t1 + t
+        b1 = b1 + b
+        f1 = f1 + f
+        s1 = s1 + s
+        tt = tt + t * t
+        tb = tb + t * b
+        tf = tf + t * f
+        ts = ts + t * s
+        bb = bb + b * b
+        bf = bf + b * f
+        bs = bs + b * s
+        ff = ff + f * f
+        fs = fs + f * s
+        ss = ss + s * s
     rows = (float(len(times)), t1, b1, f1, s1), (t1, tt, tb, tf, ts), (b1, tb, bb, bf, bs), (f1, tf, bf, ff, fs)
     for i in range(4):
         for j in range(5):
@@ -99,7 +112,8 @@ def _search(
     terms: DeviceArray,
     trial: DeviceArray,
 ) -> None:
-    best, step = _cost(moments, times, signal, guess, spread, system, terms), (moments[3] - moments[0]) / 12
+    best = _cost(moments, times, signal, guess, spread, system, terms)
+    step = (moments[3] - moments[0]) / 12
     for _ in range(40):
         improved = False
         for move in range(2 * len(_MOVES)):
@@ -109,7 +123,8 @@ def _search(
                 trial[1] = trial[2] = (trial[1] + trial[2]) / 2
             cost = _cost(trial, times, signal, guess, spread, system, terms)
             if cost < best - 1e-3:
-                best, improved = cost, True
+                best = cost
+                improved = True
                 for i in range(4):
                     moments[i] = trial[i]
         step = step if improved else step / 2
@@ -128,6 +143,7 @@ def fit_time_course(
     times_s: Float64Array, signal: Float64Array, guess_s: Float64Array, spread_s: Float64Array
 ) -> TimeCourse:
     """The most probable course, given a normal prior on each moment. Faint signals stay near the guess."""
-    moments, system = order_boundaries(guess_s), np.empty((4, 5))
+    moments = order_boundaries(guess_s)
+    system = np.empty((4, 5))
     _search(moments, times_s, signal - signal.mean(), guess_s, spread_s, system, np.empty(5), np.empty(4))
     return TimeCourse(moments, float(system[2, 4]), float(system[2, 4] - system[3, 4]))

@@ -52,7 +52,8 @@ def _extend(
     rows: DeviceArray, times: DeviceArray, at: int, new_times: DeviceArray, head: DeviceArray, sites: DeviceArray
 ) -> None:
     for t in range(len(new_times)):
-        row, last = rows[at + t], rows[max(at + t - 1, 0)]
+        row = rows[at + t]
+        last = rows[max(at + t - 1, 0)]
         times[at + t], row[0], row[1] = new_times[t], new_times[t], head[t, EYE_PX]
         for site in range(sites.shape[1]):
             for axis in range(2):
@@ -72,13 +73,16 @@ class MotionHistory:
         new = len(measured.times_s)
         if self._count + new > len(self._rows):
             stale = max(0, self._index(measured.times_s[0] - KEPT_S) - 1)
-            kept, times = self._rows[stale : self._count], self._times[stale : self._count]
+            kept = self._rows[stale : self._count]
+            times = self._times[stale : self._count]
             if 5 * (len(kept) + new) > 4 * len(self._rows):
                 self._rows = np.empty((2 * (len(kept) + new), kept.shape[1]))
                 self._times = np.empty(len(self._rows))
                 self._rows[0] = 0
-            self._rows[: len(kept)], self._times[: len(kept)] = kept, times
-            self._first_frame, self._count = self._first_frame + stale, len(kept)
+            self._rows[: len(kept)] = kept
+            self._times[: len(kept)] = times
+            self._first_frame = self._first_frame + stale
+            self._count = len(kept)
         _extend(self._rows, self._times, self._count, measured.times_s, measured.head, measured.sites)
         self._count += new
 
@@ -109,7 +113,8 @@ class MotionHistory:
         step = -(-len(rows) // MAX_SAMPLES)
         if step > 1:
             rows = rows[: len(rows) // step * step].reshape(-1, step, rows.shape[1]).mean(1)
-        times, places = rows[:, 0].copy(), rows[:, 2:] - rows[0, 2:]
+        times = rows[:, 0].copy()
+        places = rows[:, 2:] - rows[0, 2:]
         pattern, variance = _pattern(times, places, guess_s)
         clarity = (pattern**2 / variance).sum(1) / CLEAR**2
         say = sites * clarity / (1 + clarity)
@@ -160,8 +165,10 @@ def fit_event(
     moments = measured.course.boundaries_s
     onset, start, end, offset = np.clip(moments, *span_s).tolist()
     kind = "micro" if offset - onset <= MAX_MICRO_S else "macro"
-    rise_s, fall_s = float(moments[1] - moments[0]), float(moments[3] - moments[2])
-    rise, fall = abs(measured.course.rise), abs(measured.course.fall) * (moments[3] <= span_s[1])
+    rise_s = float(moments[1] - moments[0])
+    fall_s = float(moments[3] - moments[2])
+    rise = abs(measured.course.rise)
+    fall = abs(measured.course.fall) * (moments[3] <= span_s[1])
     return replace(
         make_event(history, -1, kind, onset, (start + end) / 2, offset),
         onset_phase_ms=round(1000 * (start - onset), 1),

@@ -53,7 +53,8 @@ def draw_regions(axes: Axes, frame: NDArray[Any], face: Face) -> None:
         ]
         x, y = np.tensordot(face.pose, surface, 1)
         axes.contour(x, y, weights, [weights.max() / 2], colors="#F0E442", linewidths=0.9)
-    (x, y), reach = face.points.mean(0), 1.7 * face.eye_px
+    (x, y) = face.points.mean(0)
+    reach = 1.7 * face.eye_px
     axes.set(xlim=(x - 0.8 * reach, x + 0.8 * reach), ylim=(y + reach, y - reach))
     axes.set_axis_off()
 
@@ -63,7 +64,9 @@ def save_timeline(path: Path, result: Result, frame: NDArray[Any], face: Face, s
     axes = figure.subplot_mosaic("FE;FD", width_ratios=(1, 3.4), height_ratios=(1, 4))
     draw_regions(axes["F"], frame, face)
     axes["F"].set_title("The 12 regions")
-    lines, bars, frames = axes["D"], axes["E"], result.frames
+    lines = axes["D"]
+    bars = axes["E"]
+    frames = result.frames
     for row, name in enumerate(ROWS):
         for axis, colour, label in ("dx", "#56B4E9", "across"), ("dy", "black", "up and down"):
             trace = row + frames[f"{name}_{axis}_px"] / ROW_PX
@@ -101,9 +104,9 @@ SCRIPT = [
 CODEC = Codec("libx264", "yuv420p", {"crf": "12", "preset": "ultrafast", "g": "25"})
 
 
-def astronaut(finder: FaceLandmarker) -> Portrait:
+def astronaut(landmarker: FaceLandmarker) -> Portrait:
     """NASA's portrait of Eileen Collins, which scikit-image ships."""
-    return Portrait.of("astronaut", finder, cv2.cvtColor(skimage.data.astronaut(), cv2.COLOR_RGB2GRAY))
+    return Portrait.of("astronaut", landmarker, cv2.cvtColor(skimage.data.astronaut(), cv2.COLOR_RGB2GRAY))
 
 
 def new_folder(out: Path) -> Path:
@@ -113,27 +116,28 @@ def new_folder(out: Path) -> Path:
     return folder
 
 
-def render_demo_video(tools: Engine, folder: Path, on_progress: Callable[[int], None]) -> Path:
-    scene = Scene(np.random.default_rng(0), astronaut(tools.finder), SCRIPT, RIG, SECONDS)
+def render_demo_video(engine: Engine, folder: Path, on_progress: Callable[[int], None]) -> Path:
+    scene = Scene(np.random.default_rng(0), astronaut(engine.landmarker), SCRIPT, RIG, SECONDS)
     write_video(folder / "demo.mp4", scene.frames(), RIG.fps, CODEC, on_progress)
     return folder / "demo.mp4"
 
 
 def run_demo(out: Path) -> Path:
     """Returns the results folder."""
-    tools, folder = Engine(say=say), new_folder(out)
+    engine = Engine(say=say)
+    folder = new_folder(out)
     say(f"Animating a portrait: {SECONDS:g} s of simulated motion at {RIG.fps:g} fps, then analysing it.")
     with progress("animating", FRAMES) as show:
-        path = render_demo_video(tools, folder, show)
+        path = render_demo_video(engine, folder, show)
     with VideoFile(path) as video, progress(folder.name, FRAMES, COMPILING) as show:
-        run = AnalysisJob(tools, video).write(folder, show)
+        run = AnalysisJob(engine, video).write(folder, show)
     report(run, folder)
     result = read_folder(folder)
     for line in compare(result):
         say(line)
     with VideoFile(path) as video:
         frame = next(video.chunks()).upright()[0]
-    save_timeline(folder / "timeline.png", result, frame, next(tools.finder.search(frame))[0], SCRIPT)
+    save_timeline(folder / "timeline.png", result, frame, next(engine.landmarker.search(frame))[0], SCRIPT)
     say(f"Timeline: {folder / 'timeline.png'}")
     return folder
 

@@ -35,27 +35,28 @@ class Engine:
         say: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._given = asdict(settings) if isinstance(settings, Settings) else dict(settings or {})
-        self.settings, self._model_file = Settings(**self._given), model and str(model.resolve())
+        self.settings = Settings(**self._given)
+        self._model_file = model and str(model.resolve())
         self.backend, self.backend_reason = choose_backend(backend)
         self.model, self.model_sha256 = load_model(model or DEFAULT_MODEL)
         self.model.adopt(self.settings)
-        self.finder = FaceLandmarker(*face_models.load(say))
+        self.landmarker = FaceLandmarker(*face_models.load(say))
         say(f"Backend: {self.backend.name} ({self.backend_reason})")
 
     def with_settings(self, settings: Settings) -> Self:
-        tools = copy(self)
-        tools.settings = settings
-        return tools
+        engine = copy(self)
+        engine.settings = settings
+        return engine
 
     def like(self, recording: Recording) -> Self:
         """With the settings that a session ran on, apart from those that were given."""
         return self.with_settings(Settings(**recording.about["settings"] | self._given))
 
     def pipeline(self, fps: float) -> Pipeline:
-        return Pipeline(self.backend, self.finder, self.model.classifier, self.model.adopt(self.settings), fps)
+        return Pipeline(self.backend, self.landmarker, self.model.classifier, self.model.adopt(self.settings), fps)
 
     def account(
-        self, source: SourceInfo, tally: RunStatistics, choices: list[FaceSelection], wall_s: float
+        self, source: SourceInfo, statistics: RunStatistics, choices: list[FaceSelection], wall_s: float
     ) -> dict[str, Any]:
         return {
             "input": source.name,
@@ -63,7 +64,7 @@ class Engine:
             "fps_from": source.fps_from,
             **source.about,
             **asdict(source.losses),
-            **tally.figures(),
+            **statistics.figures(),
             "backend": self.backend.name,
             "backend_reason": self.backend_reason,
             "settings": asdict(self.model.adopt(self.settings)),
@@ -76,5 +77,5 @@ class Engine:
                 "python": platform.python_version(),
                 **{module.__name__: module.__version__ for module in (np, numba, cv2, sys.modules.get("av")) if module},
             },
-            "timings": {"wall_s": round(wall_s, 3), "frames_a_second": round(tally.frames / max(wall_s, 1e-3), 1)},
+            "timings": {"wall_s": round(wall_s, 3), "frames_a_second": round(statistics.frames / max(wall_s, 1e-3), 1)},
         }

@@ -28,7 +28,7 @@ from fleeting.storage.results_writer import ResultsWriter
 class AnalysisJob:
     def __init__(
         self,
-        tools: Engine,
+        engine: Engine,
         source: Source,
         choices: list[FaceSelection] | None = None,
         take: InputOptions | None = None,
@@ -41,12 +41,16 @@ class AnalysisJob:
             choices = [FaceSelection(0, *map(float, take.face.split(",")))]
         picks = not choices and take.face != "largest"
         if isinstance(source, Recording):
-            tools, choices = tools.like(source), choices or ([] if picks else source.choices)
-        self._tools, self._source, fps = tools, source, source.fps / source.about.get("saved_every", 1)
+            engine = engine.like(source)
+            choices = choices or ([] if picks else source.choices)
+        self._engine = engine
+        self._source = source
+        fps = source.fps / source.about.get("saved_every", 1)
         self._sieve = sieve = DuplicateDetector(take.chunks(source), fps)
-        picker = FaceSelector(tools.finder, tools.settings, take.face) if picks else None
-        self._feed = DuplicateSkipper(lambda: tools.pipeline(sieve.fps), choices or [], picker)
-        self._tally, self._started = RunStatistics(fps, take.start), time.perf_counter()
+        picker = FaceSelector(engine.landmarker, engine.settings, take.face) if picks else None
+        self._feed = DuplicateSkipper(lambda: engine.pipeline(sieve.fps), choices or [], picker)
+        self._statistics = RunStatistics(fps, take.start)
+        self._started = time.perf_counter()
         self._stills: ThumbnailCollector | None = None
 
     def updates(self) -> Generator[Update, None, None]:
@@ -55,12 +59,12 @@ class AnalysisJob:
         with closing(
             prefetch(map(unfiltered, self._take.chunks(self._source)) if recorded else iter(self._sieve))
         ) as parts:
-            for sifted in parts:
-                update = self._tally.count(self._feed.push(sifted))
+            for filtered in parts:
+                update = self._statistics.count(self._feed.push(filtered))
                 if self._stills:
-                    self._stills.see(sifted, update)
+                    self._stills.see(filtered, update)
                 yield update
-        yield self._tally.count(update := self._feed.finish())
+        yield self._statistics.count(update := self._feed.finish())
         if self._stills:
             self._stills.see(None, update)
 
@@ -72,9 +76,10 @@ class AnalysisJob:
         with ResultsWriter(folder, self.account()) as writer, closing(self.updates()) as updates:
             for update in updates:
                 writer.append(update)
-                on_progress(self._tally.frames)
+                on_progress(self._statistics.frames)
             run = self.account() | {"pictures": pictures}
-            kept, self._stills = self._stills.kept if self._stills else {}, None
+            kept = self._stills.kept if self._stills else {}
+            self._stills = None
             writer.complete(run, self._source, **self.columns())
         write_report(
             ResultsFolder(folder), kept=kept, film=self._source if isinstance(self._source, ArraySource) else None
@@ -85,7 +90,13 @@ class AnalysisJob:
         return {} if isinstance(self._source, Recording) else {"repeated": self._feed.held}
 
     def account(self) -> dict[str, Any]:
-        run = self._tools.account(self._source, self._tally, self._feed.choices, time.perf_counter() - self._started)
-        if self._tally.blinks_slowed and self._source.fps <= SHARED_FPS and not isinstance(self._source, Recording):
+        run = self._engine.account(
+            self._source, self._statistics, self._feed.choices, time.perf_counter() - self._started
+        )
+        if (
+            self._statistics.blinks_slowed
+            and self._source.fps <= SHARED_FPS
+            and not isinstance(self._source, Recording)
+        ):
             run["retimed"] = run.get("retimed") or "its blinks are several times too slow"
         return run | {"options": asdict(self._take), "fps_analysed": self._sieve.fps, **asdict(self._sieve.found)}

@@ -60,9 +60,10 @@ class _Take:
 def run_simulation(source: Path, out: Path, order: SimulationConfig) -> None:
     if out.exists() and any(out.iterdir()):
         raise StorageError(f"{out} is not empty. Choose a new --out.")
-    finder = FaceLandmarker(*face_models.load(say))
-    rows, videos = [TRUTH_COLUMNS], dict[str, dict[str, Any]]()
-    for take in (_from_portraits if source.is_dir() else _over_video)(finder, source, order):
+    landmarker = FaceLandmarker(*face_models.load(say))
+    rows = [TRUTH_COLUMNS]
+    videos = dict[str, dict[str, Any]]()
+    for take in (_from_portraits if source.is_dir() else _over_video)(landmarker, source, order):
         out.mkdir(parents=True, exist_ok=True)
         with progress(take.name, take.count) as show:
             write_video(out / f"{take.name}.avi", take.frames, take.fps, LOSSLESS, show)
@@ -85,8 +86,8 @@ def _name(face: str, clip: int) -> str:
     return f"sim_{face}_{clip}"
 
 
-def _from_portraits(finder: FaceLandmarker, folder: Path, order: SimulationConfig) -> Iterator[_Take]:
-    for person, portrait in enumerate(read_portraits(folder, finder, slice(order.people))):
+def _from_portraits(landmarker: FaceLandmarker, folder: Path, order: SimulationConfig) -> Iterator[_Take]:
+    for person, portrait in enumerate(read_portraits(folder, landmarker, slice(order.people))):
         for clip in range(order.clips):
             rng = np.random.default_rng([order.seed, person, clip])
             clean = Rig(order.fps or Rig.fps, order.eye_px or Rig.eye_px)
@@ -108,7 +109,7 @@ def _from_portraits(finder: FaceLandmarker, folder: Path, order: SimulationConfi
             )
 
 
-def _over_video(finder: FaceLandmarker, path: Path, order: SimulationConfig) -> Iterator[_Take]:
+def _over_video(landmarker: FaceLandmarker, path: Path, order: SimulationConfig) -> Iterator[_Take]:
     def frames() -> Iterator[NDArray[Any]]:
         with VideoFile(path, order.fps) as again:
             for chunk in again.chunks():
@@ -116,7 +117,7 @@ def _over_video(finder: FaceLandmarker, path: Path, order: SimulationConfig) -> 
 
     with VideoFile(path, order.fps) as video, progress("following the face", video.frames_expected) as show:
         poses = []
-        for item in Tracker(choose_backend("cpu")[0], finder, Settings(), video.fps).follow(video.chunks()):
+        for item in Tracker(choose_backend("cpu")[0], landmarker, Settings(), video.fps).follow(video.chunks()):
             if isinstance(item, Measurements):
                 poses += list(item.poses)
             elif isinstance(item, Unmeasured):
@@ -124,7 +125,7 @@ def _over_video(finder: FaceLandmarker, path: Path, order: SimulationConfig) -> 
             show(len(poses))
     followed = (frame for frame, pose in zip(frames(), poses, strict=True) if np.isfinite(pose).all())
     face = next(
-        (f for frame in followed if isinstance(f := IdentityMatcher(finder, Settings()).search(frame), Face)), None
+        (f for frame in followed if isinstance(f := IdentityMatcher(landmarker, Settings()).search(frame), Face)), None
     )
     if face is None:
         raise SourceError(f"No face could be measured in {path}, so there is nothing to move.")

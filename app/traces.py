@@ -29,14 +29,16 @@ class Series:
     """(channels, frames), with the lowest and highest of ever larger buckets, so that no peak is thinned away."""
 
     def __init__(self, values: Float32Array) -> None:
-        self.values, self._levels = values, [(values, values)]
+        self.values = values
+        self._levels = [(values, values)]
 
     def window(self, start: int, stop: int, most: int) -> tuple[NDArray[Any], Float32Array, Float32Array]:
         """The first frames of at most about `most` buckets, and their lows and highs."""
         level = 0
         while (stop - start) // STEP**level > most:
             level += 1
-        size, (lows, highs) = STEP**level, self.level(level)
+        size = STEP**level
+        (lows, highs) = self.level(level)
         buckets = slice(start // size, -(-stop // size))
         return size * np.arange(lows.shape[1])[buckets], lows[:, buckets], highs[:, buckets]
 
@@ -84,10 +86,15 @@ class Traces:
         fps: float,
         columns: Callable[[Sequence[str], slice], Float32Array],
     ) -> None:
-        self.times_s, self.statuses, self.fps, self._columns = times_s, statuses, fps, columns
+        self.times_s = times_s
+        self.statuses = statuses
+        self.fps = fps
+        self._columns = columns
         read = columns(["micro_score", "eye_distance_px", *DISPLACEMENTS], slice(None))
-        self.score, self._displacements = Series(read[:1]), read[2:].reshape(len(REGION_NAMES), 2, -1)
-        moved, lag = self._displacements.copy(), max(1, round(ACTIVITY_S * fps))
+        self.score = Series(read[:1])
+        self._displacements = read[2:].reshape(len(REGION_NAMES), 2, -1)
+        moved = self._displacements.copy()
+        lag = max(1, round(ACTIVITY_S * fps))
         earlier = self._displacements[..., :-lag]
         moved[..., lag:] -= np.where(np.isnan(earlier), moved[..., lag:], earlier)
         moved[..., :lag] *= 0
@@ -105,7 +112,8 @@ class Traces:
 
     def overlay(self, frame: int) -> Overlay:
         row = self._columns([*HEAD_COLUMNS, *CENTRES], slice(frame, frame + 1))[:, 0].astype(float)
-        head, centres = row[: len(HEAD_COLUMNS)], row[len(HEAD_COLUMNS) :].reshape(-1, 2)
+        head = row[: len(HEAD_COLUMNS)]
+        centres = row[len(HEAD_COLUMNS) :].reshape(-1, 2)
         activity = self.activity.values[:, frame]
         return Overlay(Status(int(self.statuses[frame])), head, centres, self._displacements[..., frame], activity)
 
@@ -137,8 +145,10 @@ def traces_of(results: ResultsFolder) -> Traces:
 
 class LiveBuffer:
     def __init__(self, fps: float) -> None:
-        self._fps, self._shown = fps, round((SHOWN_S + 0.2) * fps) + ALIGNED
-        self._bytes, self._count = np.empty((3 * self._shown, ROW.itemsize), np.uint8), 0
+        self._fps = fps
+        self._shown = round((SHOWN_S + 0.2) * fps) + ALIGNED
+        self._bytes = np.empty((3 * self._shown, ROW.itemsize), np.uint8)
+        self._count = 0
         self.events: dict[int, Event] = {}  # by id, without those that were withdrawn or are long past
 
     @property
@@ -150,10 +160,8 @@ class LiveBuffer:
         for rows in update.rows:
             new = rows[-self._shown :].view(np.uint8).reshape(-1, ROW.itemsize)
             if self._count + len(new) > len(self._bytes):
-                self._bytes[: self._shown], self._count = (
-                    self._bytes[self._count - self._shown : self._count],
-                    self._shown,
-                )
+                self._bytes[: self._shown] = self._bytes[self._count - self._shown : self._count]
+                self._count = self._shown
             self._bytes[self._count : self._count + len(new)] = new
             self._count += len(new)
         if update.events:

@@ -16,10 +16,11 @@ from fleeting.app.engine import Engine
 from fleeting.camera.files.video import VideoFile
 
 
-def announcements(tools, path, frames_a_push):
+def announcements(engine, path, frames_a_push):
     """Every event as it is announced, with the time of the newest frame that the pipeline had then."""
     with VideoFile(path) as video:
-        pipeline, now_s = tools.pipeline(video.fps), 0
+        pipeline = engine.pipeline(video.fps)
+        now_s = 0
         for chunk in video.chunks():
             for start in range(0, len(chunk.ids), frames_a_push):
                 part = chunk.part(slice(start, start + frames_a_push))
@@ -30,7 +31,8 @@ def announcements(tools, path, frames_a_push):
 
 def score(truths, founds, minutes):
     hits = sum(len(match_by_overlap(truth, found)) for truth, found in zip(truths, founds, strict=True))
-    true, found = sum(map(len, truths)), sum(map(len, founds))
+    true = sum(map(len, truths))
+    found = sum(map(len, founds))
     return {
         "f1": 2 * hits / max(true + found, 1),
         "recall": hits / max(true, 1),
@@ -39,7 +41,8 @@ def score(truths, founds, minutes):
 
 
 def delays(truths, logs):
-    alerts, finals = [], []
+    alerts = []
+    finals = []
     for truth, log in zip(truths, logs, strict=True):
         raised = {event.id: at for event, at in log if event.state is EventState.PROVISIONAL}
         found = [(event, at) for event, at in log if event.state is EventState.FINAL and event.kind == "micro"]
@@ -66,7 +69,8 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--delays", action="store_true", help="feed one frame at a time, and time the alerts")
     arguments = parser.parse_args()
-    table, tools = pd.read_csv(arguments.folder / "truth.csv", dtype={"video": str}), Engine()
+    table = pd.read_csv(arguments.folder / "truth.csv", dtype={"video": str})
+    engine = Engine()
     paths = sorted(path for path in arguments.folder.iterdir() if path.stem in set(table.video))
     truths = [list(table[(table.video == path.stem) & (table.kind == "micro")].itertuples()) for path in paths]
 
@@ -74,17 +78,20 @@ def main():
     for path in paths:
         with VideoFile(path) as video:
             traces.append(
-                flow_spotter.traces((f for chunk in video.chunks() for f in chunk.upright()), video.fps, tools.finder)
+                flow_spotter.traces(
+                    (f for chunk in video.chunks() for f in chunk.upright()), video.fps, engine.landmarker
+                )
             )
     minutes = sum(len(trace) / rate for trace, rate in traces) / 60
-    peaks, scores = {}, []
+    peaks = {}
+    scores = []
     for tuning in flow_spotter.tunings():
         if (key := (tuning.smoothing_s, tuning.by_noise)) not in peaks:
             peaks[key] = [(flow_spotter.peaks(trace, rate, *key), rate) for trace, rate in traces]
         scores.append(score(truths, [flow_spotter.spot(found, rate, tuning) for found, rate in peaks[key]], minutes))
     show("optical flow", max(scores, key=lambda figures: figures["f1"]))
 
-    logs = [list(announcements(tools, path, 1 if arguments.delays else 64)) for path in paths]
+    logs = [list(announcements(engine, path, 1 if arguments.delays else 64)) for path in paths]
     founds = [[event for event, _ in log if event.state is EventState.FINAL and event.kind == "micro"] for log in logs]
     show("fleeting", score(truths, founds, minutes))
     if arguments.delays:

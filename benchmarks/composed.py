@@ -8,14 +8,18 @@ import numpy as np
 from fleeting.kernels.lbp_top import UNIT, circle, uniform_bins
 
 TAPS = cv2.getGaussianKernel(7, 1, cv2.CV_32F)
-THRESHOLD, NO_CHANGE_DEG = 0.002, 5
+THRESHOLD = 0.002
+NO_CHANGE_DEG = 5
 WIDTH_DEG = (180 - 2 * NO_CHANGE_DEG) / 6
 
 
 def opencv_hog3d(cube):
     """Frame by frame in float32, so that all stays in cache. `cartToPolar` is OpenCV's fast, approximate atan2."""
-    frames, scale = len(cube), 1 / np.iinfo(cube.dtype).max
-    difference, one, edge = np.float32([-0.5, 0, 0.5]), np.float32([1]), cv2.BORDER_REPLICATE
+    frames = len(cube)
+    scale = 1 / np.iinfo(cube.dtype).max
+    difference = np.float32([-0.5, 0, 0.5])
+    one = np.float32([1])
+    edge = cv2.BORDER_REPLICATE
 
     def smoothed(t):
         a, b, c, d, e, f, g = (cube[min(max(t + k, 0), frames - 1)] for k in range(-3, 4))
@@ -39,7 +43,8 @@ def opencv_hog3d(cube):
         fine = np.bincount(angle.astype(np.intp).ravel(), magnitude.ravel(), len(bins))
         return np.bincount(bins.astype(int), fine)[:count]
 
-    out, ring = np.empty((frames, 32), np.float32), deque([smoothed(0)] * 2, maxlen=3)
+    out = np.empty((frames, 32), np.float32)
+    ring = deque([smoothed(0)] * 2, maxlen=3)
     for t in range(frames):
         ring.append(smoothed(t + 1) if t + 1 < frames else ring[-1])
         gx = cv2.sepFilter2D(ring[1], -1, difference, one, borderType=edge)
@@ -94,7 +99,8 @@ def torch_hog3d(torch, by_scatter):
         cube = smooth(slab.float() / 255, 0)
         for axis in 1, 2:
             cube = smooth(repeat_edges(cube, axis, 3), axis)
-        gt, (gy, gx) = difference(cube, 0), (difference(repeat_edges(cube[1:-1], axis, 1), axis) for axis in (1, 2))
+        gt = difference(cube, 0)
+        (gy, gx) = (difference(repeat_edges(cube[1:-1], axis, 1), axis) for axis in (1, 2))
         parts = [count(torch.floor(torch.atan2(gy, gx) * (4 / np.pi) + 0.5) % 8, torch.hypot(gx, gy), 8)]
         for g in gy, gx:
             angle = torch.rad2deg(torch.atan2(gt, g))
@@ -109,20 +115,26 @@ def torch_hog3d(torch, by_scatter):
 def array_lbp_top(clips, xp, blocks=8, radius=3):
     """Whole-batch array calls on shifted views, in the same fixed point as `lbp_top`, and one `bincount` a plane."""
     _, near, a, b, c = circle(radius).tolist()
-    sides, wide = [side - 2 * radius for side in clips.shape[1:]], clips.astype(xp.int32)
+    sides = [side - 2 * radius for side in clips.shape[1:]]
+    wide = clips.astype(xp.int32)
 
     def moved(array, step):
         return array[:, *(slice(radius + by, radius + by + side) for by, side in zip(step, sides, strict=True))]
 
     rows, columns = (np.searchsorted(np.arange(blocks) * n // blocks, np.arange(n), "right") - 1 for n in sides[1:])
     places = np.arange(len(clips))[:, None, None, None] * blocks**2 + rows[:, None] * blocks + columns
-    places, bins = xp.asarray((places * 59).astype(np.int32)), xp.asarray(uniform_bins())
-    (t, y, x), centre, counts = np.eye(3, dtype=int), moved(clips, (0, 0, 0)), []
-    scaled, weighed = centre * xp.int32(UNIT), (wide * a, wide * b, wide * c)
+    places = xp.asarray((places * 59).astype(np.int32))
+    bins = xp.asarray(uniform_bins())
+    (t, y, x) = np.eye(3, dtype=int)
+    centre = moved(clips, (0, 0, 0))
+    counts = []
+    scaled = centre * xp.int32(UNIT)
+    weighed = (wide * a, wide * b, wide * c)
     for across, down in (x, y), (x, t), (y, t):
         codes = xp.zeros(centre.shape, xp.uint8)
         for bit, (i, j) in enumerate([(1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1)]):
-            u, v = i * across, j * down
+            u = i * across
+            v = j * down
             if i and j:
                 corner = near * (u + v)
                 sample = moved(weighed[0], corner) + moved(weighed[1], corner + u)

@@ -65,7 +65,9 @@ class Paints(QObject):
 
 def until(condition, every_ms=1):
     """Runs the window until then, and returns how long that took."""
-    start, loop, timer = time.perf_counter(), QEventLoop(), QTimer(interval=every_ms)
+    start = time.perf_counter()
+    loop = QEventLoop()
+    timer = QTimer(interval=every_ms)
     timer.timeout.connect(lambda: condition() and loop.quit())
     timer.start()
     loop.exec()
@@ -93,8 +95,10 @@ def record(window, features, seconds):
 def an_hour(session, folder):
     """A session of 10 s, repeated. Its video files are links, so the disk's cache will hold them."""
     short = Recording(session)
-    updates, count = list(AnalysisJob(Engine("cpu"), short).updates()), len(short.stamps)
-    length_s, (video,) = count / FPS, session.glob("video/*")
+    updates = list(AnalysisJob(Engine("cpu"), short).updates())
+    count = len(short.stamps)
+    length_s = count / FPS
+    (video,) = session.glob("video/*")
     (folder / "video").mkdir(parents=True)
     for name in "recording.json", "losses.csv", "choices.csv", "markers.csv":
         (folder / name).write_bytes((session / name).read_bytes())
@@ -102,7 +106,8 @@ def an_hour(session, folder):
     period_s = float(np.ceil(short.stamps["time_s"][-1] * 128 + 0.5)) / 128
     stamps["time_s"] += period_s * (np.arange(len(stamps)) // count)
     stamps.tofile(folder / "times.bin")
-    run, whole = json.loads((session / "run.json").read_text()), Update.joined(updates)
+    run = json.loads((session / "run.json").read_text())
+    whole = Update.joined(updates)
     with ResultsWriter(folder, run) as writer:
         for n in range(REPEATS):
             os.link(video, folder / "video" / f"{n * count:09}.nut")
@@ -141,7 +146,8 @@ def review(window, hour, frames):
     start = time.perf_counter()
     window.open_results(hour)
     until(lambda: ready(window.page))
-    page, view = window.page, window.page.timelines.view
+    page = window.page
+    view = window.page.timelines.view
     row(f"open an hour ({len(page.desk.entries):,} events)", f"{time.perf_counter() - start:.2f} s")
     start = time.perf_counter()
     subprocess.run([sys.executable, "-c", OPENING, hour], check=True)
@@ -166,12 +172,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--out", type=Path)
-    arguments, frames = parser.parse_args(), face_frames((640, 480), 112, 10)
+    arguments = parser.parse_args()
+    frames = face_frames((640, 480), 112, 10)
     with tempfile.TemporaryDirectory(dir=arguments.out) as name:
-        place, application = Path(name), QApplication([])
+        place = Path(name)
+        application = QApplication([])
         QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, name)
         theme.apply(application)
-        window, features = Window(StudyFolder(place)), emulated(place, frames)
+        window = Window(StudyFolder(place))
+        features = emulated(place, frames)
         window.setGeometry(application.primaryScreen().geometry())
         window.show()
         print(f"Recording, in a window of {window.width()}x{window.height()}")

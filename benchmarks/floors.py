@@ -32,8 +32,18 @@ def _multiply_add(out, turns):
     for n in range(12):
         a, b, c, d, e, f, g, h, i, j, k, m = b, c, d, e, f, g, h, i, j, k, m, a + out[n]
     for _ in range(turns):
-        a, b, c, d, e, f = a * 0.5 + 1, b * 0.5 + 1, c * 0.5 + 1, d * 0.5 + 1, e * 0.5 + 1, f * 0.5 + 1
-        g, h, i, j, k, m = g * 0.5 + 1, h * 0.5 + 1, i * 0.5 + 1, j * 0.5 + 1, k * 0.5 + 1, m * 0.5 + 1
+        a = a * 0.5 + 1
+        b = b * 0.5 + 1
+        c = c * 0.5 + 1
+        d = d * 0.5 + 1
+        e = e * 0.5 + 1
+        f = f * 0.5 + 1
+        g = g * 0.5 + 1
+        h = h * 0.5 + 1
+        i = i * 0.5 + 1
+        j = j * 0.5 + 1
+        k = k * 0.5 + 1
+        m = m * 0.5 + 1
     out[0] = total(a + b + c + d + e + f + g + h + i + j + k + m)
 
 
@@ -41,7 +51,8 @@ class Floors:
     """Measures the ceilings of a GPU, or of one core: a large copy, and float32 multiply-adds."""
 
     def __init__(self, backend):
-        xp, self._backend = backend.xp, backend
+        xp = backend.xp
+        self._backend = backend
         self.finish = xp.cuda.Device().synchronize if backend.name == "cuda" else lambda: None
         source, copy = xp.ones((2, 1 << (28 if backend.name == "cuda" else 25)), np.float32)
         self.bytes_s = 2 * source.nbytes / self.seconds(lambda: xp.copyto(copy, source))
@@ -57,28 +68,35 @@ class Floors:
 
     def report(self, name, work, items, unit, size, operations):
         """`size` and `operations` are those of one item. Returns the items a second."""
-        taken, floors = self.seconds(work) / items, (size / self.bytes_s, operations / self.operations_s)
+        taken = self.seconds(work) / items
+        floors = (size / self.bytes_s, operations / self.operations_s)
         bound = "bytes" if floors[0] > floors[1] else "operations"
         row(name, f"{1 / taken:,.0f} {unit}/s", f"{taken / max(floors):.1f}x the floor that its {bound} set")
         return 1 / taken
 
     def stages(self, frames, face, fps):
         """The pipeline's own kernels, on one batch of frames that are in the backend's memory."""
-        backend, count, area = self._backend, len(frames), PATCH[0] * PATCH[1]
-        head, layout, box = head_model(face, fps), RegionLayout.of(face.shape), area * (face.eye_px / 64) ** 2
+        backend = self._backend
+        count = len(frames)
+        area = PATCH[0] * PATCH[1]
+        head = head_model(face, fps)
+        layout = RegionLayout.of(face.shape)
+        box = area * (face.eye_px / 64) ** 2
         steadier = Stabilizer(backend, head, face.pose.astype(np.float32), 1 / 255)
         patches, fits = (backend.xp.empty((count, *shape), np.float32) for shape in (PATCH, (FIT_SIZE,)))
         frames = backend.xp.concatenate([frames[: count // 2], frames[: count // 2][::-1]])  # so that they loop
         operations = box * PYRAMID + area * (SAMPLING + len(head.tolerances) * ALIGNING / 4)
         self.report("steadying", lambda: steadier(frames, patches, fits), count, "frames", box + 4 * area, operations)
         describe = RegionHistograms(backend, PATCH, patches.dtype, DescriptorParams(), layout.masks, cells=True)
-        cells, pool = describe(patches, 0, count)[1], CellPooler(backend, layout.windows)
+        cells = describe(patches, 0, count)[1]
+        pool = CellPooler(backend, layout.windows)
         operations = area * (SMOOTHING + CELLS) + sum(mask.weights.size for mask in layout.masks) * BINNING
         size = 4 * area + cells[0].nbytes
         self.report("bins and cells", lambda: describe(patches, 0, count), count, "frames", size, operations)
         self.report("pooling", lambda: pool(cells), count, "frames", cells[0].nbytes, 10 * (layout.windows > 0).sum())
         described = DeviceBatch(fits, describe(patches, 0, count)[0], pool(cells), patches, None)
-        queue, batches = backend.queue(), itertools.count()
+        queue = backend.queue()
+        batches = itertools.count()
         follower = Follower(backend, queue, fps)
         follower.lay_out(layout.places)
 

@@ -15,13 +15,16 @@ from fleeting.analysis.face.geometry import Face, landmark_position
 from fleeting.analysis.face.landmarks import warp_crop
 from fleeting.analysis.simulation.portrait import flatten, view
 
-EYE_PX, CORNER, SIZE = 64, (-1.1, -0.8), (140, 176)
+EYE_PX = 64
+CORNER = (-1.1, -0.8)
+SIZE = (140, 176)
 MAX_FPS = 50  # faster video is averaged down to this, which lowers its noise
 KEY_S = 0.4
 BOXES = [
     (name, side) for name in ("inner_brow", "outer_brow", "corner", "upper_lip", "lower_lip", "chin") for side in (0, 1)
 ]
-EYES, NOSE = [("eye", 0), ("eye", 1)], [("bridge", 0), ("nose_tip", 0)]
+EYES = [("eye", 0), ("eye", 1)]
+NOSE = [("bridge", 0), ("nose_tip", 0)]
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,13 @@ def tunings():
             yield Tuning(smoothing_s, by_noise, blinks, edge, float(threshold))
 
 
-def traces(frames, fps, finder):
+def traces(frames, fps, landmarker):
     """(samples, boxes and eyes, 2) displacement less the nose's, and the samples a second."""
     step = max(1, round(fps / MAX_FPS))
-    rate, rows, points, key = fps / step, [], None, None
+    rate = fps / step
+    rows = []
+    points = None
+    key = None
     for index, group in enumerate(zip(*[iter(frames)] * step, strict=False)):
         frame = np.mean(group, axis=0, dtype=np.float32) if step > 1 else group[0]
         if key is not None:
@@ -60,8 +66,8 @@ def traces(frames, fps, finder):
             rows.append(np.zeros((len(BOXES) + len(EYES), 2)))
         if index % round(KEY_S * rate) == 0:
             if points is None:
-                points = next((faces[0].points for faces in finder.search(frame) if faces), None)
-            if points is not None and (points := finder.refine(frame, points)) is not None:
+                points = next((faces[0].points for faces in landmarker.search(frame) if faces), None)
+            if points is not None and (points := landmarker.refine(frame, points)) is not None:
                 pose, shape = flatten(Face.from_landmarks(points))
                 centres = [
                     ((landmark_position(shape, *box)[:2] - CORNER) * EYE_PX).astype(int) for box in BOXES + EYES + NOSE
@@ -80,7 +86,8 @@ def _crop(frame, to_frame):
 def peaks(displacement, rate, smoothing_s, by_noise):
     """Each out-and-back movement as (strength, sample, its course about that sample, whether the eyes moved too)."""
     smooth = ndimage.gaussian_filter1d(displacement, smoothing_s * rate, axis=0)
-    reach, samples = round(0.28 * rate), np.arange(len(smooth))
+    reach = round(0.28 * rate)
+    samples = np.arange(len(smooth))
     before, after = (smooth[np.clip(samples + k, 0, len(smooth) - 1)] for k in (-reach, reach))
     bump = smooth - (before + after) / 2
     size = np.maximum(np.linalg.norm(bump, axis=-1) - np.linalg.norm(after - before, axis=-1) / 2, 0)

@@ -33,7 +33,8 @@ def video(path, frames, fps, codec="ffv1", layout="gray", options=None, turn=Non
                 encoder = stream.codec_context
                 encoder.height, encoder.width, encoder.pix_fmt = *frame.shape, layout
             picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "gray")
-            picture.pts, picture.time_base = index, Fraction(1, round(rate or fps))
+            picture.pts = index
+            picture.time_base = Fraction(1, round(rate or fps))
             if kept is None or kept(index):
                 container.mux(stream.encode(picture))
         container.mux(stream.encode())
@@ -72,14 +73,16 @@ def cine(path, frames, fps):
         layouts = ((name, struct.Struct(f"<{layout}")) for name, layout in fields)
         return b"".join(layout.pack(values[name]) if name in values else bytes(layout.size) for name, layout in layouts)
 
-    count, (height, width) = len(frames), frames[0].shape
+    count = len(frames)
+    (height, width) = frames[0].shape
     setup = packed(
         phantom.SETUP_FIELDS, length=len(packed(phantom.SETUP_FIELDS)), frame_rate=round(fps), software_version=702
     )
     stamps = (10**9 << 32) + np.rint(np.arange(count) / fps * 2**32).astype("<u8")
     setup += struct.pack("<IHH", 8 + 8 * count, 1002, 1) + stamps.tobytes()
     setup += struct.pack("<IHH", 8 + 4 * count, 1003, 0) + bytes(4 * count)
-    size, listed = 2 * height * width, 84 + len(setup)
+    size = 2 * height * width
+    listed = 84 + len(setup)
     places = {"off_image_header": 44, "off_setup": 84, "off_image_offsets": listed, "trigger_time": int(stamps[0])}
     with path.open("wb") as file:
         file.write(packed(phantom.HEADER_FIELDS, type=b"CI", image_count=count, **places))
@@ -100,7 +103,8 @@ def mraw(path, frames, fps):
 
 def seq(path, frames, fps, numbers=None):
     """StreamPix 6's layout. Its header's rate is wrong, as it often is."""
-    size, bits = frames[0].nbytes, 8 * frames[0].itemsize
+    size = frames[0].nbytes
+    bits = 8 * frames[0].itemsize
     sizes = *frames[0].shape[::-1], bits, bits, size, 100, len(frames), 0, size + 8
     with path.open("wb") as file:
         file.write(struct.pack("<L24sll512s9Ld", 0xFEED, b"", 5, 1024, b"", *sizes, 10).ljust(8192, b"\0"))

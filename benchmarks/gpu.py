@@ -20,11 +20,13 @@ from fleeting.kernels.params import BackendError
 PARTS = "checks", "kernels", "torch", "pipeline", "live", "sanitizers"
 
 
-def kernels(tools, frames):
+def kernels(engine, frames):
     from cupyx.scipy import ndimage
 
-    cupy, floor = tools.backend.xp, floors.Floors(tools.backend)
-    cube, pixels = cupy.asarray(frames), frames[0].size
+    cupy = engine.backend.xp
+    floor = floors.Floors(engine.backend)
+    cube = cupy.asarray(frames)
+    pixels = frames[0].size
     operations = pixels * (floors.SMOOTHING + floors.BINNING)
     rate = floor.report("hog3d, 640x480", lambda: fleeting.hog3d(cube), len(cube), "frames", pixels, operations)
     theirs = 200 / floor.seconds(lambda: composed.ndimage_hog3d(cube[:200], cupy, ndimage), 2)
@@ -39,22 +41,25 @@ def kernels(tools, frames):
     def array_calls():
         return cupy.concatenate([composed.array_lbp_top(part, cupy) for part in cupy.split(clips, 4)])
 
-    theirs, error = 1000 / floor.seconds(array_calls, 2), apart(array_calls(), fleeting.lbp_top(clips))
+    theirs = 1000 / floor.seconds(array_calls, 2)
+    error = apart(array_calls(), fleeting.lbp_top(clips))
     row("  CuPy array calls", f"{theirs:,.0f} clips/s", f"ours is {rate / theirs:.1f}x; {error}")
     floor.report(
         "tim, 60 frames of 640x480 to 10", lambda: fleeting.tim(cube[:60]), 1, "clips", 140 * pixels, 600 * pixels
     )
-    floor.stages(cube[:120], next(tools.finder.search(frames[0]))[0], FPS)
+    floor.stages(cube[:120], next(engine.landmarker.search(frames[0]))[0], FPS)
 
 
-def against_torch(tools, frames):
+def against_torch(engine, frames):
     try:
         import torch
     except ImportError:
         row("torch.compile", "not measured", "PyTorch is not installed")
         return
-    cube, finish = tools.backend.xp.asarray(frames), tools.backend.xp.cuda.Device().synchronize
-    rate, ours = len(cube) / best_s(lambda: (fleeting.hog3d(cube), finish()), 5), fleeting.hog3d(cube).get()
+    cube = engine.backend.xp.asarray(frames)
+    finish = engine.backend.xp.cuda.Device().synchronize
+    rate = len(cube) / best_s(lambda: (fleeting.hog3d(cube), finish()), 5)
+    ours = fleeting.hog3d(cube).get()
     row("hog3d, 2,000 frames of 640x480", f"{rate:,.0f} frames/s")
     padded = torch.as_tensor(cube, device="cuda")[np.arange(-4, len(cube) + 4).clip(0, len(cube) - 1)]
     for name, by_scatter in ("scatter_add", True), ("masked sums", False):
@@ -63,13 +68,16 @@ def against_torch(tools, frames):
         def work(compiled=compiled):
             return torch.cat([compiled(padded[start : start + 208]) for start in range(0, len(cube), 200)]).cpu()
 
-        theirs, error = len(cube) / best_s(work), apart(work().numpy()[1:-1], ours[1:-1])
+        theirs = len(cube) / best_s(work)
+        error = apart(work().numpy()[1:-1], ours[1:-1])
         row(f"  torch.compile, by {name}", f"{theirs:,.0f} frames/s", f"ours is {rate / theirs:.1f}x; {error}")
 
 
-def pipeline(tools, frames):
-    backend, minute = tools.backend, 60 * FPS
-    pinned, room = backend.host_array(frames.shape, "uint8"), backend.xp.empty_like(backend.xp.asarray(frames))
+def pipeline(engine, frames):
+    backend = engine.backend
+    minute = 60 * FPS
+    pinned = backend.host_array(frames.shape, "uint8")
+    room = backend.xp.empty_like(backend.xp.asarray(frames))
     pinned[:] = frames
     upload = len(frames) / best_s(lambda: (backend.copy(room, pinned), backend.xp.cuda.Device().synchronize()))
     row("the upload alone, pinned", f"{upload:,.0f} frames/s")
@@ -79,7 +87,7 @@ def pipeline(tools, frames):
         ("10 min, pinned", pinned, 10 * minute),
         ("1 min, pageable", frames, minute),
     ):
-        rate = pipeline_fps(tools, source, count, 1 if count > minute else 3)
+        rate = pipeline_fps(engine, source, count, 1 if count > minute else 3)
         row(f"640x480, {name}", f"{rate:,.0f} frames/s", f"{rate / upload:.2f} of the upload alone")
     row("640x480, 1 min, on this host's CPU", f"{pipeline_fps(Engine('cpu'), frames, minute, 1):,.0f} frames/s")
     several = [Engine("cuda") for _ in range(4)]
@@ -89,16 +97,16 @@ def pipeline(tools, frames):
     for size, eye_px in ((320, 240), 60), ((2040, 1088), 300):
         rendered = face_frames(size, eye_px, 0.6)
         (pinned := backend.host_array(rendered.shape, "uint8"))[:] = rendered
-        row(f"{size[0]}x{size[1]}, 1 min, pinned", f"{pipeline_fps(tools, pinned, minute, 1):,.0f} frames/s")
+        row(f"{size[0]}x{size[1]}, 1 min, pinned", f"{pipeline_fps(engine, pinned, minute, 1):,.0f} frames/s")
 
 
-def live(tools, frames, seconds):
+def live(engine, frames, seconds):
     """A session's own analyst and ring, fed at 200 fps."""
     setup = CameraSettings(FPS, (0, 0, *frames.shape[:0:-1]), "Mono8")
     ring = RingBuffer(np.empty((FPS, *setup.shape), np.uint8))
-    warm_up(tools, setup)
-    analyst = LiveProcessor(tools, ring, setup, 0, lambda _: None, lambda _: None)
-    threads = [threading.Thread(target=work) for work in (analyst.run, ring.drain)]
+    warm_up(engine, setup)
+    processor = LiveProcessor(engine, ring, setup, 0, lambda _: None, lambda _: None)
+    threads = [threading.Thread(target=work) for work in (processor.run, ring.drain)]
     for thread in threads:
         thread.start()
     start = time.perf_counter()
@@ -109,8 +117,8 @@ def live(tools, frames, seconds):
     ring.close()
     for thread in threads:
         thread.join()
-    median, p99, most = analyst.latencies.figures().values()
-    beside = f"median {median} ms, at most {most} ms; {analyst.skipped} of {analyst.frames:,} frames skipped"
+    median, p99, most = processor.latencies.figures().values()
+    beside = f"median {median} ms, at most {most} ms; {processor.skipped} of {processor.frames:,} frames skipped"
     row("from a frame's arrival to its result", f"p99 {p99} ms", beside)
 
 
@@ -122,17 +130,18 @@ def main():
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part called {unknown.pop()}")
     try:
-        tools = Engine("cuda")
+        engine = Engine("cuda")
     except BackendError as error:
         raise SystemExit(str(error)) from error
-    print(f"{tools.backend.device_name}, CuPy {tools.backend.xp.__version__}. The face's motion is simulated.")
-    frames, failed = face_frames((640, 480), 112, 10), []
+    print(f"{engine.backend.device_name}, CuPy {engine.backend.xp.__version__}. The face's motion is simulated.")
+    frames = face_frames((640, 480), 112, 10)
+    failed = []
     work = {
-        "checks": lambda: (*gpu_checks.kernels(tools.backend), *gpu_checks.pipeline(frames[:1000])),
-        "kernels": lambda: kernels(tools, frames),
-        "torch": lambda: against_torch(tools, frames),
-        "pipeline": lambda: pipeline(tools, frames),
-        "live": lambda: live(tools, frames, options.live_seconds),
+        "checks": lambda: (*gpu_checks.kernels(engine.backend), *gpu_checks.pipeline(frames[:1000])),
+        "kernels": lambda: kernels(engine, frames),
+        "torch": lambda: against_torch(engine, frames),
+        "pipeline": lambda: pipeline(engine, frames),
+        "live": lambda: live(engine, frames, options.live_seconds),
         "sanitizers": gpu_checks.sanitizers,
     }
     for part in options.parts or PARTS:

@@ -25,9 +25,11 @@ SANITIZERS = "memcheck", "racecheck", "synccheck", "initcheck"
 
 def measured(backend, halvings, dtype):
     """A drifting texture through every launch of the pipeline: in a batch, then frame by frame as a graph."""
-    rng, zoom = np.random.default_rng(0), 2**halvings
+    rng = np.random.default_rng(0)
+    zoom = 2**halvings
     t, y, x = np.ogrid[:20, : 240 * zoom, : 200 * zoom]
-    y, x = y / zoom + 0.1 * t, x / zoom - 0.2 * t
+    y = y / zoom + 0.1 * t
+    x = x / zoom - 0.2 * t
     level = 0.5 + 0.2 * np.sin(x / 3 + np.sin(y / 7)) + 0.2 * np.cos(y / 4 + np.sin(x / 9))
     frames = (level * np.iinfo(dtype).max).astype(dtype)
     weights = np.pad(np.ones((PATCH[0] // 2 - 2, PATCH[1] // 2 - 2), np.float32), 1)
@@ -38,21 +40,27 @@ def measured(backend, halvings, dtype):
     windows *= windows > 0.98
     masks = [Mask(3 + 9 * k, 70 - 5 * k, rng.random((41, 50), np.float32) / 1000) for k in range(len(REGIONS))]
     measurer.lay_out(DescriptorParams(), masks, windows / (16 * windows.sum((1, 2), keepdims=True)))
-    follower, batches, times_s = Follower(backend, measurer.queue, 100), [], np.arange(len(frames)) / 100
+    follower = Follower(backend, measurer.queue, 100)
+    batches = []
+    times_s = np.arange(len(frames)) / 100
     follower.lay_out(np.column_stack([rng.normal(0, 0.5, (len(FLOW_POINTS), 3)), np.ones(len(FLOW_POINTS))]))
     for part in frames[:9], *frames[9:, None], frames[:0]:
         described = measurer.start(part)
         now, times_s = np.split(times_s, [len(described.bins)])
         follower.start(described, now)
-        batch, (sites, displacements, ticked) = measurer.result(), follower.result()
+        batch = measurer.result()
+        (sites, displacements, ticked) = follower.result()
         batches.append((batch.new_fits, batch.bins, sites, displacements, ticked.ticks, ticked.features))
     return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
 
 def kernel_results(backend):
     """Every kernel, on small inputs of awkward sizes."""
-    rng, put, home = np.random.default_rng(1), backend.xp.asarray, backend.to_host
-    pixels, floats = rng.integers(0, 256, (11, 67, 45), np.uint8), rng.random((7, 33, 50), np.float32)
+    rng = np.random.default_rng(1)
+    put = backend.xp.asarray
+    home = backend.to_host
+    pixels = rng.integers(0, 256, (11, 67, 45), np.uint8)
+    floats = rng.random((7, 33, 50), np.float32)
     wide = DescriptorParams((2, 4, 0.5), 0.001, 12)
     yield "hog3d", home(describe_frames(backend, pixels, DescriptorParams()))
     yield "hog3d, wide filters", home(describe_frames(backend, pixels.astype(np.uint16) * 257, wide))
@@ -66,7 +74,8 @@ def kernel_results(backend):
 
 
 def kernels(cuda):
-    want, again = dict(kernel_results(choose_backend("cpu")[0])), dict(kernel_results(cuda))
+    want = dict(kernel_results(choose_backend("cpu")[0]))
+    again = dict(kernel_results(cuda))
     for name, got in kernel_results(cuda):
         error = np.linalg.norm(got.astype(float) - want[name]) / np.linalg.norm(want[name])
         yield f"{name}: as the CPU, and repeats", error < 1e-3 and np.array_equal(got, again[name]), f"{error:.0e}"
@@ -76,7 +85,8 @@ def pipeline(frames):
     from benchmarks.harness import analysed
     from fleeting.app.engine import Engine
 
-    frames, tools = frames.copy(), Engine("cuda")
+    frames = frames.copy()
+    engine = Engine("cuda")
     frames[530:560] = 0  # the face is lost, and found again
 
     def same(a, b):
@@ -85,22 +95,23 @@ def pipeline(frames):
     def moments(update):
         return np.array([(event.onset_frame, event.apex_frame, event.offset_frame) for event in update.final])
 
-    got, want = analysed(tools, frames), analysed(Engine("cpu"), frames)
+    got = analysed(engine, frames)
+    want = analysed(Engine("cpu"), frames)
     alike = len(want.final) >= 3 and [(e.kind, e.aus) for e in got.final] == [(e.kind, e.aus) for e in want.final]
     apart = np.abs(moments(got) - moments(want)).max() if alike else np.inf
     yield "events are the CPU's, within a frame", apart <= 1, f"{len(got.final)} events, at most {apart} apart"
     yield "statuses are the CPU's", np.array_equal(got.rows[0]["status"], want.rows[0]["status"]), ""
     for size in 1, 7, 200:
-        yield f"chunks of {size} change no bit", same(got, analysed(tools, frames, size)), ""
+        yield f"chunks of {size} change no bit", same(got, analysed(engine, frames, size)), ""
     with ThreadPoolExecutor(3) as pool:
         together = list(pool.map(lambda size: analysed(Engine("cuda"), frames, size), (1, 64, 2048)))
     yield "three videos at once change no bit", all(same(got, other) for other in together), ""
 
-    memory = tools.backend.xp.get_default_memory_pool()
+    memory = engine.backend.xp.get_default_memory_pool()
     memory.free_all_blocks()
     memory.set_limit(memory.total_bytes() + (1 << 20))
     try:
-        analysed(tools, frames)
+        analysed(engine, frames)
         said = ""
     except BackendError as error:
         said = str(error)

@@ -47,14 +47,17 @@ def row(what, value, beside=""):
 def face_frames(size, eye_px, seconds):
     """Forwards and then backwards, so that they loop with no jump."""
     grey = cv2.cvtColor(skimage.data.astronaut(), cv2.COLOR_RGB2GRAY)
-    portrait, rig = Portrait.of("astronaut", Engine("cpu").finder, grey), Rig(FPS, eye_px, size, noise=3)
+    portrait = Portrait.of("astronaut", Engine("cpu").landmarker, grey)
+    rig = Rig(FPS, eye_px, size, noise=3)
     frames = list(Scene(np.random.default_rng(0), portrait, SCRIPT, rig, seconds / 2).frames())
     return np.array(frames + frames[::-1])
 
 
-def updates(tools, frames, count=None, size=2048):
+def updates(engine, frames, count=None, size=2048):
     """The pipeline's answers to `count` frames, which loop, in chunks of at most `size`."""
-    pipeline, done, count = tools.pipeline(FPS), 0, count or len(frames)
+    pipeline = engine.pipeline(FPS)
+    done = 0
+    count = count or len(frames)
     while done < count:
         pixels = frames[done % len(frames) :][: min(size, count - done)]
         ids = done + np.arange(len(pixels))
@@ -63,10 +66,10 @@ def updates(tools, frames, count=None, size=2048):
     yield pipeline.finish()
 
 
-def analysed(tools, frames, size=2048):
-    return Update.joined(list(updates(tools, frames, size=size)))
+def analysed(engine, frames, size=2048):
+    return Update.joined(list(updates(engine, frames, size=size)))
 
 
-def pipeline_fps(tools, frames, count, repeats=3):
+def pipeline_fps(engine, frames, count, repeats=3):
     """From making the pipeline and finding the face, to the last row and event."""
-    return count / best_s(lambda: sum(len(update.events) for update in updates(tools, frames, count)), repeats)
+    return count / best_s(lambda: sum(len(update.events) for update in updates(engine, frames, count)), repeats)

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from unittest.mock import patch
 
 import cv2
@@ -38,8 +39,10 @@ def beside(name, ours, theirs, items, unit, note=""):
 
 def hog3d(floor, frames):
     for size, count in ((320, 240), 200), ((2040, 1088), 40), ((640, 480), 200):
-        cube, pixels = np.array([cv2.resize(frame, size) for frame in frames[:count]]), size[0] * size[1]
-        work, operations = (lambda cube=cube: fleeting.hog3d(cube)), pixels * (floors.SMOOTHING + floors.BINNING)
+        cube = np.array([cv2.resize(frame, size) for frame in frames[:count]])
+        pixels = size[0] * size[1]
+        work = partial(fleeting.hog3d, cube)
+        operations = pixels * (floors.SMOOTHING + floors.BINNING)
         floor.report(f"hog3d, {size[0]}x{size[1]}", work, count, "frames", pixels, operations)
         error = apart(composed.opencv_hog3d(cube), work())
         beside("OpenCV + NumPy", work, lambda cube=cube: composed.opencv_hog3d(cube), count, "frames", error)
@@ -61,20 +64,23 @@ def textures(floor, frames):
     beside("scikit-image, the codes alone", ours, by_planes, 1, "clips")
     error = apart(composed.array_lbp_top(clip[None], np)[0], ours())
     beside("NumPy array calls", ours, lambda: composed.array_lbp_top(clip[None], np), 1, "clips", error)
-    size, matrix = clip[0].size, tim_matrix(len(clip), 10)
+    size = clip[0].size
+    matrix = tim_matrix(len(clip), 10)
     floor.report("tim, 144x176x30 to 10", lambda: fleeting.tim(clip), 1, "clips", 110 * size, 600 * size)
     beside("a matrix product", lambda: fleeting.tim(clip), lambda: np.tensordot(matrix, clip, 1), 1, "clips")
 
 
 def on_one_core(frames):
     cv2.setNumThreads(1)
-    tools = Engine("cpu")
-    floor = floors.Floors(tools.backend)
+    engine = Engine("cpu")
+    floor = floors.Floors(engine.backend)
     hog3d(floor, frames)
     textures(floor, frames)
-    floor.stages(frames[:120], next(tools.finder.search(frames[0]))[0], FPS)
-    model, ticks = tools.model.classifier.network, np.random.default_rng(0).normal(size=(30, FEATURES)).astype("f4")
-    network, weights = Network(model), sum(matrix.size for matrix in model.matrices)
+    floor.stages(frames[:120], next(engine.landmarker.search(frames[0]))[0], FPS)
+    model = engine.model.classifier.network
+    ticks = np.random.default_rng(0).normal(size=(30, FEATURES)).astype("f4")
+    network = Network(model)
+    weights = sum(matrix.size for matrix in model.matrices)
     floor.report("the network", lambda: network(ticks), len(ticks), "ticks", 4 * weights / len(ticks), weights)
 
 

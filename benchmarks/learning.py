@@ -53,7 +53,8 @@ def main():
     options = parser.parse_args()
     for method in options.method or METHODS:
         with tempfile.TemporaryDirectory() as place:
-            folder, model = Path(place), Path(place, f"{method}.npz")
+            folder = Path(place)
+            model = Path(place, f"{method}.npz")
             common = options.corpus, "--method", method, "--cache", folder / "cache"
             print(method)
             row("train and evaluate, nothing cached", command("train", *common, "--out", model))

@@ -70,7 +70,8 @@ def main():
         samples = record(Path(place), frames, 60 * arguments.minutes)
         (session,) = Path(place, "sessions").iterdir()
         live = fleeting.load(session)
-        run, timings = live.run, live.run["timings"]
+        run = live.run
+        timings = live.run["timings"]
         row("frames", f"{run['frames']:,}", f"at {run['frames'] / run['duration_s']:.1f} fps")
         row("lost; skipped", f"{run['frames_lost']}; {run['frames_by_status']['skipped']}")
         latencies = (timings[f"latency_{name}_ms"] for name in ("median", "p99", "most"))

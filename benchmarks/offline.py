@@ -41,7 +41,7 @@ READERS = {
 def face_frames(size, eye_px, seconds):
     rig = Rig(FPS, eye_px, size, noise=3)
     return np.array(
-        list(Scene(np.random.default_rng(0), astronaut(Engine("cpu").finder), SCRIPT, rig, seconds).frames())
+        list(Scene(np.random.default_rng(0), astronaut(Engine("cpu").landmarker), SCRIPT, rig, seconds).frames())
     )
 
 
@@ -58,7 +58,8 @@ def repeat(path, longer, times):
                 old = video.streams.video[0]
                 new = out.streams[0] if turn else out.add_stream_from_template(old)
                 for packet in filter(lambda packet: packet.size, video.demux(old)):
-                    packet.pts, packet.dts = packet.pts + turn * old.duration, packet.dts + turn * old.duration
+                    packet.pts = packet.pts + turn * old.duration
+                    packet.dts = packet.dts + turn * old.duration
                     packet.stream = new
                     out.mux(packet)
 
@@ -143,13 +144,15 @@ def growth(folder, _):
     frames = face_frames((640, 480), 112, 3)
     print("Ten times as long, 640x480, through the command")
     for name, turns in ("lossless AVI", (1, 10)), ("H.264", (1, 10, 100)), ("JPEG", (1, 10)):
-        form, before = READERS[name], None
+        form = READERS[name]
+        before = None
         form.save(short := folder / form.file, [*frames, *frames[::-1]], FPS)  # so that it loops with no jump
         options = "--out", folder / "out", "--overwrite", *("--fps", FPS) * form.needs_fps
         command("analyze", short, *options)
         for times in turns:
             repeat(short, path := folder / f"{times}-{form.file}", times)
-            start, peak = time.perf_counter(), command("analyze", path, *options)
+            start = time.perf_counter()
+            peak = command("analyze", path, *options)
             now = np.array([time.perf_counter() - start, peak])
             ratios = "" if before is None else "{:.2f} times the time, {:.2f} times the memory".format(*now / before)
             print(f"  {name:14}{6 * times:4} s{now[0]:8.1f} s{now[1]:6.0f} MB   {ratios}", flush=True)

@@ -35,7 +35,8 @@ REPEATS = 3
 
 
 def script(rng):
-    movements, t = [], 1.0
+    movements = []
+    t = 1.0
     for size in rng.permutation(SIZES * REPEATS):
         while (movement := expression(rng, pick(rng, UPPER_FACE | LOWER_FACE), t, 100)).kind != "micro":
             pass
@@ -49,11 +50,11 @@ def skin_level(portrait):
     return float(warp_crop(portrait.picture, view(portrait.pose, (-0.7, 0.3), 32), (45, 12)).mean())
 
 
-def trials(tools, person, portrait, rig):
+def trials(engine, person, portrait, rig):
     rng = np.random.default_rng(person)
     movements, seconds = script(rng)
     source = ArraySource(np.array(list(Scene(rng, portrait, movements, rig, seconds).frames())), rig.fps)
-    events = [event for update in AnalysisJob(tools, source).updates() for event in update.events]
+    events = [event for update in AnalysisJob(engine, source).updates() for event in update.events]
     found = match_by_overlap(movements, [event for event in events if event.state == "final" and event.kind == "micro"])
     about = {"rig": f"{rig.fps:g} fps, {rig.eye_px:g} px, exposure {rig.exposure:g}", "skin": skin_level(portrait)}
     return [about | {"amplitude": movement.amplitude, "found": i in found} for i, movement in enumerate(movements)]
@@ -62,10 +63,12 @@ def trials(tools, person, portrait, rig):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("portraits", type=Path)
-    tools = Engine()
-    people = list(enumerate(read_portraits(parser.parse_args().portraits, tools.finder)))
-    unseen = pd.DataFrame(row for rig in RIGS for person in people[:TEST_PEOPLE] for row in trials(tools, *person, rig))
-    others = pd.DataFrame(row for person in people[TEST_PEOPLE:] for row in trials(tools, *person, USUAL))
+    engine = Engine()
+    people = list(enumerate(read_portraits(parser.parse_args().portraits, engine.landmarker)))
+    unseen = pd.DataFrame(
+        row for rig in RIGS for person in people[:TEST_PEOPLE] for row in trials(engine, *person, rig)
+    )
+    others = pd.DataFrame(row for person in people[TEST_PEOPLE:] for row in trials(engine, *person, USUAL))
     print(unseen.pivot_table("found", "rig", "amplitude", sort=False).sort_index(axis=1).round(2))
     everyone = pd.concat([unseen[unseen.rig == unseen.rig[0]], others], ignore_index=True)
     for title, table in ("Unseen people, all rigs", unseen), ("Everyone, the usual rig", everyone):

@@ -30,7 +30,8 @@ def decode(path):
 
 def command(*arguments):
     """Runs fleeting in a new process. Returns its peak memory in MB."""
-    process, peak = psutil.Popen([sys.executable, "-m", "fleeting", *map(str, arguments)], stdout=subprocess.DEVNULL), 0
+    process = psutil.Popen([sys.executable, "-m", "fleeting", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    peak = 0
     while process.poll() is None:
         try:
             peak = max(peak, process.memory_info().rss)
@@ -49,7 +50,8 @@ def whole_pipeline(frames, seconds, folder):
         ("h264.mp4", H264, seconds),
         ("short.avi", LOSSLESS, 1),
     ):
-        path, peaks = folder / name, []
+        path = folder / name
+        peaks = []
         write_video(path, islice(cycle(frames), length_s * FPS), FPS, codec)
         options = "--out", folder, "--overwrite", "--backend", "cpu"
         wall_s = best_s(
@@ -64,10 +66,10 @@ def whole_pipeline(frames, seconds, folder):
 
 def from_memory(frames):
     print("fleeting.analyze, from memory, on the CPU")
-    finder = Engine("cpu").finder
+    landmarker = Engine("cpu").landmarker
     rate = len(frames) / best_s(lambda: fleeting.analyze(frames, FPS, backend="cpu"), 5)
     row("640x480, 10 s", f"{rate:,.0f} fps", f"{rate / FPS:.1f}x real time")
-    flow_rate = 500 / best_s(lambda: flow_spotter.traces(frames[::4], flow_spotter.MAX_FPS, finder), 2)
+    flow_rate = 500 / best_s(lambda: flow_spotter.traces(frames[::4], flow_spotter.MAX_FPS, landmarker), 2)
     row("  the optical-flow spotter", f"{flow_rate:,.0f} fps", f"ours is {rate / flow_rate:.1f}x, a frame analysed")
     for size, eye_px, seconds in ((320, 240), 60, 1), ((640, 480), 112, 1), ((2040, 1088), 300, 2):
         clip = face_frames(size, eye_px, seconds)

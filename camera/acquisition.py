@@ -28,10 +28,15 @@ class Acquisition:
         tell: Callable[[str], None],
         spawn: Callable[[str, Callable[[], None]], threading.Thread],
     ) -> None:
-        self._ring, self._setup, self._reopen, self._tell, self._spawn = ring, setup, reopen, tell, spawn
+        self._ring = ring
+        self._setup = setup
+        self._reopen = reopen
+        self._tell = tell
+        self._spawn = spawn
         self._end_s = seconds - 0.5 / setup.fps if seconds else math.inf
-        self.ledger = FrameClock(setup.fps, bool(setup.trigger))
-        self.ended, self.away = threading.Event(), False
+        self.frame_clock = FrameClock(setup.fps, bool(setup.trigger))
+        self.ended = threading.Event()
+        self.away = False
         self._lock = threading.RLock()
         self._turn = 0  # of the one thread that may use the ring
         self._patience_s = OPENING_S  # the first frame may take long
@@ -44,7 +49,7 @@ class Acquisition:
         with self._lock:
             if not self.ended.is_set():
                 self._turn += 1
-                self.ledger.close(min(self.now_s, self._end_s))
+                self.frame_clock.close(min(self.now_s, self._end_s))
                 self._ring.close()
                 self.ended.set()
 
@@ -54,7 +59,7 @@ class Acquisition:
 
     @property
     def now_s(self) -> float:
-        return time.perf_counter() - self.ledger.lag_s
+        return time.perf_counter() - self.frame_clock.lag_s
 
     def _run(self, turn: int, camera: Camera | None) -> None:
         while turn == self._turn:
@@ -82,24 +87,25 @@ class Acquisition:
             return
         self._patience_s = QUIET_S
         if grab.pixels is None or grab.pixels.shape != self._setup.shape:
-            self.ledger.failed()
+            self.frame_clock.failed()
             return
-        self.ledger.arrived(grab, host_s)
+        self.frame_clock.arrived(grab, host_s)
         if self.away:
             self.away = False
             self._tell("The camera is back.")
-        if self.ledger.time_s >= self._end_s:
+        if self.frame_clock.time_s >= self._end_s:
             self.stop()
         elif self._ring.fill < 1:
-            self._ring.publish(grab.pixels, self.ledger.keep())
+            self._ring.publish(grab.pixels, self.frame_clock.keep())
         else:
-            self.ledger.drop()
+            self.frame_clock.drop()
 
     def _gone(self, why: str) -> None:
         if not self.away:
             self._tell(f"{why} Frames are being lost. Check its cable: the session goes on when it is back.")
-        self.away, self._patience_s = True, OPENING_S
-        self.ledger.disconnected()
+        self.away = True
+        self._patience_s = OPENING_S
+        self.frame_clock.disconnected()
 
     def _watch(self) -> None:
         """Counts its own beats and not the clock's, so that a stall of the machine is not held against a camera."""

@@ -14,15 +14,18 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from fleeting.errors import FleetingError
+
 MIN_FPS, MAX_FPS = 10, 2000  # of a camera, and of what the pipeline is given
 MAX_STORED_FPS = 1_000_000  # a file that is faster than MAX_FPS is thinned
-MIN_SIDE, MAX_SIDE = 32, 8192
+MIN_SIDE = 32
+MAX_SIDE = 8192
 GAP_FRAMES = 3.5  # a pause longer than this is a gap; variable-rate video makes shorter ones all the time
 CHUNK_FRAMES = 64
 CHUNK_BYTES = 12 << 20
 
 
-class SourceError(ValueError):
+class SourceError(FleetingError):
     """Frames cannot be had from here. The message names the cause and the cure."""
 
 

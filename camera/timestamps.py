@@ -33,13 +33,17 @@ class FrameClock:
     """
 
     def __init__(self, fps: float, triggered: bool = False) -> None:
-        self._period, self._triggered = 1 / fps, triggered
+        self._period = 1 / fps
+        self._triggered = triggered
         self.lost = dict.fromkeys(CAUSES, 0)
         self.gaps = self.uneven_intervals = self.connection = 0
-        self.time_s, self.lag_s = 0.0, math.nan
+        self.time_s = 0.0
+        self.lag_s = math.nan
         self._last: GrabResult | None = None
         self._pending: dict[str, int] = {}
-        self._origin_s, self._started_s, self._failed = 0.0, 0.0, 0
+        self._origin_s = 0.0
+        self._started_s = 0.0
+        self._failed = 0
         self._gap = self._away = False
 
     def failed(self) -> None:
@@ -53,19 +57,27 @@ class FrameClock:
         """Follow this with `keep` or `drop`."""
         before_s = self.time_s
         if self._last is None:
-            self.lag_s, self._started_s, self._origin_s = host_s, host_s, grab.device_s or 0.0
+            self.lag_s = host_s
+            self._started_s = host_s
+            self._origin_s = grab.device_s or 0.0
         else:
             lag_s = self._started_s if grab.device_s is None else self.lag_s  # times that follow the host cannot drift
             self._advance(self._last, grab, host_s - lag_s - self.time_s)
         creep_s = (MAX_PULL if grab.device_s is None else MAX_DRIFT) * (self.time_s - before_s)
         self.lag_s = min(self.lag_s + creep_s, host_s - grab.age_s - self.time_s)
-        self._last, self._host_s, self._failed, self._away = grab._replace(pixels=None), host_s, 0, False
+        self._last = grab._replace(pixels=None)
+        self._host_s = host_s
+        self._failed = 0
+        self._away = False
 
     def keep(self) -> FrameMetadata:
         assert self._last is not None
         _, number, device_s, lines, _ = self._last
-        lost, gap = self._pending, self._gap or bool(self._pending)
-        self._pending, self._gap, self.gaps = {}, False, self.gaps + gap
+        lost = self._pending
+        gap = self._gap or bool(self._pending)
+        self._pending = {}
+        self._gap = False
+        self.gaps = self.gaps + gap
         return FrameMetadata(
             self.time_s,
             -1 if number is None else number % 2**63,
@@ -93,7 +105,9 @@ class FrameClock:
 
     def _advance(self, last: GrabResult, grab: GrabResult, waited_s: float) -> None:
         """`waited_s` is the host's word on the time since the last frame's capture. It errs on the long side."""
-        period, step_s, counted = self._period, None, None
+        period = self._period
+        step_s = None
+        counted = None
         clocked = grab.device_s is not None and last.device_s is not None
         if not self._away:
             if grab.device_s is not None and last.device_s is not None:

@@ -38,10 +38,16 @@ class BatchProcessor:
     """Call `lay_out`, then `start` and `result` in turn. Between those two, more work may only be put on `queue`."""
 
     def __init__(self, backend: Backend, head: HeadModel, pose: Float32Array, gain: float, frame: NDArray[Any]) -> None:
-        self._backend, self.queue, self._steadier = backend, backend.queue(), Stabilizer(backend, head, pose, gain)
-        self._frame_shape, self._dtype, self._patch_shape = frame.shape, frame.dtype, head.depth.shape
+        self._backend = backend
+        self.queue = backend.queue()
+        self._steadier = Stabilizer(backend, head, pose, gain)
+        self._frame_shape = frame.shape
+        self._dtype = frame.dtype
+        self._patch_shape = head.depth.shape
         self.most_frames = max(1, min(MAX_BATCH_FRAMES, BATCH_BYTES // frame.nbytes))
-        self.glide, self._capacity, self._side = self._steadier.glide, 0, 0
+        self.glide = self._steadier.glide
+        self._capacity = 0
+        self._side = 0
         # The patches that the temporal filter may still need, their fits, and the first that has not been described.
         self._cube, self._fits = (backend.xp.empty((0, *row), np.float32) for row in (self._patch_shape, (FIT_SIZE,)))
         self._next = self._new = self._described = 0
@@ -52,7 +58,8 @@ class BatchProcessor:
         self.close()
         shape = self._patch_shape[0], self._patch_shape[1]
         self._describer = RegionHistograms(self._backend, shape, np.dtype(np.float32), descriptor, masks, cells=True)
-        self._pooler, self._delay = CellPooler(self._backend, windows), descriptor.delay
+        self._pooler = CellPooler(self._backend, windows)
+        self._delay = descriptor.delay
         self._room = self._describer.room(self._capacity + self._delay)
 
     def _shapes(self, held: int, described: int) -> tuple[Shape, Shape]:
@@ -61,7 +68,9 @@ class BatchProcessor:
     def _grow(self, frames: int) -> None:
         self.close()
         self._capacity = capacity = max(frames, min(2 * self._capacity, self.most_frames))
-        empty, described, held = self._backend.xp.empty, capacity + self._delay, capacity + 2 * self._delay
+        empty = self._backend.xp.empty
+        described = capacity + self._delay
+        held = capacity + 2 * self._delay
         self._frames = [empty((capacity, *self._frame_shape), self._dtype) for _ in range(2)]
         self._patches = [empty((held, *self._patch_shape), np.float32) for _ in range(2)]
         self._parcels = [StagingBuffer(self._backend, *self._shapes(held, described)) for _ in range(2)]
@@ -70,21 +79,29 @@ class BatchProcessor:
         self._backend.copy(cube := self._patches[self._side][: len(self._cube)], self._cube)
         self._backend.copy(fits := self._parcels[self._side].divide(self._fits.shape)[0], self._fits)
         self.queue.reset()
-        self._cube, self._fits = cube, fits
+        self._cube = cube
+        self._fits = fits
 
     def start(self, frames: NDArray[Any], following: NDArray[Any] | None = None) -> DeviceBatch:
         """`following` will be the next call's `frames`, and goes up meanwhile. No frames means that none will come."""
-        count, most = len(frames), max(len(frames), 0 if following is None else len(following), 1)
+        count = len(frames)
+        most = max(len(frames), 0 if following is None else len(following), 1)
         if most > self._capacity:
             self._grow(most)
         self._side = side = 1 - self._side
-        ahead, self._ahead = self._ahead, None
+        ahead = self._ahead
+        self._ahead = None
         pixels = ahead[1] if ahead and ahead[0] is frames else self.queue.upload(frames, self._frames[side])
-        old_cube, old_fits, stale = self._cube, self._fits, max(0, self._next - self._delay)
-        kept, first = len(old_cube) - stale, self._next - stale
-        cube, parcel = self._patches[side][: kept + count], self._parcels[side]
+        old_cube = self._cube
+        old_fits = self._fits
+        stale = max(0, self._next - self._delay)
+        kept = len(old_cube) - stale
+        first = self._next - stale
+        cube = self._patches[side][: kept + count]
+        parcel = self._parcels[side]
         described = max(0, len(cube) - first - (self._delay if count else 0))
-        (fits, bins), sums = parcel.divide(*self._shapes(len(cube), described)), self._sums[:described]
+        (fits, bins) = parcel.divide(*self._shapes(len(cube), described))
+        sums = self._sums[:described]
 
         def work() -> None:
             if kept:
@@ -99,8 +116,11 @@ class BatchProcessor:
             parcel.send()
 
         self.queue.start(work, count, key := (count, side, stale, kept, first))
-        self._cube, self._fits = cube, fits
-        self._next, self._new, self._described = first + described, count, described
+        self._cube = cube
+        self._fits = fits
+        self._next = first + described
+        self._new = count
+        self._described = described
         if following is not None:
             self._ahead = following, self.queue.upload(following, self._frames[1 - side])
         return DeviceBatch(fits[first : self._next], bins, sums, cube[first : self._next], key)
@@ -112,8 +132,11 @@ class BatchProcessor:
 
     def take_back(self, frames: int) -> int:
         """Forget the last result's newest frames. Returns how many of those that it described still hold."""
-        kept, spoilt = len(self._cube) - frames, min(frames, self._described)
-        self._cube, self._fits, self._next = self._cube[:kept], self._fits[:kept], self._next - spoilt
+        kept = len(self._cube) - frames
+        spoilt = min(frames, self._described)
+        self._cube = self._cube[:kept]
+        self._fits = self._fits[:kept]
+        self._next = self._next - spoilt
         return self._described - spoilt
 
     def close(self) -> None:

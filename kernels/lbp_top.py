@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.arrays import DeviceArray
+from fleeting.errors import FleetingError
 from fleeting.kernels.backends.base import Backend
 from fleeting.kernels.backends.cpu_compiler import kernel
 from fleeting.kernels.backends.cuda_compiler import block_x, block_y, jit, shared_memory
@@ -30,7 +31,8 @@ RADIUS, NEAR, NEAR_WEIGHT, SIDE_WEIGHT, FAR_WEIGHT = range(5)
 
 def circle(radius: int) -> NDArray[np.int32]:
     near, share = divmod(radius / math.sqrt(2), 1)
-    side, far = round(UNIT * share * (1 - share)), round(UNIT * share * share)
+    side = round(UNIT * share * (1 - share))
+    far = round(UNIT * share * share)
     return np.array([radius, near, UNIT - 2 * side - far, side, far], np.int32)
 
 
@@ -80,7 +82,9 @@ def _code_run(out: DeviceArray, pixels: DeviceArray, start: int, across: int, do
 
 
 def _count_run(counts: DeviceArray, codes: DeviceArray, start: int, stop: int, bins: DeviceArray) -> None:
-    xy, xt, yt = counts[0], counts[1], counts[2]
+    xy = counts[0]
+    xt = counts[1]
+    yt = counts[2]
     for i in range(unsigned(start), unsigned(stop)):
         xy[bins[codes[0, i]]] += 1
         xt[bins[codes[1, i]]] += 1
@@ -127,14 +131,22 @@ def count_on_cuda(
     bins: DeviceArray,
 ) -> None:
     """Fill `counts` (clips, blocks, planes x patterns) from (clips, pixels)."""
-    ours, pixels = shared_memory(np.int32, BINS_PER_BLOCK), clips[block_x()]
+    ours = shared_memory(np.int32, BINS_PER_BLOCK)
+    pixels = clips[block_x()]
     for k in range(thread_index(), BINS_PER_BLOCK, BLOCK_ROWS * BLOCK_LANES):
         ours[k] = 0
     sync()
-    spans, columns = i32(along_t.shape[0]) - 1, i32(along_x.shape[0]) - 1
-    span, column, row = block_y() % spans, block_y() // spans % columns, block_y() // (spans * columns)
+    spans = i32(along_t.shape[0]) - 1
+    columns = i32(along_x.shape[0]) - 1
+    span = block_y() % spans
+    column = block_y() // spans % columns
+    row = block_y() // (spans * columns)
     across = along_x[column + 1] - along_x[column]
-    radius, near, a, b, c = RING[0], RING[1], RING[2], RING[3], RING[4]
+    radius = RING[0]
+    near = RING[1]
+    a = RING[2]
+    b = RING[3]
+    c = RING[4]
     for k in range(thread_index(), across * (along_y[row + 1] - along_y[row]), BLOCK_ROWS * BLOCK_LANES):
         place = (along_y[row] + k // across) * width + along_x[column] + k % across
         for t in range(along_t[span], along_t[span + 1]):
@@ -162,11 +174,12 @@ def lbp_top(clip: DeviceArray, blocks: Blocks = (8, 8, 1), radius: int = 3) -> D
     backend, _ = choose_backend("cuda" if hasattr(clip, "__cuda_array_interface__") else "cpu")
     clip = backend.xp.asarray(clip)
     if clip.ndim not in (3, 4) or clip.dtype.kind not in "iuf" or not clip.size:
-        raise ValueError(f"clip must be grey frames of shape (T, H, W), not {clip.dtype} of shape {clip.shape}")
+        raise FleetingError(f"clip must be grey frames of shape (T, H, W), not {clip.dtype} of shape {clip.shape}")
     if clip.dtype not in (np.uint8, np.uint16):
-        low, high = float(clip.min()), float(clip.max())
+        low = float(clip.min())
+        high = float(clip.max())
         if not -np.inf < low <= high < 70_000 or (clip.dtype.kind == "f" and low < high < 1.5):
-            raise ValueError(f"clip must hold grey levels, as 0 to 255 or 65535 do, not {low:g} to {high:g}")
+            raise FleetingError(f"clip must hold grey levels, as 0 to 255 or 65535 do, not {low:g} to {high:g}")
         clip = backend.xp.rint(clip).clip(0, 65535).astype(np.uint16)
     with backend.translate_errors():
         shares = normalize_counts(count_patterns(backend, clip.reshape(-1, *clip.shape[-3:]), blocks, radius))
@@ -183,14 +196,17 @@ def normalize_counts(counts: DeviceArray) -> DeviceArray:
 def count_patterns(backend: Backend, clips: DeviceArray, blocks: Blocks, radius: int) -> DeviceArray:
     """(clips, *blocks, PLANES, PATTERNS) int32, of uint8 or uint16 clips. Only voxels with a whole circle count."""
     if len(blocks) != 3 or not all(isinstance(n, int | np.integer) and n >= 1 for n in (*blocks, radius)):
-        raise ValueError(f"blocks must be three whole numbers and radius one, all 1 or more, not {blocks} and {radius}")
-    xp, (frames, height, width) = backend.xp, clips.shape[1:]
+        raise FleetingError(
+            f"blocks must be three whole numbers and radius one, all 1 or more, not {blocks} and {radius}"
+        )
+    xp = backend.xp
+    (frames, height, width) = clips.shape[1:]
     valid = [side - 2 * radius for side in (height, width, frames)]
     if any(side < n for side, n in zip(valid, blocks, strict=True)):
         rows, columns, spans = (n + 2 * radius for n in blocks)
-        raise ValueError(f"A clip needs {spans} frames of {columns}x{rows} here, not {frames} of {width}x{height}.")
+        raise FleetingError(f"A clip needs {spans} frames of {columns}x{rows} here, not {frames} of {width}x{height}.")
     if frames * height * width > MAX_VOXELS:
-        raise ValueError(f"A clip may hold at most {MAX_VOXELS:,} pixels.")
+        raise FleetingError(f"A clip may hold at most {MAX_VOXELS:,} pixels.")
     edges = [radius + np.arange(n + 1) * side // n for side, n in zip(valid, blocks, strict=True)]
     plan = [xp.asarray(array) for array in (*(cuts.astype(np.int32) for cuts in edges), circle(radius), _BINS)]
     flat = xp.ascontiguousarray(clips).reshape(len(clips), -1)

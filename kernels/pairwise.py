@@ -23,9 +23,11 @@ STRETCH = 1024  # values at a time: a few hundred rows of this stay in cache, an
 
 
 def _compare(out: DeviceArray, a: DeviceArray, b: DeviceArray, start: int, stop: int) -> None:
-    dot, shared = zero(), zero()
+    dot = zero()
+    shared = zero()
     for k in range(start + thread_lane(), stop, BLOCK_LANES):
-        ours, theirs = a[unsigned(k)], b[unsigned(k)]
+        ours = a[unsigned(k)]
+        theirs = b[unsigned(k)]
         dot += ours * theirs
         shared += ours if ours < theirs else theirs
     out[0, thread_lane()] += dot

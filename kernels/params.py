@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fleeting.arrays import Float32Array
+from fleeting.errors import FleetingError
 
 BINS = 32
 DIRECTION_BINS = {  # those that motion each way in the picture fills
@@ -29,13 +30,14 @@ TERMS = 10
 MIN_SQUARE, XY_SLOPED, XY_STEEP, NO_CHANGE, SLOPED, STEEP, TIME_SCALE = range(7)
 
 # A steadied frame's row: its 2x4 pose, then these.
-GAIN, MISMATCH = 8, 9
+GAIN = 8
+MISMATCH = 9
 FIT_SIZE = 10
 # The rows of a steadier's state, each as long as a fit: the key frame's fit, and its pose's change a frame.
 KEY_FIT, VELOCITY = range(2)
 
 
-class BackendError(ValueError):
+class BackendError(FleetingError):
     """The backend that was asked for cannot run here."""
 
 
@@ -50,11 +52,11 @@ class DescriptorParams:
 
     def __post_init__(self) -> None:
         if len(self.sigma) != 3 or not all(0 <= sigma <= MAX_SIGMA for sigma in self.sigma):
-            raise ValueError(f"sigma must be three numbers (t, y, x) from 0 to {MAX_SIGMA:g}, not {self.sigma}")
+            raise FleetingError(f"sigma must be three numbers (t, y, x) from 0 to {MAX_SIGMA:g}, not {self.sigma}")
         if not 0 <= self.threshold < math.inf:
-            raise ValueError(f"threshold must be 0 or more, not {self.threshold}")
+            raise FleetingError(f"threshold must be 0 or more, not {self.threshold}")
         if not 0 <= self.no_change_deg < 90:
-            raise ValueError(f"no_change_deg must be from 0 to under 90, not {self.no_change_deg}")
+            raise FleetingError(f"no_change_deg must be from 0 to under 90, not {self.no_change_deg}")
 
     @property
     def delay(self) -> int:

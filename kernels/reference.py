@@ -35,7 +35,8 @@ def histograms(cube: NDArray[Any], descriptor: DescriptorParams, masks: Sequence
     """Polikovsky et al. 2013, eq. 4: (frames, regions, 32)."""
     smoothed = smooth(cube, descriptor.sigma)
     gt, gy, gx = (_gradient(smoothed, axis) for axis in range(3))
-    gt, dead = gt * descriptor.time_scale, descriptor.no_change_deg
+    gt = gt * descriptor.time_scale
+    dead = descriptor.no_change_deg
     planes = [(np.floor(np.degrees(np.arctan2(gy, gx)) / 45 + 0.5) % 8, np.hypot(gx, gy))]
     for first_bin, g in (8, gy), (20, gx):
         arc, angle = np.divmod(np.degrees(np.arctan2(gt, g)) % 360, 180)
@@ -60,21 +61,31 @@ def _block_sum(array: Doubles, side: int) -> Doubles:
 def cell_sums(cube: NDArray[Any], descriptor: DescriptorParams) -> Doubles:
     """(frames, terms, rows, columns), between each frame and the one before."""
     now = smooth(cube, descriptor.sigma)
-    level, t = (now + _shift(now, -1, 0)) / 2, now - _shift(now, -1, 0)
-    x, y = _gradient(level, 2), _gradient(level, 1)
+    level = (now + _shift(now, -1, 0)) / 2
+    t = now - _shift(now, -1, 0)
+    x = _gradient(level, 2)
+    y = _gradient(level, 1)
     return _block_sum(np.stack([x * x, x * y, y * y, x * t, y * t, t * t, x, y, t, level], axis=1), CELL)
 
 
 def warp(frame: NDArray[Any], pose: Doubles, surface: Doubles, filters: Sequence[int]) -> Doubles:
     """Sample `frame` at a pose, after binomial filters of these lengths. A filter of four taps also halves."""
-    image, origin, step = frame.astype(float), 0.0, 1
+    image = frame.astype(float)
+    origin = 0.0
+    step = 1
     for length in filters:
         taps, stride = (np.array([1, 2, 1]) / 4, 1) if length == 3 else (np.array([1, 3, 3, 1]) / 8, 2)
         windows = np.lib.stride_tricks.sliding_window_view(image, (length, length))[::stride, ::stride]
-        image, origin, step = windows @ taps @ taps, origin + step * (length - 1) / 2, step * stride
+        image = windows @ taps @ taps
+        origin = origin + step * (length - 1) / 2
+        step = step * stride
     x, y = (np.tensordot(pose[:, :3], surface, 1) + pose[:, 3, None, None] - origin) / step
-    x, y = np.clip(x, 0, image.shape[1] - 1.001), np.clip(y, 0, image.shape[0] - 1.001)
-    i, j, fy, fx = y.astype(int), x.astype(int), y % 1, x % 1
+    x = np.clip(x, 0, image.shape[1] - 1.001)
+    y = np.clip(y, 0, image.shape[0] - 1.001)
+    i = y.astype(int)
+    j = x.astype(int)
+    fy = y % 1
+    fx = x % 1
     upper, lower = (image[row, j] * (1 - fx) + image[row, j + 1] * fx for row in (i, i + 1))
     return np.asarray(upper * (1 - fy) + lower * fy)
 
@@ -100,13 +111,20 @@ def stabilize(frames: NDArray[Any], head: HeadModel, pose: Doubles, gain: float)
     """Each frame's steadied patch and its pose."""
     rows, columns = np.indices(head.depth.shape)
     surface = np.stack([(columns - head.origin[0]) / head.eye_px, (rows - head.origin[1]) / head.eye_px, head.depth])
-    half_surface, weights = _block_sum(surface, 2) / 4, head.weights.astype(float)
+    half_surface = _block_sum(surface, 2) / 4
+    weights = head.weights.astype(float)
     fine = [4] * head.halvings + [3]
     coarse = [*fine, 4, 3]
-    key, key_at, key_pose, key_gain, velocity = np.zeros_like(weights), 0, pose, gain, np.zeros((2, 4))
-    patches, poses = [], []
+    key = np.zeros_like(weights)
+    key_at = 0
+    key_pose = pose
+    key_gain = gain
+    velocity = np.zeros((2, 4))
+    patches = []
+    poses = []
     for t, frame in enumerate(frames):
-        pose, gain = key_pose + (t - key_at) * velocity, key_gain
+        pose = key_pose + (t - key_at) * velocity
+        gain = key_gain
         for tolerance in head.tolerances:
             patch = gain * warp(frame, pose, half_surface, coarse)
             pose = pose + pose[:, :2] @ _align(patch, key, half_surface, weights, tolerance) / (head.eye_px / 2)
@@ -115,5 +133,8 @@ def stabilize(frames: NDArray[Any], head: HeadModel, pose: Doubles, gain: float)
         poses.append(pose)
         if t % head.key_frames == 0:
             velocity[:, 3] = 0.8 * (pose - key_pose)[:, 3] / max(t - key_at, 1)
-            key, key_at, key_pose, key_gain = gain * warp(frame, pose, half_surface, coarse), t, pose, gain
+            key = gain * warp(frame, pose, half_surface, coarse)
+            key_at = t
+            key_pose = pose
+            key_gain = gain
     return np.array(patches), np.array(poses)

@@ -54,7 +54,8 @@ FLAT = f32(2e-5)  # a cell's squared gradient under which it counts as featurele
 ENOUGH = f32(2e-4)  # and above which more contrast earns it no more say
 SHAPE_DAMPING = f32(1e-3)  # holds back all of the pose but its shift, which few cells can determine
 # A lost face is followed blindly until the host looks. These keep the fit finite, and so every index in bounds.
-MAX_GAIN, FARTHEST = f32(10), f32(1e6)
+MAX_GAIN = f32(10)
+FARTHEST = f32(1e6)
 MOMENTUM = f32(0.8)  # the share of the last key's motion that is expected to go on
 AREA = 4  # the row of `places` that holds each cell's weight; before it are u, v, depth and 1
 
@@ -63,17 +64,36 @@ def _sum_columns(columns: DeviceArray, patch: DeviceArray, key: DeviceArray, wei
     """Each term, summed down each column of each row of cells."""
     stretches = (i32(patch.shape[1]) + VECTOR_STEP - 1) // VECTOR_STEP
     for item in range(thread_row(), i32(columns.shape[0]) * stretches, BLOCK_ROWS):
-        row, x = item // stretches, item % stretches * VECTOR_STEP + thread_lane()
+        row = item // stretches
+        x = item % stretches * VECTOR_STEP + thread_lane()
         if x < i32(patch.shape[1]):
-            xx, xy, yy, xt, yt = zeros(), zeros(), zeros(), zeros(), zeros()
-            tt, sx, sy, st, level = zeros(), zeros(), zeros(), zeros(), zeros()
+            xx = zeros()
+            xy = zeros()
+            yy = zeros()
+            xt = zeros()
+            yt = zeros()
+            tt = zeros()
+            sx = zeros()
+            sy = zeros()
+            st = zeros()
+            level = zeros()
             for k in range(ALIGN_CELL):
                 y = row * ALIGN_CELL + k
-                w, gx, gy, seen = load(weights[y], x), load(key[1, y], x), load(key[2, y], x), load(patch[y], x)
+                w = load(weights[y], x)
+                gx = load(key[1, y], x)
+                gy = load(key[2, y], x)
+                seen = load(patch[y], x)
                 gt = seen - load(key[0, y], x)
-                xx, xy, yy = xx + w * gx * gx, xy + w * gx * gy, yy + w * gy * gy
-                xt, yt, tt = xt + w * gx * gt, yt + w * gy * gt, tt + w * gt * gt
-                sx, sy, st, level = sx + w * gx, sy + w * gy, st + w * gt, level + w * seen
+                xx = xx + w * gx * gx
+                xy = xy + w * gx * gy
+                yy = yy + w * gy * gy
+                xt = xt + w * gx * gt
+                yt = yt + w * gy * gt
+                tt = tt + w * gt * gt
+                sx = sx + w * gx
+                sy = sy + w * gy
+                st = st + w * gt
+                level = level + w * seen
             _store_five(columns[row], XX, x, xx, xy, yy, xt, yt)
             _store_five(columns[row], TT, x, tt, sx, sy, st, level)
     sync()
@@ -98,17 +118,27 @@ def _measure_cells(sums: DeviceArray, columns: DeviceArray, places: DeviceArray,
     """Each cell's moments about its own means, so that a change of brightness is not taken for motion."""
     across = i32(columns.shape[2]) // ALIGN_CELL
     for cell in range(thread_index(), i32(sums.shape[1]), BLOCK_ROWS * BLOCK_LANES):
-        own, left = columns[cell // across], max(cell % across, 0) * ALIGN_CELL
-        share, level = ONE / max(places[AREA, cell], f32(1e-6)), _across(own[LEVEL], left)
-        sx, sy, st = _across(own[X], left) * share, _across(own[Y], left) * share, _across(own[T], left) * share
-        xx, xy = _across(own[XX], left) * share - sx * sx, _across(own[XY], left) * share - sx * sy
-        yy, xt = _across(own[YY], left) * share - sy * sy, _across(own[XT], left) * share - sx * st
-        yt, tt = _across(own[YT], left) * share - sy * st, _across(own[TT], left) * share - st * st
+        own = columns[cell // across]
+        left = max(cell % across, 0) * ALIGN_CELL
+        share = ONE / max(places[AREA, cell], f32(1e-6))
+        level = _across(own[LEVEL], left)
+        sx = _across(own[X], left) * share
+        sy = _across(own[Y], left) * share
+        st = _across(own[T], left) * share
+        xx = _across(own[XX], left) * share - sx * sx
+        xy = _across(own[XY], left) * share - sx * sy
+        yy = _across(own[YY], left) * share - sy * sy
+        xt = _across(own[XT], left) * share - sx * st
+        yt = _across(own[YT], left) * share - sy * st
+        tt = _across(own[TT], left) * share - st * st
         contrast = xx + yy + FLAT
         misfit = (xt * xt + yt * yt) / (contrast * contrast)
         say = places[AREA, cell] / (contrast + ENOUGH) / (ONE + misfit / (tolerance * tolerance))
-        sums[XX, cell], sums[XY, cell], sums[YY, cell] = say * xx, say * xy, say * yy
-        sums[XT, cell], sums[YT, cell] = say * xt, say * yt
+        sums[XX, cell] = say * xx
+        sums[XY, cell] = say * xy
+        sums[YY, cell] = say * yy
+        sums[XT, cell] = say * xt
+        sums[YT, cell] = say * yt
         sums[TT, cell] = places[AREA, cell] * min(tt / contrast, ONE)
         sums[LEVEL, cell] = level
     sync()
@@ -145,7 +175,10 @@ def _solve(system: DeviceArray) -> None:
 
 def _update(fit: DeviceArray, system: DeviceArray, half_eye_px: Number) -> None:
     """Move the pose and the gain."""
-    xu, xv, yu, yv = fit[0], fit[1], fit[4], fit[5]
+    xu = fit[0]
+    xv = fit[1]
+    yu = fit[4]
+    yv = fit[5]
     for p in range(4):
         du = -system[p, 8] / system[p, p] / half_eye_px
         dv = -system[4 + p, 8] / system[4 + p, 4 + p] / half_eye_px
@@ -159,7 +192,8 @@ def _update(fit: DeviceArray, system: DeviceArray, half_eye_px: Number) -> None:
 def _make_key(key: DeviceArray, image: DeviceArray, grid: DeviceArray, fit: DeviceArray, surface: DeviceArray) -> None:
     """A key is a half-size patch and its two gradients."""
     sample(key[0], image, grid, fit, surface, fit[GAIN])
-    height, width = i32(key.shape[1]), i32(key.shape[2])
+    height = i32(key.shape[1])
+    width = i32(key.shape[2])
     for y in range(1 + thread_row(), height - 1, BLOCK_ROWS):
         for x in range(1 + thread_lane(), width - 1, BLOCK_LANES):
             key[1, y, x] = (key[0, y, x + 1] - key[0, y, x - 1]) * HALF
@@ -208,12 +242,18 @@ def register_frames(
     count of frames so far. The others are then independent. `states` and `keys` are rings, and each team has its own
     row of the scratch arrays. A segment's first frame has no key, and so keeps the pose in the first state.
     """
-    me, first = block_index(), clock[0] - (0 if key_frames else i32(frames.shape[0]))
-    image, grid, half_patch, system = images[me], grids[me], half_patches[me], systems[me]
+    me = block_index()
+    first = clock[0] - (0 if key_frames else i32(frames.shape[0]))
+    image = images[me]
+    grid = grids[me]
+    half_patch = half_patches[me]
+    system = systems[me]
     for t in range(start + me, stop, block_count()):
         if ((first + t) % period == 0) == key_frames:
-            number, fit = (first + t + period - 1) // period, fits[t]
-            slot, following = number % i32(keys.shape[0]), (number + 1) % i32(keys.shape[0])
+            number = (first + t + period - 1) // period
+            fit = fits[t]
+            slot = number % i32(keys.shape[0])
+            following = (number + 1) % i32(keys.shape[0])
             since_key = first + t - max(number - 1, 0) * period
             for k in range(thread_index(), FIT_SIZE, BLOCK_ROWS * BLOCK_LANES):
                 fit[k] = states[slot, KEY_FIT, k] + f32(since_key) * states[slot, VELOCITY, k]

@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 from typing import Literal, get_args
 
+from fleeting.errors import FleetingError
 from fleeting.kernels.backends.base import Backend
 from fleeting.kernels.params import BackendError
 
@@ -12,7 +13,7 @@ BackendName = Literal["auto", "cpu", "cuda"]
 def choose_backend(name: str) -> tuple[Backend, str]:
     """The backend called `name`, and why it was chosen."""
     if name not in get_args(BackendName):
-        raise ValueError(f"backend must be auto, cpu or cuda, not {name!r}")
+        raise FleetingError(f"backend must be auto, cpu or cuda, not {name!r}")
     reason = "as asked"
     if name != "cpu":
         try:

@@ -21,7 +21,8 @@ class Stabilizer:
     """Follows one face from a known pose. All of its state lives in the backend's arrays, so calls can be replayed."""
 
     def __init__(self, backend: Backend, head: HeadModel, pose: Float32Array, gain: float) -> None:
-        xp, (height, width) = backend.xp, head.depth.shape
+        xp = backend.xp
+        (height, width) = head.depth.shape
         rows, columns = np.mgrid[:height, :width]
         surface = np.stack(
             [(columns - head.origin[0]) / head.eye_px, (rows - head.origin[1]) / head.eye_px, head.depth]
@@ -36,8 +37,10 @@ class Stabilizer:
         # Room for the face to turn on its side and to come half as near again.
         reach = 1.5 * np.linalg.norm(pose[:, :3], 2) * np.linalg.norm(np.ptp(bounds, axis=1))
         side = int(reach / min(2, 2**head.halvings)) + (32 << head.halvings)
-        self._backend, self._teams = backend, max(1, min(backend.teams, SCRATCH_BYTES // (12 * side * side)))
-        self._only_keys, self._glide = head.key_frames == 1, xp.zeros(FIT_SIZE, np.float32)
+        self._backend = backend
+        self._teams = max(1, min(backend.teams, SCRATCH_BYTES // (12 * side * side)))
+        self._only_keys = head.key_frames == 1
+        self._glide = xp.zeros(FIT_SIZE, np.float32)
         keys = xp.zeros((len(states), 3, height // 2, width // 2), np.float32)
         constants = surface, half_surface, head.weights, places, bounds, head.tolerances
         self._arguments = (

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.arrays import DeviceArray
+from fleeting.errors import FleetingError
 from fleeting.kernels.backends.base import Backend
 from fleeting.kernels.backends.portable import (
     BLOCK_LANES,
@@ -32,9 +33,9 @@ def tim(clip: DeviceArray, frames: int = 10) -> DeviceArray:
     backend, _ = choose_backend("cuda" if hasattr(clip, "__cuda_array_interface__") else "cpu")
     clip = backend.xp.asarray(clip)
     if clip.ndim != 3 or clip.dtype.kind not in "iuf" or not clip.size:
-        raise ValueError(f"clip must be grey frames of shape (T, H, W), not {clip.dtype} of shape {clip.shape}")
+        raise FleetingError(f"clip must be grey frames of shape (T, H, W), not {clip.dtype} of shape {clip.shape}")
     if not isinstance(frames, int | np.integer) or frames < 1 or max(frames, len(clip)) > MAX_FRAMES:
-        raise ValueError(f"frames and the clip's length must be 1 to {MAX_FRAMES}, not {frames} and {len(clip)}")
+        raise FleetingError(f"frames and the clip's length must be 1 to {MAX_FRAMES}, not {frames} and {len(clip)}")
     kind = np.float32 if clip.dtype == np.float32 else np.float64
     clip = backend.xp.ascontiguousarray(clip, clip.dtype if clip.dtype in (np.uint8, np.uint16) else kind)
     return mix_frames(backend, clip, np.arange(len(clip)), tim_matrix(len(clip), frames).astype(kind))
@@ -44,7 +45,8 @@ def tim(clip: DeviceArray, frames: int = 10) -> DeviceArray:
 def tim_matrix(length: int, frames: int) -> NDArray[np.float64]:
     """(frames, length). Pfister et al. 2011, eq. 5 to 9: a path graph's eigenvectors are cosines: no SVD."""
     waves = np.pi * np.arange(1, length) / length
-    given, wanted = np.arange(length) + 0.5, np.linspace(0.5, length - 0.5, frames)
+    given = np.arange(length) + 0.5
+    wanted = np.linspace(0.5, length - 0.5, frames)
     return np.asarray(
         (1 + 2 * np.einsum("jk,ik->ji", np.cos(np.outer(wanted, waves)), np.cos(np.outer(given, waves)))) / length
     )
@@ -56,25 +58,35 @@ def mix_frames(
     """`matrix` times the frames `store[slots]`, which are not copied."""
     xp = backend.xp
     out = xp.zeros((len(matrix), *store.shape[1:]), matrix.dtype)
-    flat, plan = (a.reshape(len(a), -1) for a in (out, store)), map(xp.asarray, (slots.astype(np.int32), matrix))
+    flat = (a.reshape(len(a), -1) for a in (out, store))
+    plan = map(xp.asarray, (slots.astype(np.int32), matrix))
     backend.run(_mix, -(-out[0].size // STRETCH), *flat, *plan)
     return out
 
 
 def _mix(out: DeviceArray, store: DeviceArray, slots: DeviceArray, matrix: DeviceArray) -> None:
     """Four frames are added at a time, which spares three of every four reads and writes of the sum."""
-    length, size = i32(slots.shape[0]), i32(out.shape[1])
+    length = i32(slots.shape[0])
+    size = i32(out.shape[1])
     for start in range(block_index() * STRETCH, size, block_count() * STRETCH):
         count = min(size - start, i32(STRETCH))
         for j in range(thread_row(), i32(out.shape[0]), BLOCK_ROWS):
-            row, weights = out[j], matrix[j]
+            row = out[j]
+            weights = matrix[j]
             for i in range(0, length - 3, 4):
-                a, b, c, d = store[slots[i]], store[slots[i + 1]], store[slots[i + 2]], store[slots[i + 3]]
-                wa, wb, wc, wd = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
+                a = store[slots[i]]
+                b = store[slots[i + 1]]
+                c = store[slots[i + 2]]
+                d = store[slots[i + 3]]
+                wa = weights[i]
+                wb = weights[i + 1]
+                wc = weights[i + 2]
+                wd = weights[i + 3]
                 for k in range(thread_lane(), count, BLOCK_LANES):
                     x = unsigned(start + k)
                     row[x] += wa * a[x] + wb * b[x] + wc * c[x] + wd * d[x]
             for i in range(length - length % 4, length):
-                weight, source = weights[i], store[slots[i]]
+                weight = weights[i]
+                source = store[slots[i]]
                 for k in range(thread_lane(), count, BLOCK_LANES):
                     row[unsigned(start + k)] += weight * source[unsigned(start + k)]

@@ -68,8 +68,13 @@ def crop(
         room = side if halvings == 0 else 2 * side
         left, width = _span(pose, 0, bounds, i32(frame.shape[1]), halvings, room)
         top, height = _span(pose, 1, bounds, i32(frame.shape[0]), halvings, room)
-        grid[X0], grid[Y0], grid[STEP], grid[WIDTH], grid[HEIGHT] = f32(left), f32(top), ONE, f32(width), f32(height)
-        grid[LEFT], grid[TOP] = f32(left), f32(top)
+        grid[X0] = f32(left)
+        grid[Y0] = f32(top)
+        grid[STEP] = ONE
+        grid[WIDTH] = f32(width)
+        grid[HEIGHT] = f32(height)
+        grid[LEFT] = f32(left)
+        grid[TOP] = f32(top)
     sync()
 
 
@@ -83,17 +88,24 @@ def _spread4(row: DeviceArray, x: int) -> Number:
 
 def _derive(out: DeviceArray, grid: DeviceArray, inset: Number, stride: Number, columns: Number, rows: Number) -> None:
     if thread_index() == 0:
-        out[X0], out[Y0] = grid[X0] + inset * grid[STEP], grid[Y0] + inset * grid[STEP]
-        out[STEP], out[WIDTH], out[HEIGHT] = stride * grid[STEP], f32(columns), f32(rows)
+        out[X0] = grid[X0] + inset * grid[STEP]
+        out[Y0] = grid[Y0] + inset * grid[STEP]
+        out[STEP] = stride * grid[STEP]
+        out[WIDTH] = f32(columns)
+        out[HEIGHT] = f32(rows)
     sync()
 
 
 def soften(out: DeviceArray, out_grid: DeviceArray, source: DeviceArray, grid: DeviceArray) -> None:
     """Filter by [1 2 1] both ways."""
     start, top = max(i32(grid[LEFT]), 0), i32(grid[TOP])  # `max` tells the compiler that no index wraps round
-    columns, rows = i32(grid[WIDTH]) - 2, i32(grid[HEIGHT]) - 2
+    columns = i32(grid[WIDTH]) - 2
+    rows = i32(grid[HEIGHT]) - 2
     for y in range(thread_row(), rows, BLOCK_ROWS):
-        a, b, c, row = source[top + y], source[top + y + 1], source[top + y + 2], out[y]
+        a = source[top + y]
+        b = source[top + y + 1]
+        c = source[top + y + 2]
+        row = out[y]
         for x in range(thread_lane(), columns, BLOCK_LANES):
             row[x] = (_spread3(a, start + x) + TWO * _spread3(b, start + x) + _spread3(c, start + x)) * SIXTEENTH
     _derive(out_grid, grid, ONE, ONE, columns, rows)
@@ -101,10 +113,15 @@ def soften(out: DeviceArray, out_grid: DeviceArray, source: DeviceArray, grid: D
 
 def halve(out: DeviceArray, out_grid: DeviceArray, source: DeviceArray, grid: DeviceArray) -> None:
     """Filter by [1 3 3 1] both ways and keep every second pixel."""
-    start, top = max(i32(grid[LEFT]), 0), i32(grid[TOP])
-    columns, rows = (i32(grid[WIDTH]) - 2) >> 1, (i32(grid[HEIGHT]) - 2) >> 1
+    start = max(i32(grid[LEFT]), 0)
+    top = i32(grid[TOP])
+    columns = (i32(grid[WIDTH]) - 2) >> 1
+    rows = (i32(grid[HEIGHT]) - 2) >> 1
     for y in range(thread_row(), rows, BLOCK_ROWS):
-        a, b, c, d = source[top + 2 * y], source[top + 2 * y + 1], source[top + 2 * y + 2], source[top + 2 * y + 3]
+        a = source[top + 2 * y]
+        b = source[top + 2 * y + 1]
+        c = source[top + 2 * y + 2]
+        d = source[top + 2 * y + 3]
         row = out[y]
         for x in range(thread_lane(), columns, BLOCK_LANES):
             at = start + 2 * x
@@ -116,19 +133,33 @@ def sample(
     out: DeviceArray, image: DeviceArray, grid: DeviceArray, pose: DeviceArray, surface: DeviceArray, gain: Number
 ) -> None:
     """Fill a patch bilinearly. `surface` holds u, v and depth for each of its pixels."""
-    x0, y0, step = grid[X0], grid[Y0], grid[STEP]
-    xu, xv, xd, x1 = pose[0] / step, pose[1] / step, pose[2] / step, (pose[3] - x0) / step
-    yu, yv, yd, y1 = pose[4] / step, pose[5] / step, pose[6] / step, (pose[7] - y0) / step
-    right, bottom = grid[WIDTH] - f32(1.001), grid[HEIGHT] - f32(1.001)
+    x0 = grid[X0]
+    y0 = grid[Y0]
+    step = grid[STEP]
+    xu = pose[0] / step
+    xv = pose[1] / step
+    xd = pose[2] / step
+    x1 = (pose[3] - x0) / step
+    yu = pose[4] / step
+    yv = pose[5] / step
+    yd = pose[6] / step
+    y1 = (pose[7] - y0) / step
+    right = grid[WIDTH] - f32(1.001)
+    bottom = grid[HEIGHT] - f32(1.001)
     for y in range(thread_row(), i32(out.shape[0]), BLOCK_ROWS):
-        u, v, depth, row = surface[0, y], surface[1, y], surface[2, y], out[y]
+        u = surface[0, y]
+        v = surface[1, y]
+        depth = surface[2, y]
+        row = out[y]
         for x in range(thread_lane(), i32(out.shape[1]), VECTOR_STEP):
             px = clamp(xu * load(u, x) + xv * load(v, x) + xd * load(depth, x) + x1, f32(0), right)
             py = clamp(yu * load(u, x) + yv * load(v, x) + yd * load(depth, x) + y1, f32(0), bottom)
-            ix, iy = whole(px), whole(py)
+            ix = whole(px)
+            iy = whole(py)
             a, b = pair_at(image, iy, ix)
             c, d = pair_at(image, iy + ONE, ix)
-            upper, lower = a + (b - a) * (px - ix), c + (d - c) * (px - ix)
+            upper = a + (b - a) * (px - ix)
+            lower = c + (d - c) * (px - ix)
             store(row, x, (upper + (lower - upper) * (py - iy)) * gain)
     sync()
 
@@ -153,13 +184,16 @@ WHITE = f32(255)
 
 
 def _remap(out: DeviceArray, patches: DeviceArray, places: DeviceArray) -> None:
-    right, bottom = f32(patches.shape[2]) - f32(1.001), f32(patches.shape[1]) - f32(1.001)
+    right = f32(patches.shape[2]) - f32(1.001)
+    bottom = f32(patches.shape[1]) - f32(1.001)
     for t in range(block_index(), i32(out.shape[0]), block_count()):
         patch = patches[t]
         for y in range(thread_row(), i32(out.shape[1]), BLOCK_ROWS):
             for x in range(thread_lane(), i32(out.shape[2]), BLOCK_LANES):
-                px, py = clamp(places[0, y, x], f32(0), right), clamp(places[1, y, x], f32(0), bottom)
-                ix, iy = max(i32(px), i32(0)), max(i32(py), i32(0))
+                px = clamp(places[0, y, x], f32(0), right)
+                py = clamp(places[1, y, x], f32(0), bottom)
+                ix = max(i32(px), i32(0))
+                iy = max(i32(py), i32(0))
                 upper = patch[iy, ix] + (patch[iy, ix + 1] - patch[iy, ix]) * (px - f32(ix))
                 lower = patch[iy + 1, ix] + (patch[iy + 1, ix + 1] - patch[iy + 1, ix]) * (px - f32(ix))
                 out[t, y, x] = np.uint8(clamp((upper + (lower - upper) * (py - f32(iy))) * WHITE + HALF, f32(0), WHITE))

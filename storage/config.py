@@ -14,6 +14,7 @@ from fleeting.analysis.face.regions import REGION_NAMES, RegionAdjustment, Regio
 from fleeting.analysis.settings import Settings
 from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.files.options import InputOptions
+from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError, atomic_write, check_version
 from fleeting.storage.run_info import FORMAT_VERSION, RUN
 
@@ -76,21 +77,21 @@ def _of_toml(path: Path, text: str) -> dict[str, Any]:
                 hint = f"Did you mean {close[0]}?" if close else f"There are {', '.join(KEYS)}."
                 raise StorageError(f"{path} has an unknown setting, {name!r}. {hint}")
             if key in config:
-                raise ValueError(f"{key} is set twice")
+                raise FleetingError(f"{key} is set twice")
             config[key] = value
     for key in FILES:
         if isinstance(config.get(key), str):
             config[key] = path.parent / config[key].replace("\\", "/")
         elif key in config and key != "regions":
-            raise ValueError(f"{key} must be a file's name, in quotes")
+            raise FleetingError(f"{key} must be a file's name, in quotes")
     if isinstance(config.get("regions"), Path):
         config["regions"] = load_regions(config["regions"])
     if isinstance(config.get("face"), list):
         config["face"] = ",".join(map(str, config["face"]))
     if not isinstance(config.get("pictures", True), bool):
-        raise ValueError("pictures must be true or false, without quotes")
+        raise FleetingError("pictures must be true or false, without quotes")
     if config.get("backend", "auto") not in ("auto", "cpu", "cuda"):
-        raise ValueError('backend must be "auto", "cpu" or "cuda"')
+        raise FleetingError('backend must be "auto", "cpu" or "cuda"')
     return config
 
 

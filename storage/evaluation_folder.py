@@ -16,7 +16,10 @@ from fleeting.storage.files import StorageError, atomic_write, write_csv
 from fleeting.storage.tables import EVENT_COLUMNS, event_cells
 
 FORMAT_VERSION = 1
-ACCOUNT, SCORES, PROBLEMS, REPORT = "evaluation.json", "scores.csv", "problems.csv", "report.html"
+ACCOUNT = "evaluation.json"
+SCORES = "scores.csv"
+PROBLEMS = "problems.csv"
+REPORT = "report.html"
 _MEGC_TYPES = {"micro": "me", "macro": "mae"}
 
 
@@ -35,7 +38,9 @@ class EvaluationFolder:
     """An earlier evaluation's files go, so that none is taken for this one's. No other file is touched."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._files, path = folder, set[str](), folder / ACCOUNT
+        self.folder = folder
+        self._files = set[str]()
+        path = folder / ACCOUNT
         self._earlier = set(json.loads(path.read_bytes()).get("files", ())) if path.exists() else set()
         folder.mkdir(parents=True, exist_ok=True)
 

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from fleeting.camera.files.csv_log import csv_line
+from fleeting.errors import FleetingError
 
 
-class StorageError(ValueError):
+class StorageError(FleetingError):
     """A file or folder cannot be used. The message names the cause and the cure."""
 
 

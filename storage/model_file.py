@@ -19,6 +19,7 @@ from fleeting.analysis.methods.polikovsky.spotter import PolikovskyClassifier
 from fleeting.analysis.methods.window.network import Weights
 from fleeting.analysis.methods.window.spotter import WindowClassifier
 from fleeting.analysis.spotter import Classifier, TrainedModel
+from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError, atomic_write, check_version
 
 FORMAT_VERSION = 1
@@ -77,7 +78,7 @@ def _put_together(header: dict[str, Any], arrays: Mapping[str, Any]) -> Classifi
             tuple(map(str, header["tags"])), arrays["reach"], arrays["clusters"], arrays["planes"], labels
         )
     if header["method"] != WindowClassifier.method:
-        raise ValueError(f"its method is {header['method']!r}")
+        raise FleetingError(f"its method is {header['method']!r}")
     entry, windows, mixes, exit = (np.ascontiguousarray(arrays[name], np.float32) for name in _MATRICES)
     slope, offset = map(float, header["calibration"])
     return WindowClassifier(
@@ -98,7 +99,7 @@ def load_model(path: Path = DEFAULT_MODEL) -> tuple[TrainedModel, str]:
     try:
         with zipfile.ZipFile(path) as archive:
             if max(path.stat().st_size, sum(member.file_size for member in archive.infolist())) > MAX_BYTES:
-                raise ValueError(f"it is over {MAX_BYTES >> 20} MB")
+                raise FleetingError(f"it is over {MAX_BYTES >> 20} MB")
         content = path.read_bytes()
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
             header = dict(json.loads(str(arrays["header"])))

@@ -19,6 +19,7 @@ from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import ROW, Update
 from fleeting.camera.chunk import Source
 from fleeting.camera.files.recording import LOSSES, Loss, Recording, read_losses
+from fleeting.errors import FleetingError
 from fleeting.storage.results_reader import StoredRun, naming_file_in_errors
 from fleeting.storage.reviews import choose_review, list_coders
 from fleeting.storage.run_info import FORMAT_VERSION, FRAMES
@@ -49,8 +50,12 @@ class Result:
         reviewed: Path | None = None,
         coder: str | None = None,
     ) -> None:
-        self.run, self._events, self._read_frames, self._folder = run, events, read_frames, logs
-        self._reviewed, self._coder = reviewed, coder
+        self.run = run
+        self._events = events
+        self._read_frames = read_frames
+        self._folder = logs
+        self._reviewed = reviewed
+        self._coder = coder
         self.coders = list_coders(reviewed) if reviewed else []
 
     @cached_property
@@ -70,7 +75,7 @@ class Result:
     def agreement(self, first: str, second: str) -> dict[str, float]:
         """Between two coders, over the events that each accepted, edited or added."""
         if not self._reviewed:
-            raise ValueError("These results were not stored, so they have no reviews.")
+            raise FleetingError("These results were not stored, so they have no reviews.")
         a, b = (review.entries for name in (first, second) if (review := choose_review(self._reviewed, name)))
         return inter_rater_agreement(pair_events(a, b), self._clock)
 

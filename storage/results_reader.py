@@ -60,8 +60,10 @@ class RowColumns:
     """From the pipeline's rows, which may be mapped from a file."""
 
     def __init__(self, rows: NDArray[Any]) -> None:
-        self.times_s, self.statuses = np.array(rows["time_s"]), np.array(rows["status"])
-        self._measures, self.video_s = measures_of(rows), np.empty(0)
+        self.times_s = np.array(rows["time_s"])
+        self.statuses = np.array(rows["status"])
+        self._measures = measures_of(rows)
+        self.video_s = np.empty(0)
 
     def __call__(self, names: Sequence[str], frames: slice) -> NDArray[np.float32]:
         return np.ascontiguousarray(self._measures[frames][:, [_INDEX[name] for name in names]].T)
@@ -71,7 +73,8 @@ class ParquetColumns:
     """The file is open only during a read, since Windows would not let another analysis replace it."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._metadata = path, pq.read_metadata(path)
+        self._path = path
+        self._metadata = pq.read_metadata(path)
         sizes = [self._metadata.row_group(group).num_rows for group in range(self._metadata.num_row_groups)]
         self._starts = np.cumsum([0, *sizes])
         self._kept: tuple[tuple[str, ...], range, NDArray[np.float32]] = (), range(0), np.empty((0, 0), np.float32)
@@ -85,7 +88,8 @@ class ParquetColumns:
     def __call__(self, names: Sequence[str], frames: slice) -> NDArray[np.float32]:
         start, stop, _ = frames.indices(len(self.times_s))
         first, last = np.searchsorted(self._starts, [start, max(start, stop - 1)], "right") - 1
-        groups, kept = range(first, min(last + 1, len(self._starts) - 1)), self._kept
+        groups = range(first, min(last + 1, len(self._starts) - 1))
+        kept = self._kept
         if kept[:2] != (tuple(names), groups):  # playing asks for one frame after another
             with naming_file_in_errors(self._path):
                 table = self._read(names, groups)
@@ -136,7 +140,8 @@ class StoredRun:
             return self.folder
         if not (known := self.run.get("input_path")):
             return None
-        parts, beside = known.replace("\\", "/").split("/"), self.folder / self.run.get("input_relative", known)
+        parts = known.replace("\\", "/").split("/")
+        beside = self.folder / self.run.get("input_relative", known)
         near = (
             parent.joinpath(*parts[-depth:]) for parent in (self.folder, *self.folder.parents[:3]) for depth in (1, 2)
         )
@@ -157,23 +162,26 @@ class StoredRun:
 
     def _take_stock(self) -> None:
         self.recording = recording = Recording(self.folder)
-        tally = RunStatistics(recording.fps)
-        tally.count(Update(events=self.events))
+        statistics = RunStatistics(recording.fps)
+        statistics.count(Update(events=self.events))
         for rows in self.partial_rows():
-            tally.count(Update([rows]))
-        self.run |= recording.about | asdict(recording.losses) | tally.figures()
+            statistics.count(Update([rows]))
+        self.run |= recording.about | asdict(recording.losses) | statistics.figures()
 
 
 class ResultsFolder:
     def __init__(self, folder: Path) -> None:
         self.stored = stored = StoredRun(folder)
-        self.folder, self.run = stored.folder, stored.run
+        self.folder = stored.folder
+        self.run = stored.run
         self.columns = columns = stored.columns()
         if not len(columns.times_s):
             raise StorageError(f"{folder} holds no frames: none came from the camera.")
-        self.clock, self.fps = Timebase(columns.times_s), self.run["fps"] / self.run.get("saved_every", 1)
+        self.clock = Timebase(columns.times_s)
+        self.fps = self.run["fps"] / self.run.get("saved_every", 1)
         self.detections = [CodedEvent.of(event, self.clock) for event in stored.events]
-        self.markers, self.take = read_markers(self.folder), InputOptions(**self.run.get("options", {}))
+        self.markers = read_markers(self.folder)
+        self.take = InputOptions(**self.run.get("options", {}))
         self.video = stored.video()
 
     @cached_property

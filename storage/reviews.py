@@ -14,6 +14,7 @@ from typing import Any
 from fleeting.analysis.action_units import normalize_facs_code
 from fleeting.analysis.coding import BOUNDARIES, KINDS, CodedEvent, ReviewStatus, merge_with_detections
 from fleeting.analysis.events import Event, EventState
+from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError, atomic_write, check_version
 
 FORMAT_VERSION = 1
@@ -25,7 +26,8 @@ class Review:
     """A name is the same coder in any letter case. The file is made at the first edit, and `blind` is then fixed."""
 
     def __init__(self, results_folder: Path, coder: str, blind: bool = False) -> None:
-        self.coder, self.blind = " ".join(coder.split()), blind
+        self.coder = " ".join(coder.split())
+        self.blind = blind
         folded = self.coder.casefold()
         digest = hashlib.sha256(folded.encode(errors="replace")).hexdigest()[:8]
         self.path = results_folder / REVIEWS / f"{re.sub('[^a-z0-9]+', '-', folded)[:40]}-{digest}.jsonl"
@@ -89,7 +91,8 @@ class Review:
 
     def _read(self) -> None:
         header, edits = _lines(self.path)
-        self.coder, self.blind = header["coder"], bool(header.get("blind"))
+        self.coder = header["coder"]
+        self.blind = bool(header.get("blind"))
         try:
             latest = {key: plain for edit in edits for key, plain in json.loads(edit)["entries"].items()}
             self._apply({key: plain and _entry(key, plain) for key, plain in latest.items()})
@@ -149,7 +152,8 @@ def _entry(key: str, plain: dict[str, Any]) -> CodedEvent:
     moments, spans = (tuple(map(float, plain[name])) for name in ("moments", "spans"))
     whole = len(moments) == len(spans) == len(BOUNDARIES) and math.isfinite(sum(moments + spans))
     if not whole or plain["kind"] not in KINDS:
-        raise ValueError(f"{key} is no event")
+        raise FleetingError(f"{key} is no event")
     detected = plain["detected"] and Event(0, EventState.FINAL, **plain["detected"])
-    verdict, aus = ReviewStatus(plain["verdict"]), normalize_facs_code(plain["aus"])
+    verdict = ReviewStatus(plain["verdict"])
+    aus = normalize_facs_code(plain["aus"])
     return CodedEvent(key, verdict, plain["kind"], aus, str(plain["label"]), moments, spans, detected)

@@ -9,8 +9,12 @@ from fleeting.camera.chunk import FaceSelection, Losses
 from fleeting.camera.files.options import InputOptions
 
 FORMAT_VERSION = 1
-RUN, EVENTS, FRAMES, REPORT = "run.json", "events.csv", "frames.parquet", "report.html"
-PARTIAL_EVENTS, PARTIAL_FRAMES = "events.partial", "frames.partial"
+RUN = "run.json"
+EVENTS = "events.csv"
+FRAMES = "frames.parquet"
+REPORT = "report.html"
+PARTIAL_EVENTS = "events.partial"
+PARTIAL_FRAMES = "frames.partial"
 ROWS_PER_GROUP = 8192
 
 Check = Callable[[Any], object]  # which may also raise

@@ -13,6 +13,7 @@ from pathlib import Path
 from charset_normalizer import from_bytes
 from python_calamine import CalamineError, CalamineWorkbook
 
+from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls")
@@ -39,9 +40,9 @@ class Row:
         """None for an empty cell. Raises a `ValueError` that names the column for anything but a number."""
         text = self[column]
         if re.fullmatch(_THOUSANDS, text) and not self.decimal_commas:
-            raise ValueError(f"{column} is {text!r}, where the comma could mark thousands or decimals")
+            raise FleetingError(f"{column} is {text!r}, where the comma could mark thousands or decimals")
         if text and not re.fullmatch(r"[-+]?(\d{1,15}([.,]\d*)?|[.,]\d+)([eE][-+]?\d\d?)?", text):
-            raise ValueError(f"{column} is {text[:40]!r}, which is not a number")
+            raise FleetingError(f"{column} is {text[:40]!r}, which is not a number")
         return float(text.replace(",", ".")) if text else None
 
 
@@ -54,7 +55,7 @@ def read_tabs(path: Path) -> dict[str, Tab]:
     """Every cell as trimmed text. A text file has one tab, whose name is empty."""
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is over {MAX_BYTES >> 20} MB")
+            raise FleetingError(f"it is over {MAX_BYTES >> 20} MB")
         tabs = dict(_workbook(path)) if path.suffix.lower() in WORKBOOKS else {"": _text(path.read_bytes())}
     except (
         OSError,
@@ -118,18 +119,18 @@ def _check_size(path: Path) -> None:
     """The reader sets memory aside for every cell up to the furthest that holds a value."""
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-            raise ValueError(f"it unpacks to over {MAX_BYTES >> 20} MB")
+            raise FleetingError(f"it unpacks to over {MAX_BYTES >> 20} MB")
         for name in archive.namelist():
             cells = re.findall(rb""" r=["']([A-Z]{1,7})([0-9]{1,10})["'][^<>/]*>""", archive.read(name))
             columns = max((int(letters, 36) for letters, _ in cells), default=0)  # a little over the true count
             if columns * max((int(row) for _, row in cells), default=0) > 2 * MAX_CELLS:
-                raise ValueError(f"it spans over {MAX_CELLS:,} cells. Clear those that lie far from the table")
+                raise FleetingError(f"it spans over {MAX_CELLS:,} cells. Clear those that lie far from the table")
 
 
 def _text(content: bytes) -> list[list[object]]:
     decoded = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
     if decoded is None:
-        raise ValueError("it is not text. Save it as CSV UTF-8 or xlsx")
+        raise FleetingError("it is not text. Save it as CSV UTF-8 or xlsx")
     text = str(decoded)
 
     def rows(separator: str, start: str = text) -> Iterator[list[str]]:
@@ -138,5 +139,5 @@ def _text(content: bytes) -> list[list[object]]:
     # Decimal commas split the data rows too, but never the header: count the rows that a separator splits at all.
     separator = max("\t;,|", key=lambda mark: sum(len(row) > 1 for row in rows(mark, text[:20_000])))
     if text.count(separator) + text.count("\n") > MAX_CELLS:
-        raise ValueError(f"it has over {MAX_CELLS:,} cells")
+        raise FleetingError(f"it has over {MAX_CELLS:,} cells")
     return [list(row) for row in rows(separator)]

@@ -12,11 +12,14 @@ from typing import Any, NamedTuple
 
 from fleeting.camera.files.inputs import find_inputs
 from fleeting.camera.files.recording import HEADER, is_recording
+from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError, atomic_write, check_version
 from fleeting.storage.run_info import EVENTS, RUN
 
 FORMAT_VERSION = 1
-STUDY, ALL_EVENTS, ALL_TRIALS = "study.json", "study_events.csv", "study_trials.csv"
+STUDY = "study.json"
+ALL_EVENTS = "study_events.csv"
+ALL_TRIALS = "study_trials.csv"
 
 
 class Trial(NamedTuple):
@@ -48,7 +51,7 @@ def read_study(folder: Path) -> StudyMembers:
         content = dict(json.loads((folder / STUDY).read_bytes()))
         check_version(folder / STUDY, content.get("format_version"), FORMAT_VERSION)
         if outside := [name for name in content["inputs"] if ".." in PurePosixPath(name).parts or Path(name).anchor]:
-            raise ValueError(f"{outside[0]} is not within it")
+            raise FleetingError(f"{outside[0]} is not within it")
         return {name: _member(**plain) for name, plain in content["inputs"].items()}
     except StorageError:
         raise
@@ -62,7 +65,7 @@ def _member(participant: str, condition: str, trials: list[Any], failure: str) -
     if not all(isinstance(text, str) for text in texts) or not all(
         0 <= t.start_s < t.end_s < 1e15 for t in member.trials
     ):
-        raise ValueError("a name is not text, or a trial's times are out of order")
+        raise FleetingError("a name is not text, or a trial's times are out of order")
     return member
 
 

@@ -22,6 +22,7 @@ from fleeting.analysis.face.regions import REGION_NAMES
 from fleeting.analysis.pipeline import ROW
 from fleeting.analysis.settings import Status
 from fleeting.camera.files.csv_log import csv_line, read_csv_log
+from fleeting.errors import FleetingError
 from fleeting.storage.files import write_csv
 
 EVENT_COLUMNS: dict[str, Any] = {field.name: field.type for field in fields(Event) if field.name not in ("id", "state")}
@@ -57,7 +58,9 @@ def read_events(path: Path) -> list[Event]:
     events = [Event(0, EventState.FINAL, *cells) for cells in read_csv_log(path, EVENT_COLUMNS)]
     for row, event in enumerate(events, 1):
         if event.kind not in KINDS or not event.onset_s <= event.offset_s:
-            raise ValueError(f"Event {row} of {path} has an unknown kind, or times that are missing or out of order.")
+            raise FleetingError(
+                f"Event {row} of {path} has an unknown kind, or times that are missing or out of order."
+            )
     return events
 
 

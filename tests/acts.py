@@ -7,7 +7,8 @@ from fleeting.analysis.face.geometry import LEFT
 from fleeting.analysis.simulation.script import Movement
 from fleeting.camera.chunk import Chunk
 
-FPS, SECONDS = 100, 6
+FPS = 100
+SECONDS = 6
 
 
 def micro(unit, onset_s, sides=BOTH_SIDES, amplitude=0.025):
@@ -26,8 +27,9 @@ SCRIPT = [
 ]
 
 
-def updates(tools, frames, size=64, fps=FPS, gaps=(), finish=True):
-    pipeline, ids = tools.pipeline(fps), np.arange(len(frames))
+def updates(engine, frames, size=64, fps=FPS, gaps=(), finish=True):
+    pipeline = engine.pipeline(fps)
+    ids = np.arange(len(frames))
     for start in range(0, len(frames), size):
         part = slice(start, start + size)
         yield pipeline.push(Chunk(frames[part], ids[part] / fps, ids[part], np.isin(ids[part], gaps), 8))
@@ -35,9 +37,9 @@ def updates(tools, frames, size=64, fps=FPS, gaps=(), finish=True):
         yield pipeline.finish()
 
 
-def run(tools, frames, **options):
+def run(engine, frames, **options):
     """All rows, and every event in every state."""
-    done = list(updates(tools, frames, **options))
+    done = list(updates(engine, frames, **options))
     return np.concatenate([rows for update in done for rows in update.rows]), [
         e for update in done for e in update.events
     ]

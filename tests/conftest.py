@@ -27,15 +27,15 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def tools():
+def engine():
     if not face_models.stored():
         face_models.fetch("pip")
     return Engine("cpu")
 
 
 @pytest.fixture(scope="session")
-def portrait(tools):
-    return astronaut(tools.finder)
+def portrait(engine):
+    return astronaut(engine.landmarker)
 
 
 @pytest.fixture(scope="session")

@@ -15,11 +15,18 @@ class SimulatedRig:
     listed = DeviceInfo("sim:1", "Simulated")
 
     def __init__(self, pictures):
-        self.pictures, self.count, self.pixel_format = pictures, len(pictures), "Mono8"
+        self.pictures = pictures
+        self.count = len(pictures)
+        self.pixel_format = "Mono8"
         self.speed = 3  # times real time; only tests of the host's clock need 1
         self.alter = lambda n, grab: grab  # None loses it in transport
-        self.unplugged, self.hangs, self.hung = range(0), False, threading.Event()
-        self.requests, self.open_now, self._streams, self.started = [], 0, 0, None
+        self.unplugged = range(0)
+        self.hangs = False
+        self.hung = threading.Event()
+        self.requests = []
+        self.open_now = 0
+        self._streams = 0
+        self.started = None
 
     @property
     def now(self):
@@ -40,7 +47,8 @@ class SimulatedRig:
         if self._streams == 1 and not self.requests[0].trigger:
             yield from (GrabResult(self.pictures[0], n, 50 + n / FPS) for n in range(20))
             return
-        first, self.started = self.now, self.started or time.perf_counter()
+        first = self.now
+        self.started = self.started or time.perf_counter()
         for n in range(first, self.count):
             time.sleep(max(0, self.started + n / FPS / self.speed - time.perf_counter()))
             if n in self.unplugged:

@@ -15,8 +15,8 @@ def test_the_composed_descriptors_agree_with_ours(frames):
         assert np.linalg.norm(theirs - ours) < 2e-3 * np.linalg.norm(ours)
 
 
-def test_the_flow_spotter_finds_clear_movements(tools, frames):
-    trace, rate = flow_spotter.traces(frames, FPS, tools.finder)
+def test_the_flow_spotter_finds_clear_movements(engine, frames):
+    trace, rate = flow_spotter.traces(frames, FPS, engine.landmarker)
     tuning = flow_spotter.Tuning(0.02, False, True, 0.1, 0.25)
     found = flow_spotter.spot(flow_spotter.peaks(trace, rate, tuning.smoothing_s, tuning.by_noise), rate, tuning)
     assert match_by_overlap(SCRIPT[:2], found).keys() == {0, 1}

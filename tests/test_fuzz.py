@@ -30,7 +30,8 @@ from fleeting.storage.results_reader import ResultsFolder
 from tests.test_stored import STORED
 
 ROUNDS = int(os.environ.get("FLEETING_FUZZ", 6))
-MAX_SECONDS, MAX_BYTES = 20, 300e6
+MAX_SECONDS = 20
+MAX_BYTES = 300e6
 ODD = [None, True, -1, 0, 1e-9, 1e300, 10**30, float("nan"), "", "x", "../x", [], [[]], {}, {"a": 1}]
 WORDS = [b'"', b",", b";", b"\n", b"\0", b"-", b"9" * 25, b"1e999", b"nan", b"\xff", b"[" * 2000, b"=", b"."]
 TABLE = "video,subject,onset_s,apex_frame,offset_s,aus,label,kind,fps\nsitting.mp4,p1,0.45,14,0.75,4+L12,joy,micro,25\n"
@@ -118,13 +119,15 @@ READERS = {
 
 @pytest.mark.parametrize("name", READERS)
 def test_a_damaged_file_gives_a_result_or_a_clear_error(tmp_path, name):
-    root, book = shutil.copytree(STORED, tmp_path / "stored"), openpyxl.Workbook()
+    root = shutil.copytree(STORED, tmp_path / "stored")
+    book = openpyxl.Workbook()
     for line in TABLE.splitlines():
         book.active.append(line.split(","))
     book.save(root / "clips.xlsx")
     (root / "clips.csv").write_text(TABLE)
     (root / "settings.toml").write_text(TOML)
-    path, faults = root / name, {}
+    path = root / name
+    faults = {}
     content = path.read_bytes()
     READERS[name](path)
     for seed in range(ROUNDS):

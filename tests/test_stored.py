@@ -18,7 +18,7 @@ STORED = Path(__file__).with_name("stored") / "1"
 
 
 @pytest.fixture
-def stored(tmp_path, tools):
+def stored(tmp_path, engine):
     return shutil.copytree(STORED, tmp_path / "1")
 
 

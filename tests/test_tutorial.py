@@ -35,7 +35,8 @@ def test_the_tutorial_ends_with_a_rate_for_each_participant_and_condition(user, 
     monkeypatch.chdir(tmp_path)
     for name, value in ("USB_MEMORY", tmp_path / "none"), ("TRIAL_MB", 2), ("RECORDING_MB_S", 1e-3):
         monkeypatch.setattr(doctor, name, value)  # this computer need not be fit for a camera
-    visits, names = [check_the_picture, accept_everything], {}
+    visits = [check_the_picture, accept_everything]
+    names = {}
     monkeypatch.setattr(launch, "show", lambda begin: (begin(user.window), visits.pop(0)(user)))
     for language, block in re.findall(r"```(\w*)\n(.*?)```", PAGE, re.DOTALL):
         if language == "python":

@@ -13,6 +13,7 @@ import numpy as np
 from fleeting.analysis.action_units import Action, format_without_sides
 from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.files.options import InputOptions
+from fleeting.errors import FleetingError
 
 NONE = "none"  # the kind of a stretch that is known to hold no micro-expression
 UNSURE = "unsure"  # and of one that may, which is neither learnt from nor scored
@@ -22,7 +23,7 @@ CLOSE = 0.4
 TRANSITION_S = 0.02  # the width of a transition tag that no coder gave
 
 
-class CorpusError(ValueError):
+class CorpusError(FleetingError):
     """A corpus cannot serve for what was asked. The message says why."""
 
 

@@ -64,7 +64,8 @@ def leave_one_out(people: Iterable[str]) -> list[Fold]:
 
 
 def one_fold(train: Iterable[str], test: Iterable[str] = ()) -> Fold:
-    trained, tested = _enough(frozenset(train), MIN_PEOPLE - 1), frozenset(test)
+    trained = _enough(frozenset(train), MIN_PEOPLE - 1)
+    tested = frozenset(test)
     if both := trained & tested:
         raise CorpusError(f"{min(both)} is in the training corpus and in the test corpus.")
     return Fold(trained, tested, _by_turns(_groups(trained)))
@@ -93,7 +94,8 @@ class CrossValidationResult:
 
 def label_table(found: Sequence[str], labels: Sequence[str]) -> dict[str, str]:
     """The class that each finding, such as a unit, is most typical of. Rare classes count as much as common ones."""
-    sizes, pairs = Counter(labels), Counter(pair for pair in zip(found, labels, strict=True) if all(pair))
+    sizes = Counter(labels)
+    pairs = Counter(pair for pair in zip(found, labels, strict=True) if all(pair))
     return dict(sorted(pairs, key=lambda pair: (pairs[pair] / sizes[pair[1]], pair)))
 
 
@@ -141,7 +143,8 @@ def _folds(folds: list[Fold], learned: CrossValidationResult) -> pd.DataFrame:
 def build_evaluation(
     method: str, samples: list[Sample], folds: list[Fold], learned: CrossValidationResult, found: list[VideoDetections]
 ) -> Evaluation:
-    rows, scores = _predictions(samples, learned), []
+    rows = _predictions(samples, learned)
+    scores = []
     tables = {"predictions": rows, "folds": _folds(folds, learned), **learned.tables}
     if rows["is_micro"].nunique() > 1:
         words = dict(enumerate(DETECTION))

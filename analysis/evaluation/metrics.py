@@ -14,7 +14,8 @@ from fleeting.analysis.evaluation.corpus import UNSURE, LabelledVideo
 from fleeting.analysis.events import Event, Span, match_by_overlap, overlap
 from fleeting.arrays import Float64Array
 
-DRAWS, LEVEL = 2000, 0.95
+DRAWS = 2000
+LEVEL = 0.95
 COLUMNS = ["value", "low", "high", "chance", "n"]
 Statistic = Callable[[Float64Array], Float64Array]  # of counts, over their leading axis
 
@@ -23,7 +24,8 @@ def estimate(counts: Float64Array, statistic: Statistic) -> tuple[float, float, 
     """The statistic of the sum of (subjects, ...) counts, and its interval. One subject gives none."""
     draws = np.random.default_rng(0).multinomial(len(counts), np.full(len(counts), 1 / len(counts)), DRAWS)
     with np.errstate(invalid="ignore", divide="ignore"):
-        value, spread = statistic(counts.sum(0)[None])[0], statistic(np.tensordot(draws.astype(float), counts, 1))
+        value = statistic(counts.sum(0)[None])[0]
+        spread = statistic(np.tensordot(draws.astype(float), counts, 1))
     spread = spread[np.isfinite(spread)]
     low, high = (
         np.quantile(spread, [0.5 - LEVEL / 2, 0.5 + LEVEL / 2]) if len(counts) > 1 and len(spread) else (np.nan,) * 2
@@ -77,7 +79,8 @@ RECOGNITION: dict[str, Statistic] = {
 
 def recognition(rows: pd.DataFrame) -> pd.DataFrame:
     """Accuracy, UF1 and UAR of the pooled folds, from `subject`, `true` and `predicted`."""
-    (people, subjects), (true, classes) = pd.factorize(rows["subject"]), pd.factorize(rows["true"])
+    (people, subjects) = pd.factorize(rows["subject"])
+    (true, classes) = pd.factorize(rows["true"])
     confusion = np.zeros((len(subjects), len(classes), len(classes) + 1))  # the last column is any other answer
     np.add.at(confusion, (people, true, classes.get_indexer(pd.Index(rows["predicted"]))), 1)
     by_chance = np.outer(confusion.sum((0, 2)), confusion.sum((0, 1)))[None] / len(rows)
@@ -113,7 +116,8 @@ class VideoDetections:
 
 def _counts(found: VideoDetections, kind: str, shift: float) -> Float64Array:
     """Frames count inclusively, so each interval is a frame longer than from its onset to its offset."""
-    footage, marks = found.video.footage, found.video.marks
+    footage = found.video.footage
+    marks = found.video.marks
     truth = [Span(m.onset_s, m.offset_s + 1 / footage.fps) for m in marks if m.kind == kind]
     spans = []
     for event in (event for event in found.events if event.kind == kind):
@@ -121,7 +125,8 @@ def _counts(found: VideoDetections, kind: str, shift: float) -> Float64Array:
         room_s = max(footage.seconds - length_s, 1e-9)
         onset_s = (event.onset_s + shift * room_s) % room_s if shift else event.onset_s
         spans.append(Span(onset_s, onset_s + length_s + 1 / footage.fps))
-    hits, unsure = set(match_by_overlap(truth, spans).values()), [mark for mark in marks if mark.kind == UNSURE]
+    hits = set(match_by_overlap(truth, spans).values())
+    unsure = [mark for mark in marks if mark.kind == UNSURE]
     counted = sum(k in hits or not any(overlap(span, mark) for mark in unsure) for k, span in enumerate(spans))
     return np.array([len(hits), counted, len(truth), found.measured_s / 60])
 

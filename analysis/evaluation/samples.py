@@ -45,7 +45,7 @@ class Sample:
 @dataclass(frozen=True)
 class ExtractedClip:
     times_s: Float64Array
-    steadied: AlignedFace
+    aligned_face: AlignedFace
     within: slice  # the stretch itself, without its context
 
 
@@ -54,7 +54,8 @@ def training_clips(video: LabelledVideo) -> list[Annotation]:
 
     Where the video has other movements, such as blinks, half of the negatives are put on those.
     """
-    seconds, micros = video.footage.seconds, video.micros
+    seconds = video.footage.seconds
+    micros = video.micros
     rng = np.random.default_rng([round(1e4 * time) for mark in video.marks for time in mark.boundaries_s])
     barred = np.array([(m.onset_s, m.offset_s) for m in video.marks if m.kind in ("micro", UNSURE)]).reshape(-1, 2)
     others = [(m.onset_s + m.boundaries_s[2]) / 2 for m in video.marks if m.kind not in ("micro", UNSURE, NONE)]
@@ -93,18 +94,20 @@ class ClipExtractor:
     """Gives each mark's index and pixels as soon as they have passed. One whose face was not measured never comes."""
 
     def __init__(self, marks: list[Annotation], xp: Any) -> None:
-        self._marks, self._xp = marks, xp
+        self._marks = marks
+        self._xp = xp
         self._waiting = {i: list[Measurements]() for i, m in enumerate(marks) if m.offset_s - m.onset_s <= LONGEST_S}
 
     def push(self, measured: Measurements) -> Iterator[tuple[int, ExtractedClip]]:
-        assert measured.steadied
+        assert measured.aligned_face
         times_s = measured.times_s
         for index, parts in list(self._waiting.items()):
-            start_s, stop_s = self._marks[index].onset_s - CONTEXT_S, self._marks[index].offset_s + CONTEXT_S
+            start_s = self._marks[index].onset_s - CONTEXT_S
+            stop_s = self._marks[index].offset_s + CONTEXT_S
             if start_s <= times_s[-1] and stop_s > times_s[0]:
                 part = slice(*np.searchsorted(times_s, (start_s, stop_s)))
-                steadied = replace(measured.steadied, patches=measured.steadied.patches[part].copy())
-                parts.append(replace(measured, times_s=times_s[part], steadied=steadied))
+                aligned_face = replace(measured.aligned_face, patches=measured.aligned_face.patches[part].copy())
+                parts.append(replace(measured, times_s=times_s[part], aligned_face=aligned_face))
             if stop_s <= times_s[-1]:
                 yield from self._close(index)
 
@@ -113,19 +116,21 @@ class ClipExtractor:
             yield from self._close(index)
 
     def _close(self, index: int) -> Iterator[tuple[int, ExtractedClip]]:
-        parts, self._waiting[index] = self._waiting[index], []
+        parts = self._waiting[index]
+        self._waiting[index] = []
         if parts and (cut := _joined(self._marks[index], parts, self._xp)):
             del self._waiting[index]
             yield index, cut
 
 
 def _joined(mark: Annotation, parts: list[Measurements], xp: Any) -> ExtractedClip | None:
-    times, steadied = np.concatenate([part.times_s for part in parts]), [p.steadied for p in parts if p.steadied]
-    period_s = 1 / steadied[0].grain.fps
+    times = np.concatenate([part.times_s for part in parts])
+    aligned_face = [p.aligned_face for p in parts if p.aligned_face]
+    period_s = 1 / aligned_face[0].conditions.fps
     within = slice(*np.searchsorted(times, (mark.onset_s - period_s / 2, mark.offset_s + period_s / 2)).tolist())
     count = within.stop - within.start
     if count < 2 or np.ptp(times[within]) + 1.5 * period_s < WHOLE_ENOUGH * (mark.offset_s - mark.onset_s):
         return None
     return ExtractedClip(
-        times, replace(steadied[0], patches=xp.concatenate([part.patches for part in steadied])), within
+        times, replace(aligned_face[0], patches=xp.concatenate([part.patches for part in aligned_face])), within
     )

@@ -84,21 +84,26 @@ class Face:
     @classmethod
     def from_landmarks(cls, points: Float64Array) -> "Face":
         """Square the head up by its own axes: across the eyes, and from forehead to chin."""
-        right, left = landmark_position(points, "eye", RIGHT), landmark_position(points, "eye", LEFT)
+        right = landmark_position(points, "eye", RIGHT)
+        left = landmark_position(points, "eye", LEFT)
         scale = np.linalg.norm(left - right)
-        across, down = (left - right) / scale, points[152] - points[10]
+        across = (left - right) / scale
+        down = points[152] - points[10]
         down = down - across * (down @ across)
         down /= np.linalg.norm(down)
-        axes, origin = np.stack([across, down, np.cross(across, down)], axis=1), (left + right) / 2
+        axes = np.stack([across, down, np.cross(across, down)], axis=1)
+        origin = (left + right) / 2
         return cls((points - origin) @ axes / scale, np.column_stack([scale * axes, origin])[:2])
 
     @classmethod
     def fitted(cls, points: Float64Array, shape: Float64Array) -> "Face":
         """Landmarks in the axes of a known `shape`, by the best rotation, scale and shift (Umeyama 1991)."""
-        seen, known = points[RIGID_LANDMARKS], shape[RIGID_LANDMARKS]
+        seen = points[RIGID_LANDMARKS]
+        known = shape[RIGID_LANDMARKS]
         centred = known - known.mean(0)
         u, spread, v = np.linalg.svd((seen - seen.mean(0)).T @ centred)
-        axes, scale = u @ v, spread.sum() / (centred**2).sum()
+        axes = u @ v
+        scale = spread.sum() / (centred**2).sum()
         origin = seen.mean(0) - scale * axes @ known.mean(0)
         return cls((points - origin) @ axes / scale, np.column_stack([scale * axes, origin])[:2])
 
@@ -116,7 +121,10 @@ class Face:
 
 
 HEAD_COLUMNS = ("head_x_px", "head_y_px", "eye_distance_px", "yaw_deg", "pitch_deg", "roll_deg")
-EYE_PX, YAW, PITCH, ROLL = 2, 3, 4, 5
+EYE_PX = 2
+YAW = 3
+PITCH = 4
+ROLL = 5
 
 
 _DEGREES = 180 / math.pi
@@ -153,7 +161,8 @@ def _project(
         for k in range(len(points)):
             inside[t, k] = True
             for axis in range(2):
-                row, (u, v, depth) = poses[t, axis], points[k]
+                row = poses[t, axis]
+                (u, v, depth) = points[k]
                 places[t, k, axis] = at = row[0] * u + row[1] * v + row[2] * depth + row[3]
                 inside[t, k] &= 0 <= at < size[axis]
 
@@ -162,7 +171,8 @@ def project(
     points: Float64Array, poses: NDArray[Any], size: NDArray[np.int_]
 ) -> tuple[Float64Array, NDArray[np.bool_]]:
     """Where each pose puts each of a shape's points, as float32, and whether that is in a frame of this (x, y) size."""
-    places, inside = np.empty((len(poses), len(points), 2), np.float32), np.empty((len(poses), len(points)), bool)
+    places = np.empty((len(poses), len(points), 2), np.float32)
+    inside = np.empty((len(poses), len(points)), bool)
     _project(places, inside, points, poses, size)
     return places, inside
 

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from fleeting.analysis.face.geometry import Face
 from fleeting.arrays import Float64Array
 
-DETECTOR_PX, MESH_PX = 128, 192
+DETECTOR_PX = 128
+MESH_PX = 192
 SMALLEST_TILE_PX = 420  # the detector sees faces down to about a fifth of a tile
 MIN_DETECTION = -0.4  # logits
 MIN_PRESENCE = 1.0
@@ -73,7 +74,8 @@ class FaceLandmarker:
 
     def refine(self, frame: NDArray[Any], guess: Float64Array) -> Float64Array | None:
         """The (468, 3) landmarks of the face at `guess`, or None if there is none."""
-        low, high = guess[:, :2].min(0), guess[:, :2].max(0)
+        low = guess[:, :2].min(0)
+        high = guess[:, :2].max(0)
         return self._landmarks(frame, (low + high) / 2, float((high - low).max()), guess[263, :2] - guess[33, :2])
 
     def _detect(
@@ -82,7 +84,8 @@ class FaceLandmarker:
         scale = side / DETECTOR_PX
         picture = warp_crop(frame, np.column_stack([scale * np.eye(2), corner]), (DETECTOR_PX, DETECTOR_PX))
         boxes, logits = _run(self._detector, 2 * _exposed(picture) - 1)
-        boxes, logits = boxes.reshape(-1, 16), logits.copy()
+        boxes = boxes.reshape(-1, 16)
+        logits = logits.copy()
         centres = boxes[:, :2] + self._anchors
         for _ in range(MAX_CANDIDATES):
             best = logits.argmax()
@@ -95,7 +98,8 @@ class FaceLandmarker:
     def _landmarks(
         self, frame: NDArray[Any], centre: Float64Array, size: float, eyes: Float64Array
     ) -> Float64Array | None:
-        scale, roll = 1.5 * size / MESH_PX, np.arctan2(eyes[1], eyes[0])
+        scale = 1.5 * size / MESH_PX
+        roll = np.arctan2(eyes[1], eyes[0])
         turn = scale * np.array([[np.cos(roll), -np.sin(roll)], [np.sin(roll), np.cos(roll)]])
         corner = centre - turn @ np.full(2, (MESH_PX - 1) / 2)
         points, presence = _run(

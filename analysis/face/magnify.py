@@ -19,7 +19,8 @@ SMOOTHING_PX = 5
 def close_up(picture: NDArray[Any], head: Float64Array) -> NDArray[np.uint8]:
     """An 8-bit picture's face, upright and at a fixed size."""
     x, y, eye_px, *_, roll_deg = head
-    cos, sin = np.cos(np.radians(roll_deg)), np.sin(np.radians(roll_deg))
+    cos = np.cos(np.radians(roll_deg))
+    sin = np.sin(np.radians(roll_deg))
     turn = eye_px / EYE_PX * np.array([[cos, -sin], [sin, cos]])
     return np.rint(warp_crop(picture, np.column_stack([turn, (x, y) - turn @ BETWEEN_EYES]), SIZE)).astype(np.uint8)
 

@@ -43,7 +43,8 @@ def _shifted(spot: Ellipse, fit: RegionAdjustment) -> Ellipse:
 
 
 def _radius2(shape: Float64Array, spot: Ellipse, step: int) -> Float64Array:
-    (u, v), middle = _grid(step), centre(shape, spot)
+    (u, v) = _grid(step)
+    middle = centre(shape, spot)
     return np.asarray(((u - middle[0]) / spot.half_width) ** 2 + ((v - middle[1]) / spot.half_height) ** 2)
 
 
@@ -60,9 +61,9 @@ def _off_eyes(shape: Float64Array, step: int, margin: float) -> Float64Array:
     """0 in the openings of the eyes. The top is not taken from the upper lid, which may be mid-blink."""
     clear = np.ones((PATCH[0] // step, PATCH[1] // step))
     for side in RIGHT, LEFT:
-        top, bottom = (
-            -0.11 - margin,
-            landmark_position(shape, "lower_lid", side)[1] - landmark_position(shape, "eye", side)[1] - 0.01 + margin,
+        top = -0.11 - margin
+        bottom = (
+            landmark_position(shape, "lower_lid", side)[1] - landmark_position(shape, "eye", side)[1] - 0.01 + margin
         )
         opening = Ellipse("", "eye", 0, (top + bottom) / 2, 0.22 + margin, max(bottom - top, 0.05) / 2, side)
         clear *= np.clip(2 * (np.sqrt(_radius2(shape, opening, step)) - 0.85), 0, 1)
@@ -110,7 +111,9 @@ class RegionLayout:
             for region, fit in zip(REGIONS, fits, strict=True)
         ]
         moved = [site if (index := region_of(site)) is None else _shifted(site, fits[index]) for site in FLOW_POINTS]
-        face, masks, windows = _outline(shape, 1, 0.02) + 1e-4, [], []
+        face = _outline(shape, 1, 0.02) + 1e-4
+        masks = []
+        windows = []
         for region in placed:
             radius2 = _radius2(shape, region, 1)
             weights = np.clip(3 * (max(1, radius2.min() + 0.2) - radius2), 0, 1) * face

@@ -11,6 +11,7 @@ import numpy as np
 
 from fleeting.analysis.face.geometry import LEFT, RIGHT, Face, landmark_position
 from fleeting.arrays import Float64Array
+from fleeting.errors import FleetingError
 
 MIDDLE = 2
 _SUFFIX = {RIGHT: "_right", LEFT: "_left", MIDDLE: ""}
@@ -125,7 +126,8 @@ class RegionAdjustment(NamedTuple):
     half_height: float
 
     def bounded(self) -> "RegionAdjustment":
-        shifts, sizes = np.clip(self[:2], -MAX_SHIFT, MAX_SHIFT), np.clip(self[2:], *HALF_SIZES)
+        shifts = np.clip(self[:2], -MAX_SHIFT, MAX_SHIFT)
+        sizes = np.clip(self[2:], *HALF_SIZES)
         return RegionAdjustment(*np.concatenate([shifts, sizes]).round(4).tolist())
 
 
@@ -155,7 +157,7 @@ _ANCHORS = {  # by a region's own landmark
 
 
 def validate_regions(fits: Iterable[Iterable[float]]) -> RegionAdjustments:
-    wrong = ValueError(
+    wrong = FleetingError(
         f"regions must be {len(REGIONS)} of (right, down, half_width, half_height), with shifts within {MAX_SHIFT} "
         f"and half sizes from {HALF_SIZES[0]} to {HALF_SIZES[1]} eye distances."
     )

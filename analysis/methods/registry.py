@@ -42,14 +42,18 @@ class FeatureCollector:
     delay_s = 0.0
 
     def __init__(self, method: Method, marks: list[Annotation], backend: Backend) -> None:
-        self.method, self.features = method, dict[int, FeatureArrays]()
-        self._backend, self._cutter = backend, ClipExtractor(marks, backend.xp)
+        self.method = method
+        self.features = dict[int, FeatureArrays]()
+        self._backend = backend
+        self._cutter = ClipExtractor(marks, backend.xp)
 
     def spotter(
         self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
     ) -> Spotter:
-        self._settings, self._fps = settings, np.array(float(fps))
-        self._start_s, self._ticks = first.times_s[0], list[Float32Array]()
+        self._settings = settings
+        self._fps = np.array(float(fps))
+        self._start_s = first.times_s[0]
+        self._ticks = list[Float32Array]()
         return self
 
     def push(self, measured: Measurements) -> SpotterOutput:
@@ -74,23 +78,25 @@ class FeatureCollector:
 
 
 def _bins(backend: Backend, settings: Settings, cut: ExtractedClip) -> FeatureArrays:
-    steadied, by_candidate = cut.steadied, []
+    aligned_face = cut.aligned_face
+    by_candidate = []
     for candidate in CANDIDATES:
-        descriptor = steadied.grain.descriptor(replace(settings, **candidate))
-        describe = RegionHistograms(backend, PATCH, np.dtype(np.float32), descriptor, steadied.masks)
-        by_candidate.append(backend.to_host(describe(steadied.patches, 0, len(cut.times_s))[0]))
+        descriptor = aligned_face.conditions.descriptor(replace(settings, **candidate))
+        describe = RegionHistograms(backend, PATCH, np.dtype(np.float32), descriptor, aligned_face.masks)
+        by_candidate.append(backend.to_host(describe(aligned_face.patches, 0, len(cut.times_s))[0]))
     return {"times_s": cut.times_s, "bins": np.array(by_candidate, np.float16)}
 
 
 def _textures(backend: Backend, cut: ExtractedClip) -> FeatureArrays:
     """At the slower rates, only the finer grid is kept."""
-    places, slots = backend.xp.asarray(crop_map(cut.steadied.shape)), np.arange(cut.within.start, cut.within.stop)
-    steps = {rate: round(cut.steadied.grain.fps / rate) for rate in SLOWER_RATES}
+    places = backend.xp.asarray(crop_map(cut.aligned_face.shape))
+    slots = np.arange(cut.within.start, cut.within.stop)
+    steps = {rate: round(cut.aligned_face.conditions.fps / rate) for rate in SLOWER_RATES}
     wanted = [(f"tim{length}", 1, length) for length in (NO_TIM, *TIM_LENGTHS)]
     wanted += [(f"tim{n}_at{rate}", step, n) for rate, step in steps.items() if step > 1 for n in (NO_TIM, RATE_TIM)]
     features = {}
     for name, step, length in wanted:
-        counts = backend.to_host(count_textures(backend, cut.steadied.patches, slots[::step], places, length))
+        counts = backend.to_host(count_textures(backend, cut.aligned_face.patches, slots[::step], places, length))
         counts = counts if step == 1 else counts[: SIDES[0] ** 2].sum(1, keepdims=True)
         features[name] = counts.astype(np.min_scalar_type(counts.max()))
     return features

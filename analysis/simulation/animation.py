@@ -46,7 +46,8 @@ class Animation:
     def field(self, frame: int) -> Float32Array | None:
         total: Any = None
         for index in np.nonzero(self.levels[frame])[0]:
-            part, level = self.fields[index], float(self.levels[frame, index])
+            part = self.fields[index]
+            level = float(self.levels[frame, index])
             total = part * level if total is None else cv2.scaleAdd(part, level, total, total)
         return None if total is None else np.asarray(total, np.float32)
 
@@ -62,7 +63,8 @@ def animate(
 ) -> Animation:
     """`fidget` is the size of the slow drift that a resting face has."""
     tracks: list[tuple[Float32Array, Float64Array]] = []
-    closure, smile = np.zeros_like(times), np.zeros_like(times)
+    closure = np.zeros_like(times)
+    smile = np.zeros_like(times)
     # Each person's blink has its own mix of skin that goes along with it.
     drags = [
         (skin_field(rng, skin, ((unit, BOTH_SIDES),), False), log_uniform(rng, 0.05, 1) * most) for unit, most in DRAGS
@@ -72,7 +74,8 @@ def animate(
     )  # the lower lid follows the gaze down
     acted = list(script)
     for index, movement in enumerate(script):
-        levels, units = movement.levels(times), {unit for unit, _ in movement.actions}
+        levels = movement.levels(times)
+        units = {unit for unit, _ in movement.actions}
         if movement.kind == "speech":
             tracks += _speak(rng, movement, skin, times)
         elif movement.kind == "blink":
@@ -154,16 +157,20 @@ class Eye:
     def __init__(self, picture: Float32Array, points: Float64Array, side: int, eye_px: float, fold: float) -> None:
         """`fold` is the height of lid skin that unrolls, in eye distances."""
         upper, lower = (points[lid] for lid in LIDS[side])
-        left, right = int(upper[0, 0]) - 1, int(upper[-1, 0]) + 3
-        top, bottom = int(upper[:, 1].min() - 0.2 * eye_px), int(lower[:, 1].max() + 0.04 * eye_px) + 1
-        self._box, self._eye_px = np.s_[top:bottom, left:right], eye_px
+        left = int(upper[0, 0]) - 1
+        right = int(upper[-1, 0]) + 3
+        top = int(upper[:, 1].min() - 0.2 * eye_px)
+        bottom = int(lower[:, 1].max() + 0.04 * eye_px) + 1
+        self._box = np.s_[top:bottom, left:right]
+        self._eye_px = eye_px
         self._rest = picture[self._box].copy()
         grid: Any = np.indices(self._rest.shape, np.float32)
         self._y, self._x = grid
         self._upper, self._lower = (
             np.interp(self._x[0] + left, lid[:, 0], lid[:, 1] - top).astype(np.float32) for lid in (upper, lower)
         )
-        self._lashes, self._fold = 0.03 * eye_px, fold * eye_px
+        self._lashes = 0.03 * eye_px
+        self._fold = fold * eye_px
         self._inside = np.clip((self._lower - self._y) / (0.025 * eye_px), 0, 1) * np.clip(
             (self._lower - self._upper) / (0.08 * eye_px), 0, 1
         )

@@ -114,11 +114,9 @@ class Skin:
 
     def below_lips(self) -> Float32Array:
         """How far each point is under the line where the lips part."""
-        right, middle, left = (
-            landmark_position(self.shape, "corner", RIGHT),
-            landmark_position(self.shape, "lip_line", 0),
-            landmark_position(self.shape, "corner", LEFT),
-        )
+        right = landmark_position(self.shape, "corner", RIGHT)
+        middle = landmark_position(self.shape, "lip_line", 0)
+        left = landmark_position(self.shape, "corner", LEFT)
         curve = np.polyfit([right[0], middle[0], left[0]], [right[1], middle[1], left[1]], 2)
         return np.asarray(self.v - np.polyval(curve, np.clip(self.u, right[0], left[0])), np.float32)
 
@@ -136,7 +134,10 @@ class Skin:
             + np.array([offset[0] * (2 * side - 1), offset[1]])
             + rng.normal(0, 0.022, 2)
         )
-        du, dv, cos, sin = self.u - float(u), self.v - float(v), float(np.cos(angle)), float(np.sin(angle))
+        du = self.u - float(u)
+        dv = self.v - float(v)
+        cos = float(np.cos(angle))
+        sin = float(np.sin(angle))
         return du * cos + dv * sin, dv * cos - du * sin
 
 
@@ -146,7 +147,9 @@ def skin_field(rng: Generator, skin: Skin, actions: tuple[Action, ...], lips_par
     parting = skin.below_lips() / (0.012 + 0.5 * np.maximum(skin.beside_lips() + 0.15, 0)) if lips_part else None
     for unit, sides in actions:
         own = np.zeros_like(field)
-        reach, roundness, turn = log_uniform(rng, 0.72, 1.3), rng.random(), rng.normal(0, 0.1)
+        reach = log_uniform(rng, 0.72, 1.3)
+        roundness = rng.random()
+        turn = rng.normal(0, 0.1)
         helpers = [pull.strength * (1 if pull.strength == 1 else rng.uniform(0.2, 1.6)) for pull in MUSCLES[unit]]
         for side in sides:
             gain = rng.uniform(0.6, 1)
@@ -154,7 +157,8 @@ def skin_field(rng: Generator, skin: Skin, actions: tuple[Action, ...], lips_par
                 lean = np.arctan2(pull.towards[1], pull.towards[0]) + turn + rng.normal(0, 0.13)
                 angle = float(lean if side == LEFT else np.pi - lean)
                 along, across = skin.axes(rng, pull.place, side, pull.offset, angle)
-                size, stretch = reach * log_uniform(rng, 0.87, 1.15), (pull.along / pull.across) ** (roundness / 2)
+                size = reach * log_uniform(rng, 0.87, 1.15)
+                stretch = (pull.along / pull.across) ** (roundness / 2)
                 weight = np.exp(
                     -0.5
                     * ((along * (stretch / pull.along / size)) ** 2 + (across / (stretch * pull.across * size)) ** 2)

@@ -13,7 +13,9 @@ from fleeting.analysis.simulation.muscles import Skin, skin_field
 from fleeting.analysis.simulation.script import Movement, script_for
 from fleeting.arrays import Float32Array, Float64Array
 
-GRID_EYE_PX, GRID_CORNER, GRID_SHAPE = 40, (-1.6, -1.3), (152, 128)
+GRID_EYE_PX = 40
+GRID_CORNER = (-1.6, -1.3)
+GRID_SHAPE = (152, 128)
 LIDS_ONLY = {5, 43}  # units that need the eyes drawn again
 
 
@@ -41,7 +43,8 @@ def overlay(
     rows, columns = np.indices(GRID_SHAPE, np.float32)
     skin = Skin(columns / GRID_EYE_PX + GRID_CORNER[0], rows / GRID_EYE_PX + GRID_CORNER[1], shape)
     on_grid = np.column_stack([(shape[:, :2] - GRID_CORNER) * GRID_EYE_PX, np.ones(len(shape))])
-    waiting, active = script[::-1], list[tuple[Movement, Float32Array]]()
+    waiting = script[::-1]
+    active = list[tuple[Movement, Float32Array]]()
     for index, (frame, pose) in enumerate(zip(frames, poses, strict=True)):
         now = np.array([index / fps])
         while waiting and waiting[-1].onset_s < now[0]:
@@ -56,10 +59,8 @@ def overlay(
 def _moved(frame: NDArray[Any], field: Float32Array, grid_to_frame: Float64Array) -> NDArray[Any]:
     corners = np.array([(x, y, 1) for x in (0, GRID_SHAPE[1]) for y in (0, GRID_SHAPE[0])]) @ grid_to_frame.T
     limit = np.array(frame.shape[::-1])
-    (left, top), (right, bottom) = (
-        np.clip(corners.min(0), 0, limit - 1).astype(int),
-        np.clip(corners.max(0), 1, limit).astype(int),
-    )
+    (left, top) = np.clip(corners.min(0), 0, limit - 1).astype(int)
+    (right, bottom) = np.clip(corners.max(0), 1, limit).astype(int)
     placed = cv2.warpAffine(
         field, grid_to_frame - np.column_stack([np.zeros((2, 2)), (left, top)]), (right - left, bottom - top)
     )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fleeting.analysis.face.geometry import RIGID_LANDMARKS, Face, interpolate_scattered
 from fleeting.analysis.face.landmarks import FaceLandmarker, warp_crop
 from fleeting.arrays import Float32Array, Float64Array
+from fleeting.errors import FleetingError
 
 FLOW_EYE_PX = 64
 FLOW_SIZE = (192, 224)  # width, height
@@ -33,13 +34,13 @@ class Portrait:
 
     @classmethod
     def of(
-        cls, name: str, finder: FaceLandmarker, picture: NDArray[Any], smiling: NDArray[Any] | None = None
+        cls, name: str, landmarker: FaceLandmarker, picture: NDArray[Any], smiling: NDArray[Any] | None = None
     ) -> "Portrait":
-        face = _largest(name, finder, picture)
+        face = _largest(name, landmarker, picture)
         pose, shape = flatten(face)
         if smiling is None:
             return cls(name, picture, pose, shape)
-        points = _largest(name, finder, smiling).points
+        points = _largest(name, landmarker, smiling).points
         smile_pose = np.linalg.lstsq(
             np.column_stack([shape[RIGID_LANDMARKS, :2], np.ones(len(RIGID_LANDMARKS))]), points[RIGID_LANDMARKS]
         )[0].T
@@ -60,11 +61,11 @@ def view(pose: Float64Array, corner: tuple[float, float], eye_px: float) -> Floa
     return np.column_stack([pose[:, :2] / eye_px, pose @ (*corner, 1)])
 
 
-def _largest(name: str, finder: FaceLandmarker, picture: NDArray[Any]) -> Face:
-    for faces in finder.search(picture):
+def _largest(name: str, landmarker: FaceLandmarker, picture: NDArray[Any]) -> Face:
+    for faces in landmarker.search(picture):
         if faces:
             return max(faces, key=lambda face: face.eye_px)
-    raise ValueError(f"No face was found in the portrait {name}. Remove it, or crop it closer.")
+    raise FleetingError(f"No face was found in the portrait {name}. Remove it, or crop it closer.")
 
 
 def _squared(picture: NDArray[Any], pose: Float64Array) -> NDArray[np.uint8]:
@@ -76,7 +77,8 @@ def _smile_flow(
 ) -> Float32Array:
     """The landmarks give the bulk of it, and optical flow what the skin did between them."""
     rows, columns = np.indices(FLOW_SIZE[::-1], np.float32)
-    u, v = columns / FLOW_EYE_PX + FLOW_CORNER[0], rows / FLOW_EYE_PX + FLOW_CORNER[1]
+    u = columns / FLOW_EYE_PX + FLOW_CORNER[0]
+    v = rows / FLOW_EYE_PX + FLOW_CORNER[1]
     rough = FLOW_EYE_PX * cv2.resize(
         interpolate_scattered(u[1::3, 1::3], v[1::3, 1::3], after, after - before, 0.08), FLOW_SIZE
     )

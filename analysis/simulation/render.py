@@ -34,7 +34,9 @@ class Scene:
     """The picture is built backwards: each output pixel undoes the head's motion, then the skin's, and looks there."""
 
     def __init__(self, rng: Generator, portrait: Portrait, script: list[Movement], rig: Rig, seconds: float) -> None:
-        self._rng, self._rig, self._portrait = rng, rig, portrait
+        self._rng = rng
+        self._rig = rig
+        self._portrait = portrait
         self.times = times = np.arange(round(seconds * rig.fps)) / rig.fps
         self._size = rig.size or (16 * round(ROOM[0] * rig.eye_px / 16), 16 * round(ROOM[1] * rig.eye_px / 16))
         self._corner = np.array([0, MIDDLE_V]) - np.array(self._size) / 2 / rig.eye_px + rng.uniform(-0.06, 0.06, 2)
@@ -49,12 +51,14 @@ class Scene:
             )
             real_smile = self._smile_field = np.dstack([flow, np.zeros_like(skin.u)])
             self._smiling = self._develop(smile.picture, smile.pose, light_angle)
-        self._gaze, self._head = gaze_path(rng, times, rig.gaze), head_path(rng, times, rig.restless, script)
+        self._gaze = gaze_path(rng, times, rig.gaze)
+        self._head = head_path(rng, times, rig.restless, script)
         self._acting = animate(rng, script, skin, times, self._gaze, real_smile, rig.fidget)
         self.script = self._acting.script
         self._shake = rig.shake * (wander(rng, times, 2, 4) + 0.15 * wander(rng, times, 0.25, 4)) * (1, 1, 0.15, 0.03)
         self._modes = self._motion_modes()
-        points, fold = self._in_picture(portrait.shape[:, :2]), rng.uniform(0.03, 0.09)
+        points = self._in_picture(portrait.shape[:, :2])
+        fold = rng.uniform(0.03, 0.09)
         self._eyes = [Eye(self._picture, points, side, OVERSAMPLING * rig.eye_px, fold) for side in (RIGHT, LEFT)]
         self._level = level = float(np.median(_remap(self._picture, points[None].astype(np.float32))))
         self._teeth = rng.uniform(0.2, 1.2)
@@ -87,17 +91,21 @@ class Scene:
 
     def _motion_modes(self) -> Float32Array:
         """(10, grid x 3): how the head's six motions and the camera's four move each point, and how they shade it."""
-        rng, u, v = self._rng, self._skin.u, self._skin.v - MIDDLE_V
+        rng = self._rng
+        u = self._skin.u
+        v = self._skin.v - MIDDLE_V
         shape = self._portrait.shape
         coarse = interpolate_scattered(u[1::3, 1::3], self._skin.v[1::3, 1::3], shape[:, :2], shape[:, 2], 0.12)
         # The mesh's depth is a guess, so the head that is drawn must differ from it as a real one would.
         bulge = rng.normal(0, 0.22) * np.minimum(u * u, 2) + rng.normal(0, 0.15) * np.minimum(v * v, 3)
         depth = cv2.resize(coarse, u.shape[::-1], interpolation=cv2.INTER_CUBIC) * rng.uniform(0.4, 1.3) + bulge
-        lever, lens = rng.uniform(0.3, 1.6) - depth, rng.uniform(0, 0.15)
+        lever = rng.uniform(0.3, 1.6) - depth
+        lens = rng.uniform(0, 0.15)
         down, across = np.gradient(depth, float(v[1, 0] - v[0, 0]))
         relief = rng.normal(0, 0.3)  # a slope that turns towards the lamp brightens
         on_head = np.clip(2.5 * (1.45 - (u / 1.4) ** 2 - (v / 1.9) ** 2), 0, 1)
-        nil, one = np.zeros_like(u), np.ones_like(u)
+        nil = np.zeros_like(u)
+        one = np.ones_like(u)
         head = [
             (one, nil, nil), (nil, one, nil), (1.2 - v, u, nil), (u, v, nil),
             (lever - lens * u * u, -lens * u * v, relief * np.tanh(across)),
@@ -121,11 +129,13 @@ class Scene:
         return self._rig.record(self._rng, self._render(), self.times)
 
     def _render(self) -> Iterator[Float32Array]:
-        first, spacing = self._rest[0, 0], self._rest[1, 1] - self._rest[0, 0]
+        first = self._rest[0, 0]
+        spacing = self._rest[1, 1] - self._rest[0, 0]
         to_grid = np.column_stack([np.eye(2, 3), -first]) / spacing[:, None]
         to_picture = np.column_stack([np.eye(2, 3), -self._corner]) * OVERSAMPLING * self._rig.eye_px
         rest = np.dstack([self._rest, np.ones_like(self._skin.u)])
-        mouth, drawn = _Mouth(self._skin, self._level, self._teeth), (0.0, 0.0, 0.0)
+        mouth = _Mouth(self._skin, self._level, self._teeth)
+        drawn = (0.0, 0.0, 0.0)
         motions = np.hstack([self._head, self._shake]).astype(np.float32)
         for index, motion in enumerate(motions):
             state = (float(self._acting.closure[index]), float(self._gaze[index, 0]), float(self._gaze[index, 1]))
@@ -135,9 +145,12 @@ class Scene:
             drawn = state
             on_head = rest - (motion @ self._modes).reshape(rest.shape)  # u, v and shade
             on_grid = cv2.transform(on_head, to_grid)
-            field, source, opening = self._acting.field(index), on_head, None
+            field = self._acting.field(index)
+            source = on_head
+            opening = None
             if field is not None:
-                source, opening = on_head - _remap(field, on_grid), mouth.opening(field)
+                source = on_head - _remap(field, on_grid)
+                opening = mouth.opening(field)
             frame = self._look(self._picture, source, to_picture)
             if opening is not None:
                 inside, shade = (cv2.resize(_remap(layer, on_grid), self._size) for layer in opening)
@@ -162,7 +175,8 @@ class _Mouth:
     """The dark gap, and the teeth, between lips that have moved apart."""
 
     def __init__(self, skin: Skin, level: float, teeth: float) -> None:
-        self._below, self._between = skin.below_lips(), np.clip(-skin.beside_lips() / 0.12, 0, 1)
+        self._below = skin.below_lips()
+        self._between = np.clip(-skin.beside_lips() / 0.12, 0, 1)
         self._rows = [np.abs(self._below - side * 0.04).argmin(0) for side in (-1, 1)]
         self._step = float(skin.v[1, 0] - skin.v[0, 0])
         self._shade = level * (0.15 + teeth * np.clip((0.06 - self._below) / 0.03, 0, 1) * self._between**2)

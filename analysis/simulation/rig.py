@@ -98,10 +98,11 @@ class Rig:
         )
         ripple = 2 * np.pi * (rng.choice([100, 120]) + rng.normal(0, 0.3)) * times
         bands = rng.uniform(0, 6) * (rng.random() < 0.4)  # a rolling shutter spreads the ripple down the frame
-        grain, last = np.empty(0, np.float32), None
+        conditions = np.empty(0, np.float32)
+        last = None
         for index, frame in enumerate(frames):
             if last is None:
-                grain = rng.standard_normal(frame.size + (1 << 20), np.float32) * np.float32(self.noise)
+                conditions = rng.standard_normal(frame.size + (1 << 20), np.float32) * np.float32(self.noise)
                 rows = np.linspace(0, bands, len(frame), dtype=np.float32)[:, None]
             if last is None or rng.random() >= self.repeats:
                 frame *= (1 + self.flicker * np.sin(rows + float(ripple[index] % (2 * np.pi)))) * float(
@@ -109,7 +110,7 @@ class Rig:
                 )
                 start = rng.integers(1 << 20)
                 shot = cv2.sqrt(cv2.addWeighted(frame, 1 / 170, frame, 0, 0.25))  # photons, over a floor of read noise
-                frame += shot * grain[start : start + frame.size].reshape(frame.shape)
+                frame += shot * conditions[start : start + frame.size].reshape(frame.shape)
                 last = frame if last is None or not self.denoise else last + (1 - self.denoise) * (frame - last)
             yield np.asarray(cv2.convertScaleAbs(last), np.uint8)
 
@@ -119,7 +120,8 @@ def _codec(rng: Generator, webcam: bool) -> "Codec":
 
     keyframes = str(rng.choice([12, 30, 60, 250]))
     if rng.random() < 0.7:
-        preset, quality = rng.choice(["superfast", "veryfast", "veryfast"]), rng.uniform(13, 27 if webcam else 25)
+        preset = rng.choice(["superfast", "veryfast", "veryfast"])
+        quality = rng.uniform(13, 27 if webcam else 25)
         return Codec("libx264", "yuv420p", {"crf": f"{quality:.0f}", "preset": str(preset), "g": keyframes})
     step = str(rng.integers(2, 7))
     name = str(rng.choice(["mpeg4", "mpeg2video", "mjpeg"]))
@@ -146,14 +148,14 @@ def _grain(rng: Generator, skin: Skin, across: float, down: float) -> Float32Arr
 
 def glasses(rng: Generator, skin: Skin, head: Float64Array, level: float) -> list[Occluder]:
     """Rims stand off the face, and their glare sweeps across the lens as the head turns."""
-    width, height, thickness, squareness = (
-        rng.uniform(0.36, 0.44),
-        rng.uniform(0.2, 0.33),
-        rng.uniform(0.008, 0.035),
-        rng.uniform(2, 4),
-    )
-    rims, glare = np.zeros_like(skin.u), np.zeros_like(skin.u)
-    spot, spot_size = rng.uniform(-0.2, 0.2, 2).tolist(), log_uniform(rng, 0.02, 0.1)
+    width = rng.uniform(0.36, 0.44)
+    height = rng.uniform(0.2, 0.33)
+    thickness = rng.uniform(0.008, 0.035)
+    squareness = rng.uniform(2, 4)
+    rims = np.zeros_like(skin.u)
+    glare = np.zeros_like(skin.u)
+    spot = rng.uniform(-0.2, 0.2, 2).tolist()
+    spot_size = log_uniform(rng, 0.02, 0.1)
     for side in RIGHT, LEFT:
         u, v = landmark_position(skin.shape, "eye", side)[:2].tolist()
         radius = (np.abs((skin.u - u) / width) ** squareness + np.abs((skin.v - v - 0.05) / height) ** squareness) ** (
@@ -180,9 +182,13 @@ def hair(rng: Generator, skin: Skin, sway: Float64Array, level: float) -> Occlud
 
 def hand(rng: Generator, skin: Skin, times: Float64Array, level: float) -> Occluder:
     """Four fingers and a palm, which come up to the face, fidget there and leave."""
-    angle, tip_u, tip_v = rng.normal(0, 0.8), rng.uniform(-0.6, 0.6), rng.uniform(-0.3, 1.3)
-    cos, sin = float(np.cos(angle)), float(np.sin(angle))
-    along, across = (skin.u - tip_u) * sin + (skin.v - tip_v) * cos, (skin.u - tip_u) * cos - (skin.v - tip_v) * sin
+    angle = rng.normal(0, 0.8)
+    tip_u = rng.uniform(-0.6, 0.6)
+    tip_v = rng.uniform(-0.3, 1.3)
+    cos = float(np.cos(angle))
+    sin = float(np.sin(angle))
+    along = (skin.u - tip_u) * sin + (skin.v - tip_v) * cos
+    across = (skin.u - tip_u) * cos - (skin.v - tip_v) * sin
     finger = rng.uniform(0.26, 0.33)
     roundness = np.abs(np.sin(np.pi * across / finger)) ** 0.5
     inside = np.minimum(2 * finger - np.abs(across), along - 0.15 * (1 - roundness) - 0.5 * across**2)
@@ -193,7 +199,9 @@ def hand(rng: Generator, skin: Skin, times: Float64Array, level: float) -> Occlu
         * creases
         * np.exp(0.03 * _grain(rng, skin, 0.03, 0.03) + 0.08 * _grain(rng, skin, 0.3, 0.3))
     )
-    arrive, stay, travel = rng.uniform(-1, times[-1] * 0.7), rng.uniform(1, 8), rng.uniform(0.4, 1)
+    arrive = rng.uniform(-1, times[-1] * 0.7)
+    stay = rng.uniform(1, 8)
+    travel = rng.uniform(0.4, 1)
     away = 1 - ramp((times - arrive) / travel) + ramp((times - arrive - travel - stay) / travel)
     rubbing = rng.uniform(0, 0.03) * np.sin(2 * np.pi * rng.uniform(0.3, 3) * times)
     return Occluder(shade, np.clip(inside / 0.03, 0, 1), np.outer(3.5 * away + rubbing, (sin, cos)), True)

@@ -86,20 +86,26 @@ def expression(rng: Generator, units: tuple[int, ...], onset_s: float, eye_px: f
         phases *= max(1, (rng.uniform(0.6, 0.9) + 0.5 * (units == (43,))) / phases.sum())
         amplitude = log_uniform(rng, max(0.018, 2 * faintest), 0.2 if 12 in units or 26 in units else 0.13)
     else:
-        rise, hold = rng.uniform(0.22, 0.52), max(0, rng.uniform(-0.08, 0.33))
+        rise = rng.uniform(0.22, 0.52)
+        hold = max(0, rng.uniform(-0.08, 0.33))
         phases = rng.uniform(0.1, 0.51) * np.array([rise, hold, max(1 - rise - hold, 0.25)])
         amplitude = log_uniform(rng, faintest, max(2 * faintest, 0.07 if rng.random() < 0.2 else 0.03))
     sides = (
         ((RIGHT,), (LEFT,))[rng.integers(2)] if rng.random() < min(ONE_SIDED.get(u, 0) for u in units) else BOTH_SIDES
     )
-    kind, actions = "micro" if phases.sum() <= MAX_MICRO_S else "macro", tuple((unit, sides) for unit in units)
+    kind = "micro" if phases.sum() <= MAX_MICRO_S else "macro"
+    actions = tuple((unit, sides) for unit in units)
     start_s, end_s, offset_s = onset_s + phases.cumsum()
-    remains, skew, softness = max(0, rng.uniform(-0.4, 0.4)), rng.uniform(0.85, 1.12), rng.random() ** 3
+    remains = max(0, rng.uniform(-0.4, 0.4))
+    skew = rng.uniform(0.85, 1.12)
+    softness = rng.random() ** 3
     return Movement(kind, actions, amplitude, onset_s, start_s, end_s, offset_s, remains, skew, softness)
 
 
 def _blinks(rng: Generator, seconds: float) -> list[Movement]:
-    blinks, wait_s, slowness = [], log_uniform(rng, 1.2, 6), max(1, rng.uniform(0, 1.7))
+    blinks = []
+    wait_s = log_uniform(rng, 1.2, 6)
+    slowness = max(1, rng.uniform(0, 1.7))
     t = rng.uniform(-0.2, wait_s)
     while t < seconds:
         phases = slowness * np.array([rng.uniform(0.05, 0.13), rng.uniform(0, 0.07), log_uniform(rng, 0.1, 0.36)])
@@ -112,7 +118,8 @@ def _blinks(rng: Generator, seconds: float) -> list[Movement]:
 
 def script_for(rng: Generator, seconds: float, eye_px: float) -> list[Movement]:
     """The upper face, the lower face and the eyelids each keep their own time, so their movements can overlap."""
-    talks, pause_s = rng.random() < 0.3, log_uniform(rng, 0.8, 4)
+    talks = rng.random() < 0.3
+    pause_s = log_uniform(rng, 0.8, 4)
     script: list[Movement] = []
     upper_busy: list[Movement] = []
     for units_drawn in LOWER_FACE, UPPER_FACE:
@@ -140,7 +147,8 @@ def script_for(rng: Generator, seconds: float, eye_px: float) -> list[Movement]:
 
 def posed_script(rng: Generator, seconds: float, turn: int, amplitude: float) -> list[Movement]:
     """One micro-expression of the unit whose `turn` it is, in one half of the clip; often a blink in the other."""
-    rise, hold = rng.uniform(0.25, 0.42), rng.uniform(0.1, 0.35)
+    rise = rng.uniform(0.25, 0.42)
+    hold = rng.uniform(0.1, 0.35)
     phases = rng.uniform(0.2, MAX_MICRO_S - 0.01) * np.array([0, rise, hold, 1 - rise - hold])
     ours, other = rng.permutation([0, seconds / 2])
     onset, start, end, offset = ours + rng.uniform(0.2, seconds / 2 - 0.2 - phases.sum()) + phases.cumsum()

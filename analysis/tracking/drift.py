@@ -31,7 +31,8 @@ class ImagingConditions:
     noise: float  # of a pixel, as a share of the face's mean level
 
     def descriptor(self, settings: Settings) -> DescriptorParams:
-        sigma_t, sigma = min(settings.sigma_ms * self.fps / 1000, MAX_SIGMA), settings.sigma_eyes * PATCH_EYE_PX
+        sigma_t = min(settings.sigma_ms * self.fps / 1000, MAX_SIGMA)
+        sigma = settings.sigma_eyes * PATCH_EYE_PX
         # What white noise leaves in a gradient after both smoothings.
         blur_px = math.hypot(sigma * self.eye_px / PATCH_EYE_PX, 0.8 * 2**self.halvings)
         in_gradient = MEAN_LEVEL * self.noise * float(np.linalg.norm(gaussian_taps(sigma_t))) * 0.15 / blur_px
@@ -54,7 +55,7 @@ class MeasurementLayout:
     """Where a face is measured, and how finely."""
 
     shape: Float64Array
-    grain: ImagingConditions
+    conditions: ImagingConditions
     descriptor: DescriptorParams
     layout: RegionLayout
 
@@ -74,7 +75,8 @@ def skin_level_and_noise(frame: NDArray[Any], face: Face) -> tuple[float, float]
     box = frame[low[1] : high[1], low[0] : high[0]]
     step = max(2, len(box) // 48)
     a, b, c, d = (box[y : len(box) - 1 + y : step, x : box.shape[1] - 1 + x : step] for y in (0, 1) for x in (0, 1))
-    curvature, level = np.abs(a.astype(np.float32) - b - c + d), max(float(a.mean()), 1e-3)
+    curvature = np.abs(a.astype(np.float32) - b - c + d)
+    level = max(float(a.mean()), 1e-3)
     # Texture is in the tail. For normal noise, the mean of the smallest 80% is 1.12 sigma.
     return level, float(np.sort(curvature, None)[: curvature.size * 4 // 5].mean()) / 1.12 / level
 
@@ -88,34 +90,37 @@ class DriftCorrector:
     """Called on every `every`th frame, by one thread at a time."""
 
     def __init__(
-        self, finder: FaceLandmarker, settings: Settings, grain: ImagingConditions, face: Face, key_frames: int
+        self, landmarker: FaceLandmarker, settings: Settings, conditions: ImagingConditions, face: Face, key_frames: int
     ) -> None:
-        self._finder, self._settings, self._shape, self._settled = finder, settings, face.shape, face.shape
-        self.every, self.plan = round(CHECK_EVERY_S * grain.fps), self._plan(grain)
-        self._keys_a_period, self._share = self.every / key_frames, key_frames / (GLIDE_S * grain.fps)
+        self._landmarker = landmarker
+        self._settings = settings
+        self._shape = face.shape
+        self._settled = face.shape
+        self.every, self.plan = round(CHECK_EVERY_S * conditions.fps), self._plan(conditions)
+        self._keys_a_period = self.every / key_frames
+        self._share = key_frames / (GLIDE_S * conditions.fps)
         self._glide = np.zeros((2, 4))
 
-    def _plan(self, grain: ImagingConditions) -> MeasurementLayout:
+    def _plan(self, conditions: ImagingConditions) -> MeasurementLayout:
         layout = RegionLayout.of(self._settled, self._settings.regions or DEFAULT_REGIONS)
-        return MeasurementLayout(self._settled, grain, grain.descriptor(self._settings), layout)
+        return MeasurementLayout(self._settled, conditions, conditions.descriptor(self._settings), layout)
 
     def __call__(self, frame: NDArray[Any], pose: Float64Array) -> DriftUpdate | None:
         """None if the face is not where `pose` has it."""
-        points = self._finder.refine(frame, Face(self._shape, pose).points)
+        points = self._landmarker.refine(frame, Face(self._shape, pose).points)
         if points is None:
             return None
         face = Face.fitted(points, self._shape)
-        error, eye_px = face.pose - pose, face.eye_px
+        error = face.pose - pose
+        eye_px = face.eye_px
         if _drift(self._shape, error) > LOST_DRIFT * eye_px:
             return None
         error -= self._keys_a_period * self._glide  # what the last answer will have mended before this one applies
         self._glide = max(0.0, 1 - FREE_DRIFT * eye_px / (_drift(self._shape, error) + 1e-9)) * self._share * error
         self._settled = self._settled + SETTLING * (face.shape - self._settled)
-        moves, grain, noise = (
-            np.hypot(*(self._settled - self.plan.shape).T[:2]),
-            self.plan.grain,
-            skin_level_and_noise(frame, face)[1],
-        )
-        if (moves > RESHAPED).mean() > 0.1 or abs(noise - grain.noise) > 0.005 + 0.4 * grain.noise:
-            self.plan = self._plan(replace(grain, noise=noise))
+        moves = np.hypot(*(self._settled - self.plan.shape).T[:2])
+        conditions = self.plan.conditions
+        noise = skin_level_and_noise(frame, face)[1]
+        if (moves > RESHAPED).mean() > 0.1 or abs(noise - conditions.noise) > 0.005 + 0.4 * conditions.noise:
+            self.plan = self._plan(replace(conditions, noise=noise))
         return DriftUpdate(self._glide.astype(np.float32), appearance(frame, face), self.plan)

@@ -40,7 +40,8 @@ FIRMNESS = np.array([site.firmness for site in FLOW_POINTS])
 REGION_MEMBERS = np.array([[region_of(site) == index for site in FLOW_POINTS] for index in range(len(REGIONS))])
 REGION_WEIGHTS = np.asarray(REGION_MEMBERS / REGION_MEMBERS.sum(1, keepdims=True), np.float32)
 
-_SITES, _REGIONS = len(FLOW_POINTS), len(REGIONS)
+_SITES = len(FLOW_POINTS)
+_REGIONS = len(REGIONS)
 # Rows of scratch, with a column for each site: the 2x2 share of a true step that it reports, and the step. The same
 # five follow, times the site's say about the head.
 _UU, _UV, _VV, _U, _V, _WEIGHTED = range(6)
@@ -48,21 +49,34 @@ _UU, _UV, _VV, _U, _V, _WEIGHTED = range(6)
 
 def _flow(out: DeviceArray, sums: DeviceArray, scratch: DeviceArray, s: int) -> None:
     """Lucas-Kanade with a brightness offset."""
-    x, y, t = sums[X], sums[Y], sums[T]
-    xx, xy, yy = max(sums[XX] - x * x, 0.0), sums[XY] - x * y, max(sums[YY] - y * y, 0.0)
-    xt, yt, tt = sums[XT] - x * t, sums[YT] - y * t, sums[TT] - t * t
+    x = sums[X]
+    y = sums[Y]
+    t = sums[T]
+    xx = max(sums[XX] - x * x, 0.0)
+    xy = sums[XY] - x * y
+    yy = max(sums[YY] - y * y, 0.0)
+    xt = sums[XT] - x * t
+    yt = sums[YT] - y * t
+    tt = sums[TT] - t * t
     ridge = FLAT + ALONG_EDGE * (xx + yy)
     inverse = 1 / ((xx + ridge) * (yy + ridge) - xy * xy)
-    a, b, c = (yy + ridge) * inverse, -xy * inverse, (xx + ridge) * inverse
-    u, v = -(a * xt + b * yt), -(b * xt + c * yt)
-    scratch[_UU, s], scratch[_UV, s], scratch[_VV, s] = 1 - ridge * a, -ridge * b, 1 - ridge * c
-    scratch[_U, s], scratch[_V, s] = u / PATCH_EYE_PX, v / PATCH_EYE_PX
+    a = (yy + ridge) * inverse
+    b = -xy * inverse
+    c = (xx + ridge) * inverse
+    u = -(a * xt + b * yt)
+    v = -(b * xt + c * yt)
+    scratch[_UU, s] = 1 - ridge * a
+    scratch[_UV, s] = -ridge * b
+    scratch[_VV, s] = 1 - ridge * c
+    scratch[_U, s] = u / PATCH_EYE_PX
+    scratch[_V, s] = v / PATCH_EYE_PX
     out[UNEXPLAINED], out[CONTRAST], out[BRIGHTNESS] = max(tt + u * xt + v * yt, 0.0), xx + yy, sums[LEVEL]
 
 
 def _weigh(scratch: DeviceArray, s: int, contrast: Number, firmness: Number, recent: DeviceArray) -> None:
     """The head is fitted to the firm sites that are at rest."""
-    u, v = recent[0] + scratch[_U, s], recent[1] + scratch[_V, s]
+    u = recent[0] + scratch[_U, s]
+    v = recent[1] + scratch[_V, s]
     say = firmness * contrast / ((contrast + WEAK) * (1 + (u * u + v * v) / (MOVED * MOVED)))
     for row in range(_WEIGHTED):
         scratch[_WEIGHTED + row, s] = say * scratch[row, s]
@@ -71,7 +85,8 @@ def _weigh(scratch: DeviceArray, s: int, contrast: Number, firmness: Number, rec
 def _fit_head(system: DeviceArray, scratch: DeviceArray, places: DeviceArray) -> None:
     """The eight numbers of a change of pose: unknown 4a + p is how far axis a moves for a unit of place p."""
     for item in range(thread_index(), 8 * 9, BLOCK_ROWS * BLOCK_LANES):
-        i, j = item // 9, item % 9
+        i = item // 9
+        j = item % 9
         if j == 8:
             system[i, j] = dot(scratch[_WEIGHTED + _U + (i >> 2)], places[i & 3])
         else:
@@ -110,14 +125,17 @@ def follow(
         sync()
         _fit_head(system, scratch, places)
         for s in range(thread_index(), _SITES, BLOCK_ROWS * BLOCK_LANES):
-            u, v = _head_step(system[8], 0, places, s), _head_step(system[8], 4, places, s)
+            u = _head_step(system[8], 0, places, s)
+            v = _head_step(system[8], 4, places, s)
             for axis in range(2):
                 step = scratch[_U + axis, s] - scratch[_UU + axis, s] * u - scratch[_UV + axis, s] * v
-                sites[t, s, axis], scratch[_U + axis, s] = step, step
+                sites[t, s, axis] = step
+                scratch[_U + axis, s] = step
                 state[s, axis] = state[s, axis] * keep_recent + step
         sync()
         for item in range(thread_index(), 2 * _REGIONS, BLOCK_ROWS * BLOCK_LANES):
-            held, axis = state[_SITES + (item >> 1)], item & 1
+            held = state[_SITES + (item >> 1)]
+            axis = item & 1
             held[axis] = held[axis] * keep_held + dot(shares[item >> 1], scratch[_U + axis])
             regions[t, item >> 1, axis] = held[axis]
         sync()
@@ -125,7 +143,8 @@ def follow(
 
 class OpticalFlow:
     def __init__(self, backend: Backend, fps: float) -> None:
-        xp, self._backend = backend.xp, backend
+        xp = backend.xp
+        self._backend = backend
         self.state = xp.zeros((_SITES + _REGIONS, 2), np.float32)
         self._arguments = (
             xp.asarray(FIRMNESS.astype(np.float32)),

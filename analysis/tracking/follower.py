@@ -35,12 +35,12 @@ class Follower:
     """Call `lay_out`, then `start` and `result` in turn, with a wait for the queue between them."""
 
     def __init__(self, backend: Backend, queue: WorkQueue, fps: float) -> None:
-        self._backend, self._queue, self._capacity = backend, queue, (0, 0)
-        self._motion, self._ticker, self._features = (
-            OpticalFlow(backend, fps),
-            Resampler(backend),
-            NetworkInputs(backend, fps),
-        )
+        self._backend = backend
+        self._queue = queue
+        self._capacity = (0, 0)
+        self._motion = OpticalFlow(backend, fps)
+        self._ticker = Resampler(backend)
+        self._features = NetworkInputs(backend, fps)
         states = self._motion.state, self._ticker.state, self._features.state
         self._saved = [(state, backend.xp.empty_like(state)) for state in states]
         self._start_s: float | None = None
@@ -60,7 +60,8 @@ class Follower:
             return
         if self._start_s is None:
             self._start_s = float(times_s[0])
-        self._before_s, self._until_s = self._until_s, float(times_s[-1]) - self._start_s
+        self._before_s = self._until_s
+        self._until_s = float(times_s[-1]) - self._start_s
         most = max_steps(self._until_s - self._before_s)
         if count > self._capacity[0] or most > self._capacity[1]:
             self._grow(count, most)

@@ -38,8 +38,9 @@ def _likeness(seen: Float32Array, gallery: deque[Float32Array]) -> float:
 class IdentityMatcher:
     """The first choice is the largest face that can be measured. After that, only someone who looks like them."""
 
-    def __init__(self, finder: FaceLandmarker, settings: Settings) -> None:
-        self._finder, self._settings = finder, settings
+    def __init__(self, landmarker: FaceLandmarker, settings: Settings) -> None:
+        self._landmarker = landmarker
+        self._settings = settings
         self._ours: deque[Float32Array] = deque(maxlen=LOOKS_KEPT)
         self._others: deque[Float32Array] = deque(maxlen=LOOKS_KEPT)
         self._chosen: tuple[float, float] | None = None
@@ -55,8 +56,9 @@ class IdentityMatcher:
             self._ours.append(seen)
 
     def search(self, frame: NDArray[Any]) -> Face | Status:
-        status, strangers = Status.NO_FACE, []
-        scales = self._finder.search(frame)
+        status = Status.NO_FACE
+        strangers = []
+        scales = self._landmarker.search(frame)
         for faces in scales:
             looks = [appearance(frame, face) for face in faces]
             ranks = [_likeness(s, self._ours) if self._ours else f.eye_px for f, s in zip(faces, looks, strict=True)]
@@ -86,8 +88,10 @@ class IdentityMatcher:
 class FaceSelector:
     """Waits until enough faces are in view to tell which is the `left`, the `right`, or the nth from the left."""
 
-    def __init__(self, finder: FaceLandmarker, settings: Settings, face: str) -> None:
-        self._finder, self._least_eye_px, self._next_s = finder, settings.min_eye_px, 0.0
+    def __init__(self, landmarker: FaceLandmarker, settings: Settings, face: str) -> None:
+        self._landmarker = landmarker
+        self._least_eye_px = settings.min_eye_px
+        self._next_s = 0.0
         self._index, self._needed = {"left": (0, 2), "right": (-1, 2)}.get(face) or (int(face) - 1, int(face))
         self.status = Status.NO_FACE  # of the frames until then
 
@@ -95,7 +99,9 @@ class FaceSelector:
         """How many of these frames pass first, and a point on that face in the next."""
         while (at := int(np.searchsorted(chunk.times_s, self._next_s))) < len(chunk.ids):
             self._next_s = chunk.times_s[at] + PICK_EVERY_S
-            seen = [face for faces in self._finder.search(chunk.part(slice(at, at + 1)).upright()[0]) for face in faces]
+            seen = [
+                face for faces in self._landmarker.search(chunk.part(slice(at, at + 1)).upright()[0]) for face in faces
+            ]
             middles = sorted(f.points.mean(0).round(1).tolist() for f in seen if f.eye_px >= self._least_eye_px)
             if len(middles) >= self._needed:
                 return at, (middles[self._index][0], middles[self._index][1])

@@ -40,9 +40,11 @@ def check_image_quality(
         size = QualityCheck("Face", False, _NO_FACE.get(status, "None found. It must be in view and upright."))
         return [size, _exposure(picture[::4, ::4] / (2**bit_depth - 1)), steady]
     x, y, eye_px = head[: EYE_PX + 1]
-    left, top = max(0, round(x - 0.8 * eye_px)), max(0, round(y - 0.45 * eye_px))
+    left = max(0, round(x - 0.8 * eye_px))
+    top = max(0, round(y - 0.45 * eye_px))
     face = picture[top : round(y + 1.3 * eye_px) + 2, left : round(x + 0.8 * eye_px) + 2] / np.float32(2**bit_depth - 1)
-    large, sharp = eye_px >= GOOD_EYE_PX, (blur := blur_eyes(face, float(eye_px))) < SHARP
+    large = eye_px >= GOOD_EYE_PX
+    sharp = (blur := blur_eyes(face, float(eye_px))) < SHARP
     return [
         QualityCheck(
             "Face", bool(large), f"Eyes {eye_px:.0f} px apart." + " Move closer, to 90 or more." * (not large)
@@ -62,7 +64,9 @@ def blur_eyes(face: NDArray[Any], eye_px: float) -> float:
 
 
 def _exposure(skin: NDArray[Any]) -> QualityCheck:
-    level, white = float(skin.mean()), float((skin > 0.98).mean())
-    dark, bright = level < SKIN_LEVELS[0], level > SKIN_LEVELS[1] or white > MAX_WHITE
+    level = float(skin.mean())
+    white = float((skin > 0.98).mean())
+    dark = level < SKIN_LEVELS[0]
+    bright = level > SKIN_LEVELS[1] or white > MAX_WHITE
     cure = " Shorten the exposure." if bright else " Add light, exposure or gain." if dark else ""
     return QualityCheck("Exposure", not cure, f"Level {level:.0%}, {white:.0%} white.{cure}")

@@ -39,7 +39,7 @@ class AlignedFace:
     patches: DeviceArray  # (frames, *PATCH) float32, in the backend's memory
     shape: Float64Array  # the landmarks that the regions were laid on, in eye distances
     masks: list[Mask]
-    grain: ImagingConditions
+    conditions: ImagingConditions
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Measurements:
     displacements: Float32Array  # (frames, regions, 2), in eye distances from neutral
     in_view: NDArray[np.bool_]  # (frames, regions)
     centres: Float32Array  # (frames, regions, 2), in the frame
-    steadied: AlignedFace | None = None
+    aligned_face: AlignedFace | None = None
     ticked: Ticked | None = None
 
     @cached_property
@@ -73,18 +73,23 @@ class Segment:
         backend: Backend,
         settings: Settings,
         fps: float,
-        finder: FaceLandmarker,
+        landmarker: FaceLandmarker,
         lock: IdentityMatcher,
         worker: Executor,
         face: Face,
         frame: NDArray[Any],
         first_frame: int,
     ) -> None:
-        self._settings, self._lock, self._worker = settings, lock, worker
-        self._first_frame, self._frame_size = first_frame, np.array(frame.shape[::-1])
-        self._eye_px, head, (level, noise) = face.eye_px, head_model(face, fps), skin_level_and_noise(frame, face)
+        self._settings = settings
+        self._lock = lock
+        self._worker = worker
+        self._first_frame = first_frame
+        self._frame_size = np.array(frame.shape[::-1])
+        self._eye_px = face.eye_px
+        head = head_model(face, fps)
+        (level, noise) = skin_level_and_noise(frame, face)
         self._checker = DriftCorrector(
-            finder, settings, ImagingConditions(fps, self._eye_px, head.halvings, noise), face, head.key_frames
+            landmarker, settings, ImagingConditions(fps, self._eye_px, head.halvings, noise), face, head.key_frames
         )
         self._measurer = BatchProcessor(backend, head, face.pose.astype(np.float32), MEAN_LEVEL / level, frame)
         self._follower = Follower(backend, self._measurer.queue, fps)
@@ -105,7 +110,9 @@ class Segment:
 
         They go in batches, which end where landmarks are due. Each is handed on while the backend works on the next.
         """
-        taken, status, batch = 0, Status.OK, self._batch(frames, self._steadied)
+        taken = 0
+        status = Status.OK
+        batch = self._batch(frames, self._steadied)
         waiting: Callable[[], Measurements] | None = None
         try:
             while batch is not None and status is Status.OK:
@@ -122,7 +129,8 @@ class Segment:
                     waiting = None
                 if status is Status.OK and self._steadied % self._checker.every == 0:
                     self._turn(batch[-1], pose)
-                taken, batch = taken + good, following
+                taken = taken + good
+                batch = following
         finally:
             if batch is not None:
                 self._measurer.close()
@@ -156,9 +164,11 @@ class Segment:
         statuses = self._statuses(poses, batch.new_fits[:, MISMATCH])
         good = int(np.argmax(statuses != Status.OK)) if statuses.any() else len(poses)
         self._steadied += good
-        status, count = Status.OK, len(batch.bins)
+        status = Status.OK
+        count = len(batch.bins)
         if spoilt := len(poses) - good:
-            status, count = Status(int(statuses[good])), self._measurer.take_back(spoilt)
+            status = Status(int(statuses[good]))
+            count = self._measurer.take_back(spoilt)
             self._times = self._times[:-spoilt]
             if len(batch.bins):
                 self._follower.redo(described, self._times[:count])
@@ -185,9 +195,12 @@ class Segment:
 
     def _claim(self, batch: BatchResult, described: DeviceBatch, count: int) -> Callable[[], Measurements]:
         """Take a batch's first frames off those that are held back. The work on them is left for later."""
-        first_frame, plan = self._first_frame + self._described, self._plan
-        times_s, poses = self._times[:count], batch.fits[:count, :GAIN].copy().reshape(-1, 2, 4)
-        self._described, self._times = self._described + count, self._times[count:]
+        first_frame = self._first_frame + self._described
+        plan = self._plan
+        times_s = self._times[:count]
+        poses = batch.fits[:count, :GAIN].copy().reshape(-1, 2, 4)
+        self._described = self._described + count
+        self._times = self._times[count:]
         sites, displacements, ticked = self._follower.result()
 
         def measured() -> Measurements:
@@ -201,7 +214,7 @@ class Segment:
                 displacements,
                 in_view,
                 centres,
-                AlignedFace(described.patches[:count], plan.shape, plan.layout.masks, plan.grain),
+                AlignedFace(described.patches[:count], plan.shape, plan.layout.masks, plan.conditions),
                 ticked,
             )
 

@@ -32,9 +32,11 @@ Tracked = Measurements | Unmeasured | SegmentEnd
 
 
 class Tracker:
-    def __init__(self, backend: Backend, finder: FaceLandmarker, settings: Settings, fps: float) -> None:
-        self._lock, self._worker = IdentityMatcher(finder, settings), ThreadPoolExecutor(1, "landmarks")
-        self._context, self._fps = (backend, settings, fps, finder, self._lock, self._worker), fps
+    def __init__(self, backend: Backend, landmarker: FaceLandmarker, settings: Settings, fps: float) -> None:
+        self._lock = IdentityMatcher(landmarker, settings)
+        self._worker = ThreadPoolExecutor(1, "landmarks")
+        self._context = (backend, settings, fps, landmarker, self._lock, self._worker)
+        self._fps = fps
         self._segment: Segment | None = None
         self._status = Status.NO_FACE
         self._frame = self._next_search = self._lost_at = 0
@@ -49,7 +51,8 @@ class Tracker:
             yield Unmeasured(self._frame, chunk.times_s, Status.SKIPPED)
             self._next_search = self._frame = self._frame + len(chunk.times_s)
             return
-        frames, at = chunk.upright(), 0
+        frames = chunk.upright()
+        at = 0
         while at < len(frames):
             if chunk.gaps[at] and self._segment:
                 yield from self._end_segment()
@@ -99,4 +102,5 @@ class Tracker:
             if measured := self._segment.finish():
                 yield measured
             yield SegmentEnd()
-        self._segment, self._lost_at = None, self._frame
+        self._segment = None
+        self._lost_at = self._frame

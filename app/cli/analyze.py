@@ -18,6 +18,7 @@ from fleeting.app.cli.options import (
     failures_in_one_line,
     given_settings,
 )
+from fleeting.errors import FleetingError
 
 Coder = Annotated[str | None, Option(metavar="NAME", help="Whose review. [default: the settled or the only one]")]
 
@@ -73,7 +74,7 @@ def analyze(
             out, settings=pick_keys(chosen, SETTINGS), **pick_keys(chosen, ["backend", "model", "pictures"])
         )
         if not model and "model_sha256" in chosen and chosen["model_sha256"] != recipe.loaded[1]:
-            raise ValueError(f"{config} was made with another model than this one. Name a model as --model.")
+            raise FleetingError(f"{config} was made with another model than this one. Name a model as --model.")
         plan = collect_inputs(inputs, out, take)
         if not face and not plan.is_study:
             recipe.choices = chosen.get("choices")

@@ -27,53 +27,53 @@ def run_live(plan: SessionConfig) -> bool:
     """False if anything failed, or no face was measured."""
     notices: SimpleQueue[str] = SimpleQueue()  # a terminal can block, and the session's threads must not
     with spinner("Starting. Nothing is recorded yet."):
-        conductor = SessionController(plan, say, notices.put)
+        controller = SessionController(plan, say, notices.put)
     gc.freeze()  # or a full collection would stop every thread for tens of milliseconds
     try:
-        with _ended_by_signals(conductor.stop), status_line() as show:
-            _introduce(conductor)
-            for event in conductor.each_event():
+        with _ended_by_signals(controller.stop), status_line() as show:
+            _introduce(controller)
+            for event in controller.each_event():
                 while not notices.empty():
                     warn(notices.get())
                 if event and event.state is EventState.FINAL:
                     say(f"{event.onset_s:9.3f} s  {messages.describe_event(event)}  confidence {event.confidence:.2f}")
-                show(_health_in_words(conductor.health()) if conductor.capturing else "Storing the results...")
+                show(_health_in_words(controller.health()) if controller.capturing else "Storing the results...")
     finally:
-        conductor.stop()
-        conductor.finished.wait()
+        controller.stop()
+        controller.finished.wait()
     while not notices.empty():
         warn(notices.get())
-    assert conductor.archive
-    if not conductor.run:
-        warn(f"What was stored is in {conductor.archive.folder}, and opens as it is.")
+    assert controller.archive
+    if not controller.run:
+        warn(f"What was stored is in {controller.archive.folder}, and opens as it is.")
         return False
-    measured = report(conductor.run, conductor.archive.folder)
-    if not conductor.run["frames_lost"]:
+    measured = report(controller.run, controller.archive.folder)
+    if not controller.run["frames_lost"]:
         say("  No frame was lost.")
     if not measured:
-        say(f"  The session is in {conductor.archive.folder}")
-    return measured and not conductor.crew.problems
+        say(f"  The session is in {controller.archive.folder}")
+    return measured and not controller.crew.problems
 
 
-def _introduce(conductor: SessionController) -> None:
-    assert conductor.archive
-    say(f"{conductor.camera.model} ({conductor.camera.address}): {messages.camera_setup(conductor.setup)}")
-    for note in conductor.setup.notes:
+def _introduce(controller: SessionController) -> None:
+    assert controller.archive
+    say(f"{controller.camera.model} ({controller.camera.address}): {messages.camera_setup(controller.setup)}")
+    for note in controller.setup.notes:
         warn(note)
-    what = "Recording to" if conductor.plan.record else "Storing results, but no video, in"
-    say(f"{what} {conductor.archive.folder}. The disk has room for {conductor.health().disk_minutes:.0f} minutes.")
+    what = "Recording to" if controller.plan.record else "Storing results, but no video, in"
+    say(f"{what} {controller.archive.folder}. The disk has room for {controller.health().disk_minutes:.0f} minutes.")
     if sys.stdin and sys.stdin.isatty():
         say("Type a marker and press Enter. Ctrl-C ends the session.")
-        threading.Thread(target=_take_typed_markers, args=[conductor], daemon=True).start()
+        threading.Thread(target=_take_typed_markers, args=[controller], daemon=True).start()
 
 
-def _take_typed_markers(conductor: SessionController) -> None:
+def _take_typed_markers(controller: SessionController) -> None:
     assert isinstance(sys.stdin.buffer, io.BufferedReader)
     with suppress(OSError, SessionError):
         for line in sys.stdin.buffer.raw:  # it has no lock, which this thread would hold when Python exits
             text = line.decode(errors="replace").strip()[:MAX_CHARACTERS] or "marker"
-            conductor.mark(text, "keyboard")
-            say(f"{conductor.health().time_s:9.3f} s  marker {text}")
+            controller.mark(text, "keyboard")
+            say(f"{controller.health().time_s:9.3f} s  marker {text}")
 
 
 @contextmanager

@@ -61,7 +61,8 @@ def live(
     with failures_in_one_line():
         chosen = read_config(config) if config else {}
         settings = Settings(**given_settings(sensitivity, regions, config))
-    fps, model = fps or chosen.get("fps"), model or chosen.get("model")
+    fps = fps or chosen.get("fps")
+    model = model or chosen.get("model")
     rotate = int(chosen.get("rotate", 0) % 360) if rotate is None else rotate
     if setup and headless:
         raise typer.BadParameter("--setup needs the window. Leave out --headless.")

@@ -30,16 +30,16 @@ MEASURED_ON = f"simulated motion on {CALIBRATION_PEOPLE} portraits, with varied 
 @cache
 def _cast(folder: Path) -> tuple[FaceLandmarker, list[Portrait]]:
     cv2.setNumThreads(1)
-    finder = FaceLandmarker(*face_models.load())
-    return finder, read_portraits(folder, finder, slice(TEST_PEOPLE, None))
+    landmarker = FaceLandmarker(*face_models.load())
+    return landmarker, read_portraits(folder, landmarker, slice(TEST_PEOPLE, None))
 
 
 def _clip_file(portraits: Path, cache_folder: Path, seed: int, number: int) -> Path:
     path = cache_folder / f"{seed}-{number}.npz"
     if not path.exists():
-        finder, people = _cast(portraits)
+        landmarker, people = _cast(portraits)
         chosen = people[:-CALIBRATION_PEOPLE] if number % CALIBRATION_SHARE else people[-CALIBRATION_PEOPLE:]
-        save_clip(path, draw_clip(seed, number, finder, chosen))
+        save_clip(path, draw_clip(seed, number, landmarker, chosen))
     return path
 
 

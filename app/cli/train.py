@@ -51,7 +51,8 @@ def train(
         from fleeting.app.training.run import TrainingRequest, learn
 
         out = out or Path(f"{method}.npz")
-        scores, settings = out.with_name(f"{out.stem}-evaluation"), Settings(**given_settings(None, regions))
+        scores = out.with_name(f"{out.stem}-evaluation")
+        settings = Settings(**given_settings(None, regions))
         request = TrainingRequest(
             corpora,
             [method],

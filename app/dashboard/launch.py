@@ -10,6 +10,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
+from fleeting.errors import FleetingError
+
 if TYPE_CHECKING:
     from fleeting.app.dashboard.window import Window
 
@@ -23,12 +25,12 @@ def has_display() -> bool:
 def show(begin: Callable[["Window"], object], study: Path | None = None) -> None:
     """`begin` opens the first page. Returns when the window has closed."""
     if not has_display():
-        raise ValueError(f"There is no display for the dashboard. {HEADLESS}")
+        raise FleetingError(f"There is no display for the dashboard. {HEADLESS}")
     try:
         from PySide6.QtCore import QtMsgType, qInstallMessageHandler
         from PySide6.QtWidgets import QApplication
     except ImportError as error:
-        raise ValueError(f"The dashboard needs a library that this system lacks ({error}). {HEADLESS}") from error
+        raise FleetingError(f"The dashboard needs a library that this system lacks ({error}). {HEADLESS}") from error
     from fleeting.app.dashboard.widgets import theme
     from fleeting.app.dashboard.window import Window
     from fleeting.storage.study import StudyFolder

@@ -36,6 +36,7 @@ from fleeting.app.live.remote import RemoteSession, SessionPhase, SessionReport
 from fleeting.app.palette import KIND_COLOURS, YELLOW
 from fleeting.app.traces import SHOWN_S, LiveBuffer
 from fleeting.camera.drivers.connect import misses_requested_rate
+from fleeting.errors import FleetingError
 from fleeting.storage.tables import MAX_CHARACTERS
 
 TOPICS = "Face", "Focus", "Exposure", "Flicker"
@@ -46,13 +47,18 @@ HEALTH_EVERY_S = 0.25
 class LivePage(QWidget):
     def __init__(self, banner: Banner, plan: SessionConfig, review: Callable[[Path], None]) -> None:
         super().__init__()
-        self._banner, self._plan, self._asked = banner, plan, plan.request
+        self._banner = banner
+        self._plan = plan
+        self._asked = plan.request
         self.remote: RemoteSession | None = None
-        self.phase, self._keeping, self._health_at = SessionPhase.ENDED, False, 0.0
+        self.phase = SessionPhase.ENDED
+        self._keeping = False
+        self._health_at = 0.0
         self.folder: Path | None = None
         self._recent: LiveBuffer | None = None
         self.face = FacePanel(banner, self._set_regions, self._follow, close_up=False)
-        self.timelines, self.form = TimelinePanel(banner, self.face.view, lambda: None), CameraForm(banner)
+        self.timelines = TimelinePanel(banner, self.face.view, lambda: None)
+        self.form = CameraForm(banner)
         self.apply = banner.button(
             self, "Apply and watch", "Open the camera with these settings, without recording", self.watch, "F5"
         )
@@ -71,11 +77,13 @@ class LivePage(QWidget):
         self.marker_keys.returnPressed.connect(self.setFocus)
         for digit in range(1, 10):
             banner.action(self, "", f"Marker {digit}", partial(self._mark_key, digit), str(digit)).setAutoRepeat(False)
-        self.log, self.health = QListWidget(), HealthStrip()
+        self.log = QListWidget()
+        self.health = HealthStrip()
         self.log.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.log.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.advice = {topic: label(wrap=True) for topic in TOPICS}
-        self.words, self._notes = label(role="faint", wrap=True), label(role="warning", wrap=True)
+        self.words = label(role="faint", wrap=True)
+        self._notes = label(role="warning", wrap=True)
         self._checks = label("Set-up", "heading")
         left = column(self.face, self._checks, *self.advice.values(), self.words, self._notes, grows=self.face)
         right = column(
@@ -135,8 +143,11 @@ class LivePage(QWidget):
             self.remote = RemoteSession()
         self.remote.start(plan)
         self._asked = plan.request
-        self._keeping, self._recent, self.folder = plan.out is not None, None, None
-        self.face.view.fits, self.timelines.view.marks.markers = plan.settings.regions or DEFAULT_REGIONS, []
+        self._keeping = plan.out is not None
+        self._recent = None
+        self.folder = None
+        self.face.view.fits = plan.settings.regions or DEFAULT_REGIONS
+        self.timelines.view.marks.markers = []
         self.log.clear()
         self._show(SessionReport(self.remote.run, SessionPhase.STARTING, progress="Starting."))
 
@@ -160,7 +171,9 @@ class LivePage(QWidget):
             self._advise(report.advice)
 
     def _show(self, report: SessionReport) -> None:
-        changed, self.phase, self.folder = report.phase is not self.phase, report.phase, report.folder or self.folder
+        changed = report.phase is not self.phase
+        self.phase = report.phase
+        self.folder = report.folder or self.folder
         if changed or time.perf_counter() > self._health_at + HEALTH_EVERY_S:
             self._health_at = time.perf_counter()
             self.health.show_report(report)
@@ -180,10 +193,13 @@ class LivePage(QWidget):
 
     def _draw(self, frame: int, picture: NDArray[np.uint8]) -> None:
         assert self._recent
-        view, traces = self.timelines.view, self._recent.traces()
+        view = self.timelines.view
+        traces = self._recent.traces()
         index = int(np.searchsorted(self._recent.rows["frame"], frame))
         self.face.view.show_frame(picture, traces.overlay(min(index, len(traces.times_s) - 1)))
-        view.traces, view.region, view.stale = traces, traces.region(self.timelines.region), True
+        view.traces = traces
+        view.region = traces.region(self.timelines.region)
+        view.stale = True
         view.span_s = float(traces.times_s[-1]) - SHOWN_S, float(traces.times_s[-1])
         view.marks.set_events([_drawn(event) for event in self._recent.events.values()])
 
@@ -213,7 +229,7 @@ class LivePage(QWidget):
 
     def _mark(self, text: str) -> None:
         if not (self.remote and self.phase is SessionPhase.RECORDING):
-            raise ValueError("Markers are stored only while recording.")
+            raise FleetingError("Markers are stored only while recording.")
         self.remote.mark(text)
 
     def _mark_typed(self) -> None:

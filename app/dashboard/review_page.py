@@ -27,6 +27,7 @@ from fleeting.app.report.results import refresh_report
 from fleeting.app.traces import Overlay, RegionTraces, traces_of
 from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.files.frame_reader import FrameReader
+from fleeting.errors import FleetingError
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import ADJUDICATED, REVIEWS, list_coders
 from fleeting.storage.tables import export_events
@@ -49,7 +50,9 @@ class ReviewPage(QWidget):
         self, banner: Banner, opened: ResultsFolder, analyse_again: Callable[..., None], be_coder: Callable[[str], None]
     ) -> None:
         super().__init__()
-        self._banner, self.opened, self._be_coder = banner, opened, be_coder
+        self._banner = banner
+        self.opened = opened
+        self._be_coder = be_coder
         self.traces = traces_of(opened)
         self._seeker: LatestOnlyLoader[Shown] = LatestOnlyLoader("frames")
         self._loader: LatestOnlyLoader[RegionTraces] = LatestOnlyLoader("bins")
@@ -73,7 +76,8 @@ class ReviewPage(QWidget):
             )
         ]
         self.timelines = TimelinePanel(banner, self.face.view, self._load_region, *zooms)
-        self.transport, self.key_frames = Transport(banner, self._on_frame, self.jump), KeyFrames()
+        self.transport = Transport(banner, self._on_frame, self.jump)
+        self.key_frames = KeyFrames()
         self.table = EventTable(self.choose)
         self.coding = CodingPanel(banner, self, self.table.table.setFocus)
         self.compare = banner.button(self, "Compare coders…", "Score two reviews, and settle them", self._compare)
@@ -96,7 +100,8 @@ class ReviewPage(QWidget):
         self.setLayout(column(columns, self.about, grows=columns))
 
         view = self.timelines.view
-        view.traces, view.marks.markers = self.traces, opened.markers
+        view.traces = self.traces
+        view.marks.markers = opened.markers
         view.sought.connect(lambda time_s: self.transport.seek(self.traces.frame_at(time_s)))
         view.event_clicked.connect(self.choose)
         view.boundary_dragged.connect(banner.guarded(self._drag_boundary))
@@ -121,7 +126,8 @@ class ReviewPage(QWidget):
             self.shown = shown
             self.face.view.show_frame(shown.picture, shown.overlay, shown.trouble or f"Frame {shown.frame}")
         if (region := self._loader.answer()) and region.region == self.timelines.region:
-            self.timelines.view.region, self.timelines.view.stale = region, True
+            self.timelines.view.region = region
+            self.timelines.view.stale = True
         self.timelines.view.refresh()
 
     def leave(self) -> None:
@@ -137,7 +143,8 @@ class ReviewPage(QWidget):
         self.desk.key = key
         self._show_chosen()
         if entry := self.desk.chosen:
-            view, (onset_s, offset_s) = self.timelines.view, self.opened.clock.seconds(entry.span)
+            view = self.timelines.view
+            (onset_s, offset_s) = self.opened.clock.seconds(entry.span)
             length_s = min(max(view.length_s, 2 * (offset_s - onset_s)), max(3, 4 * (offset_s - onset_s)))
             view.look_at((onset_s + offset_s - length_s) / 2, length_s)
             self.transport.seek(round((entry.moments[1] + entry.moments[2]) / 2))
@@ -146,7 +153,8 @@ class ReviewPage(QWidget):
 
     def jump(self, way: int) -> None:
         """To the next event that the table lists: after the chosen one, or else after this frame."""
-        keys, now_s = [line.key for line in self.table.lines], self.traces.times_s[self.transport.frame]
+        keys = [line.key for line in self.table.lines]
+        now_s = self.traces.times_s[self.transport.frame]
         if self.desk.key in keys:
             later = keys[::way][keys[::way].index(self.desk.key) + 1 :]
         else:
@@ -193,13 +201,15 @@ class ReviewPage(QWidget):
         self._show_entries()
 
     def _show_entries(self) -> None:
-        known, clock = self._cells, self.opened.clock
+        known = self._cells
+        clock = self.opened.clock
         self._cells = {}
         for key, entry in self.desk.entries.items():
             if key in known and known[key][0] is entry:
                 self._cells[key] = known[key]
                 continue
-            boundaries_s, was = clock.seconds(entry.moments), entry.detected
+            boundaries_s = clock.seconds(entry.moments)
+            was = entry.detected
             line = Line(
                 boundaries_s[0],
                 entry.kind,
@@ -212,15 +222,18 @@ class ReviewPage(QWidget):
                 entry.label,
             )
             spans_ms = entry.spans_ms(clock) if any(entry.spans) else []
-            words, rejected = short_name(entry.kind, entry.aus, entry.label), entry.verdict is ReviewStatus.REJECTED
+            words = short_name(entry.kind, entry.aus, entry.label)
+            rejected = entry.verdict is ReviewStatus.REJECTED
             self._cells[key] = entry, line, Drawn(key, entry.kind, words, boundaries_s, spans_ms, rejected)
         self.table.show_lines([line for _, line, _ in self._cells.values()])
         self.timelines.view.marks.set_events([mark for _, _, mark in self._cells.values()])
         self._show_chosen()
 
     def _show_chosen(self) -> None:
-        entry, view = self.desk.chosen, self.timelines.view
-        view.marks.selected, view.stale = self._cells[entry.key][2] if entry else None, True
+        entry = self.desk.chosen
+        view = self.timelines.view
+        view.marks.selected = self._cells[entry.key][2] if entry else None
+        view.stale = True
         self.table.choose(self.desk.key)
         self.key_frames.show_event(self.opened, entry)
         self.coding.show_event(entry, self._facts(entry))
@@ -247,7 +260,8 @@ class ReviewPage(QWidget):
         return " ".join(fact for fact in facts if "nan " not in fact)
 
     def _on_frame(self) -> None:
-        view, frame = self.timelines.view, self.transport.frame
+        view = self.timelines.view
+        frame = self.transport.frame
         view.marks.cursor_s = time_s = float(self.traces.times_s[frame])
         if not view.span_s[0] <= time_s <= view.span_s[1]:
             view.look_at(time_s - view.length_s / (2 if time_s < view.span_s[0] else 10), view.length_s)
@@ -270,7 +284,7 @@ class ReviewPage(QWidget):
 
     def _compare(self) -> None:
         if len(set(list_coders(self.opened.folder)) - {ADJUDICATED}) < 2:
-            raise ValueError("Comparing needs two coders' reviews. Each types their own name in Coder, and codes.")
+            raise FleetingError("Comparing needs two coders' reviews. Each types their own name in Coder, and codes.")
         self.comparison = CompareDialog(self, self.opened, self.transport.seek, lambda: self._be_coder(ADJUDICATED))
         self.comparison.show()
 
@@ -278,7 +292,7 @@ class ReviewPage(QWidget):
         usual = self.opened.folder.parent / f"{self.opened.folder.name}-reviewed.csv"
         if name := QFileDialog.getSaveFileName(self, "Export the events", str(usual), "Table (*.csv)")[0]:
             if Path(name).exists() and Path(name).resolve().parent == self.opened.folder.resolve():
-                raise ValueError("The files of a results folder are never replaced. Choose another name.")
+                raise FleetingError("The files of a results folder are never replaced. Choose another name.")
             coder = self.desk.review.coder if self.desk.review else ""
             export_events(Path(name), self.desk.entries.values(), self.opened.clock, coder)
 

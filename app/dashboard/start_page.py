@@ -34,7 +34,10 @@ class StartPage(QWidget):
         open_table: Callable[[], None],
     ) -> None:
         super().__init__()
-        self._banner, self._study, self._backlog, self._open = banner, study, backlog, open_paths
+        self._banner = banner
+        self._study = study
+        self._backlog = backlog
+        self._open = open_paths
         self._listed: list[tuple[QueuedAnalysis, Stage]] | None = None
         self._tasks: list[QueuedAnalysis] = []
         self.camera = banner.button(
@@ -55,12 +58,14 @@ class StartPage(QWidget):
             self, "Try the demo", "A portrait with simulated movements", open_demo, "Ctrl+D", "door"
         )
         self._fps = field("from each file", "Slow motion that was saved to play slowly needs its true rate here")
-        self._where, self.table = label(role="faint", wrap=True), QTableWidget(0, 4)
+        self._where = label(role="faint", wrap=True)
+        self.table = QTableWidget(0, 4)
         self.change = banner.button(self, "Change…", "Choose where sessions and results are kept", self._choose_study)
         self.summary = banner.button(
             self, "Study table", "Counts and rates by participant, condition and trial", open_table, "Ctrl+T"
         )
-        table, header = self.table, self.table.horizontalHeader()
+        table = self.table
+        header = self.table.horizontalHeader()
         table.setHorizontalHeaderLabels(["Session or video", "State", "", ""])
         table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
         table.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
@@ -151,7 +156,9 @@ class StartPage(QWidget):
         elif task in self._backlog.unfinished:
             self._backlog.cancel(task)
         else:
-            task.stage, task.share, task.words = Stage.WAITING, 0, ""
+            task.stage = Stage.WAITING
+            task.share = 0
+            task.words = ""
 
     def _choose_videos(self) -> None:
         self._open(list(map(Path, QFileDialog.getOpenFileNames(self, "Open videos", str(self._study.root))[0])))

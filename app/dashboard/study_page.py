@@ -16,7 +16,8 @@ from fleeting.app.study.tables import TRIAL_HEADER, Line, StudyTables
 from fleeting.storage.study import ALL_EVENTS, ALL_TRIALS, StudyMembers
 
 Index = QModelIndex | QPersistentModelIndex
-DISPLAY, SORTED_BY = Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.UserRole
+DISPLAY = Qt.ItemDataRole.DisplayRole
+SORTED_BY = Qt.ItemDataRole.UserRole
 MODEL = TRIAL_HEADER.index("false_alarms_a_minute")
 
 
@@ -51,7 +52,9 @@ class _Trials(QAbstractTableModel):
 class StudyPage(QWidget):
     def __init__(self, banner: Banner, root: Path, members: StudyMembers, open_results: Callable[[Path], None]) -> None:
         super().__init__()
-        self.root, self._open, self._loader = root, open_results, LatestOnlyLoader[StudyTables]("study")
+        self.root = root
+        self._open = open_results
+        self._loader = LatestOnlyLoader[StudyTables]("study")
         self.tables: StudyTables | None = None
         self._trials, self._sorted, self.table = _Trials(), QSortFilterProxyModel(self), QTableView()
         self._sorted.setSourceModel(self._trials)
@@ -66,7 +69,8 @@ class StudyPage(QWidget):
         self.table.verticalHeader().hide()
         self.table.horizontalHeader().setStretchLastSection(True)
         self.table.doubleClicked.connect(banner.guarded(self._open_row))
-        self.kind, self.search = QComboBox(), field("filter", "Show only the rows that hold this")
+        self.kind = QComboBox()
+        self.search = field("filter", "Show only the rows that hold this")
         self.kind.addItems(KINDS)
         self.kind.currentTextChanged.connect(lambda _: self._show_kind())
         self.search.setFixedWidth(220)
@@ -82,7 +86,8 @@ class StudyPage(QWidget):
     def tick(self) -> None:
         if tables := self._loader.answer():
             self._trials.beginResetModel()
-            self.tables, self._trials.lines = tables, tables.trials
+            self.tables = tables
+            self._trials.lines = tables.trials
             self._trials.endResetModel()
             self._show_kind()
             rates = {line[MODEL : MODEL + 2] for line in tables.trials if not math.isnan(line[MODEL])}

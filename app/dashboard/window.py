@@ -17,6 +17,7 @@ from fleeting.app.dashboard.widgets.common import Banner, column, field, label, 
 from fleeting.app.live.config import SessionConfig
 from fleeting.app.live.remote import RemoteSession
 from fleeting.camera.chunk import FaceSelection
+from fleeting.errors import FleetingError
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import ADJUDICATED
 from fleeting.storage.study import StudyFolder, folder_contents, is_openable, is_study, results_in, without_demos
@@ -29,15 +30,20 @@ class Window(QWidget):
     def __init__(self, study: StudyFolder) -> None:
         super().__init__()
         self.setWindowTitle("fleeting")
-        self.study, self.backlog, self.banner = study, AnalysisQueue(), (banner := Banner())
+        self.study = study
+        self.backlog = AnalysisQueue()
+        self.banner = (banner := Banner())
         self._awaited: QueuedAnalysis | None = None  # opened when it is ready, unless the user has gone elsewhere
         self._ending: list[RemoteSession] = []
         self._close_when_stored = False
         self.question: QMessageBox | None = None
         self.home = banner.button(self, "◀ Start", "Go to the start page", self.go_home, "Ctrl+Home")
-        self.title, self._queue, self.model = label(role="heading"), label(role="faint"), label(role="faint")
+        self.title = label(role="heading")
+        self._queue = label(role="faint")
+        self.model = label(role="faint")
         self.title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-        self.coder, self.blind = field("your name", "Your edits are saved under this name"), QCheckBox("Blind")
+        self.coder = field("your name", "Your edits are saved under this name")
+        self.blind = QCheckBox("Blind")
         self.coder.setFixedWidth(150)
         self.coder.setText(str(remembered().value("coder", "")))
         self.blind.setToolTip("Code without seeing the detections, their scores or other coders")
@@ -47,7 +53,8 @@ class Window(QWidget):
         self._table: Path | None = None  # that the open results were reached from
         self.back = banner.button(self, "◀ Table", "Go back to the study's table", lambda: self.open_table(self._table))
         self.keys = banner.button(self, "Keys", "List this page's keyboard shortcuts", self._list_keys, "F1")
-        self._pages, self._who = QStackedWidget(), panel(row(label("Coder"), self.coder, self.blind))
+        self._pages = QStackedWidget()
+        self._who = panel(row(label("Coder"), self.coder, self.blind))
         self.start = StartPage(
             banner, study, self.backlog, self.open_paths, self.open_camera, self.open_demo, self.open_table
         )
@@ -91,7 +98,7 @@ class Window(QWidget):
     def open_paths(self, paths: list[Path]) -> None:
         """One that is ready is shown. Several are listed on the start page, and analysed in turn if they need it."""
         if missing := [path for path in paths if not path.exists()]:
-            raise ValueError(f"{missing[0]} does not exist. Check the path.")
+            raise FleetingError(f"{missing[0]} does not exist. Check the path.")
         if paths:
             self._named = paths[0] if len(paths) == 1 and results_in(paths[0]) else None
         if len(paths) == 1 and is_study(paths[0]) and not self.blind.isChecked():
@@ -103,7 +110,7 @@ class Window(QWidget):
             for item in (folder_contents(path) if path.is_dir() and not is_openable(path) else [path])
         ]
         if paths and not found:
-            raise ValueError(f"{paths[0]} holds no video, session or finished results.")
+            raise FleetingError(f"{paths[0]} holds no video, session or finished results.")
         tasks = [
             self.backlog.add(QueuedAnalysis(path, path.resolve(), stage=Stage.DONE))
             if is_openable(path)
@@ -126,11 +133,11 @@ class Window(QWidget):
     def open_table(self, root: Path | None = None) -> None:
         """Of that folder, or the folder of results that was last opened; or else of the study folder."""
         if self.blind.isChecked():
-            raise ValueError("The study's table counts the detections. Untick Blind to see it.")
+            raise FleetingError("The study's table counts the detections. Untick Blind to see it.")
         only_sessions = results_in(self.study.sessions) and not without_demos(results_in(self.study.results))
         root = root or self._named or (self.study.sessions if only_sessions else self.study.results)
         if not (members := results_in(root)):
-            raise ValueError(f"{self.study.root} holds no results yet. Open some videos, or record a session.")
+            raise FleetingError(f"{self.study.root} holds no results yet. Open some videos, or record a session.")
         if root == self.study.results and not self._named:  # and the sessions that were not analysed again
             sessions = results_in(self.study.sessions).items()
             members |= {f"../{self.study.sessions.name}/{name}": one for name, one in sessions if name not in members}
@@ -193,7 +200,9 @@ class Window(QWidget):
             self._awaited = task
 
     def _show(self, page: Page, title: str) -> None:
-        old, self.page, self._awaited = self.page, page, None
+        old = self.page
+        self.page = page
+        self._awaited = None
         if page is not self.start:
             self._pages.addWidget(page)
         self._pages.setCurrentWidget(page)
@@ -237,7 +246,8 @@ class Window(QWidget):
         )
 
     def _ask(self, words: str, on_yes: Callable[[], None]) -> None:
-        yes, no = QMessageBox.StandardButton.Yes, QMessageBox.StandardButton.No
+        yes = QMessageBox.StandardButton.Yes
+        no = QMessageBox.StandardButton.No
         self.question = box = QMessageBox(QMessageBox.Icon.Question, "fleeting", words, yes | no, self)
         box.setTextFormat(Qt.TextFormat.PlainText)
         box.setDefaultButton(no)

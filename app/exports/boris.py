@@ -13,7 +13,10 @@ from fleeting.app.exports.events import ReviewedEvents, lanes, milliseconds
 
 def write_boris(path: Path, coded: ReviewedEvents, video: Path) -> None:
     """BORIS pairs a behaviour's rows in turn, so events that overlap get behaviours of their own, as `micro 2`."""
-    opened, now, rows, ethogram = coded.opened, datetime.now().isoformat(timespec="seconds"), [], []
+    opened = coded.opened
+    now = datetime.now().isoformat(timespec="seconds")
+    rows = []
+    ethogram = []
     subject = opened.run.get("participant") or "participant"
 
     def behaviour(code: str, kind: str, values: list[str]) -> dict[str, Any]:

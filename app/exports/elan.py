@@ -24,7 +24,8 @@ from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import Review
 
 TIMELINE = "fleeting.timeline"
-APEX, REVIEW = " apex", " review"
+APEX = " apex"
+REVIEW = " review"
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
@@ -34,7 +35,8 @@ def words(event: Event) -> str:
 
 
 def write_eaf(path: Path, coded: ReviewedEvents, video: Path | None) -> None:
-    opened, eaf = coded.opened, Eaf(author="fleeting")
+    opened = coded.opened
+    eaf = Eaf(author="fleeting")
     eaf.remove_tier("default")
     eaf.header["TIME_UNITS"] = "milliseconds"
     eaf.properties = [(TIMELINE, timeline_id(opened))]
@@ -81,7 +83,8 @@ def import_eaf(results: Path, path: Path, coder: str, tiers: list[str], overwrit
         raise StorageError("Give the coder's name as --coder.")
     if review.entries and not overwrite:
         raise StorageError(f"{results} has a review by {review.coder}. Name another --coder, or add --overwrite.")
-    found, entries = list(_annotations(path, opened, tiers)), []
+    found = list(_annotations(path, opened, tiers))
+    entries = []
     for kinds in (KINDS[:2], *((kind,) for kind in KINDS[2:] if not tiers)):
         coded, detected = ([entry for entry in group if entry.kind in kinds] for group in (found, opened.detections))
         pairs = match_by_overlap([entry.span for entry in coded], [entry.span for entry in detected])
@@ -108,7 +111,8 @@ def _annotations(path: Path, opened: ResultsFolder, tiers: list[str]) -> Iterato
         eaf = Eaf(str(path.absolute()), suppress_version_warning=True)
     except Exception as error:  # which is all that pympi raises
         raise StorageError(f"{path} is not an ELAN file, or is damaged. Save it again from ELAN.") from error
-    clock, names = _clock(path, eaf, opened), list(eaf.get_tier_names())
+    clock = _clock(path, eaf, opened)
+    names = list(eaf.get_tier_names())
     if missing := [name for name in tiers if name not in names]:
         raise StorageError(f"{path} has no tier {missing[0]!r}. It has: {', '.join(names)}.")
     own = {name: word[1].lower() for name in names if (word := re.fullmatch(rf"(?i)({'|'.join(KINDS)})( \d+)?", name))}

@@ -12,7 +12,8 @@ T = TypeVar("T")
 
 class ReviewedEvents:
     def __init__(self, opened: ResultsFolder, coder: str | None) -> None:
-        self.opened, self.name = opened, opened.folder.name
+        self.opened = opened
+        self.name = opened.folder.name
         self.entries, self.coder = opened.reviewed(coder)
         self.standing = [(e, e.event(opened.clock)) for e in self.entries if e.verdict is not ReviewStatus.REJECTED]
         self.events = [event for _, event in self.standing]

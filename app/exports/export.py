@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fleeting.app.exports.events import ReviewedEvents, timeline_id
 from fleeting.app.study.tables import StudyTables
+from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError, atomic_write, check_new
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.run_info import REPORT, RUN
@@ -31,7 +32,7 @@ class ExportRequest:
 def parse_formats(words: Iterable[str]) -> list[str]:
     names = [name for word in words for name in word.casefold().replace(",", " ").split()]
     if not names or (unknown := set(names) - {*FORMATS, "all"}):
-        raise ValueError(f"The formats are {', '.join(FORMATS)} and all{f'; not {min(unknown)}' if names else ''}.")
+        raise FleetingError(f"The formats are {', '.join(FORMATS)} and all{f'; not {min(unknown)}' if names else ''}.")
     return [name for name in FORMATS if name in names or "all" in names]
 
 
@@ -50,7 +51,7 @@ def export(
     Returns the files. If some could not be made, the others are, and then the first failure is raised.
     """
     if not 1 <= slow <= 100:
-        raise ValueError(f"slow must be from 1 to 100, not {slow!r}.")
+        raise FleetingError(f"slow must be from 1 to 100, not {slow!r}.")
     request = ExportRequest(parse_formats([to] if isinstance(to, str) else to), coder, slow, pictures, overwrite)
     made = list(export_all(Path(results), None if out is None else Path(out), request))
     if failure := next((item for item in made if isinstance(item, Exception)), None):
@@ -104,7 +105,9 @@ def _write_tables(
 class _Export:
     def __init__(self, folder: Path, out: Path | None, request: ExportRequest, member: StudyMember) -> None:
         self._opened = ResultsFolder(folder)
-        self._coded, self._request, self._member = ReviewedEvents(self._opened, request.coder), request, member
+        self._coded = ReviewedEvents(self._opened, request.coder)
+        self._request = request
+        self._member = member
         self._out = out or folder / EXPORTS
         self._video = self._out / f"{self._coded.name}-aligned.mp4"
 
@@ -156,7 +159,8 @@ class _Export:
         return self._tables("xlsx")
 
     def _tables(self, name: str = "tables") -> Iterator[Path]:
-        folder, request = self._opened.folder, self._request
+        folder = self._opened.folder
+        request = self._request
         tables = StudyTables(folder.parent, {folder.name: self._member}, request.coder)
         return _write_tables(tables, self._out, folder.name, [name], request, self._opened)
 
@@ -169,7 +173,8 @@ class _Export:
         from fleeting.app.exports.videos import write_clip
 
         self._need_video()
-        folder, events = self._file("-clips"), self._coded.events
+        folder = self._file("-clips")
+        events = self._coded.events
         folder.mkdir(parents=True, exist_ok=True)
         for earlier in folder.glob("[0-9]*-*s.mp4"):  # of events that may since have been rejected
             earlier.unlink()

@@ -23,7 +23,8 @@ from fleeting.storage.run_info import FRAMES
 from fleeting.storage.tables import frames_table
 
 MAX_ROWS = 1_048_575  # that a sheet holds, below its header
-BATCH_ROWS, PIECE_ROWS = 4096, 512
+BATCH_ROWS = 4096
+PIECE_ROWS = 512
 
 
 def write_xlsx(path: Path, tables: StudyTables, opened: ResultsFolder | None = None) -> None:

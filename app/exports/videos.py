@@ -35,17 +35,20 @@ def write_copy(path: Path, opened: ResultsFolder) -> None:
 
 
 def write_overlay(path: Path, coded: ReviewedEvents) -> None:
-    opened, times_s = coded.opened, coded.opened.clock.times_s
+    opened = coded.opened
+    times_s = coded.opened.clock.times_s
     fits = validate_regions(opened.run["settings"].get("regions") or DEFAULT_REGIONS)
     traces = traces_of(opened)
 
     def drawn(film: FrameReader) -> Iterator[Timed]:
-        coming, showing = sorted(coded.events, key=lambda event: -event.onset_frame), list[Event]()
+        coming = sorted(coded.events, key=lambda event: -event.onset_frame)
+        showing = list[Event]()
         for frame, grey in _pictures(film, range(len(times_s))):
             while coming and coming[-1].onset_frame <= frame:
                 showing.append(coming.pop())
             showing = [event for event in showing if frame <= event.offset_frame]
-            picture, overlay = cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB), traces.overlay(frame)
+            picture = cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
+            overlay = traces.overlay(frame)
             lines = [(f"{times_s[frame]:.3f} s   frame {frame}", WHITE)]
             if overlay.status is Status.OK:
                 _draw_regions(picture, overlay, fits)
@@ -81,7 +84,8 @@ def _write(path: Path, frames: Iterator[Timed], fps: float, comment: str = "") -
 
 def _pictures(film: FrameReader, frames: Iterable[int]) -> Iterator[tuple[int, NDArray[Any]]]:
     """A frame whose picture is gone is black, so that the others keep their places."""
-    black, missed = None, []
+    black = None
+    missed = []
     for frame in frames:
         missed.append(frame)
         with suppress(SourceError):
@@ -105,11 +109,13 @@ def _rgb(colour: str) -> tuple[int, ...]:
 
 def _draw_regions(picture: NDArray[Any], overlay: Overlay, fits: RegionAdjustments) -> None:
     _, _, eye_px, yaw, pitch, roll = overlay.head.tolist()
-    squeeze, width = eye_px * np.cos(np.radians([yaw, pitch])), max(1, round(eye_px / 130))
+    squeeze = eye_px * np.cos(np.radians([yaw, pitch]))
+    width = max(1, round(eye_px / 130))
     arrows = ARROW_GAIN * overlay.displacements
     lengths = np.hypot(*arrows.T)
     arrows *= (np.minimum(1, LONGEST_ARROW * eye_px / (lengths + 1e-9)))[:, None]
-    cos, sin = math.cos(math.radians(roll)), math.sin(math.radians(roll))
+    cos = math.cos(math.radians(roll))
+    sin = math.sin(math.radians(roll))
     tips = overlay.centres + np.nan_to_num(arrows) @ np.array([[cos, sin], [-sin, cos]])
     shapes = np.stack([overlay.centres, np.array(fits)[:, 2:] * squeeze, tips], 1)
     for (centre, axes, tip), activity, length in zip(

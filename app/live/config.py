@@ -20,6 +20,7 @@ from fleeting.analysis.settings import Settings
 from fleeting.camera.drivers.connect import open_camera, probe_camera
 from fleeting.camera.files import recorder
 from fleeting.camera.interface import Camera, CameraError, CameraRequest, CameraSettings
+from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError
 
 RESERVE_BYTES = 300_000_000  # are left for the system and for whatever else is writing
@@ -95,7 +96,7 @@ class SessionConfig:
 
     def __post_init__(self) -> None:
         if self.seconds is not None and not self.seconds > 0:
-            raise ValueError(f"A session must last over 0 seconds, not {self.seconds}.")
+            raise FleetingError(f"A session must last over 0 seconds, not {self.seconds}.")
 
 
 def try_camera(plan: SessionConfig, camera: Camera) -> tuple[CameraSettings, float]:

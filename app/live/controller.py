@@ -74,12 +74,19 @@ class SessionController:
         on_marker: Callable[[Marker], None] = lambda _: None,
     ) -> None:
         self._on_marker = on_marker
-        self.plan, self._tell, self._on_update, self.crew = plan, tell, on_update, ThreadSupervisor(tell)
+        self.plan = plan
+        self._tell = tell
+        self._on_update = on_update
+        self.crew = ThreadSupervisor(tell)
         self._events: SimpleQueue[Event] = SimpleQueue()
-        self.finished, self.run = threading.Event(), dict[str, Any]()
+        self.finished = threading.Event()
+        self.run = dict[str, Any]()
         self._updates: deque[Update] = deque()
-        self._face, self._room_s, marking = Status.NO_FACE, math.inf, MarkerRecorder()
-        self._marking, self.mark = marking, marking.mark
+        self._face = Status.NO_FACE
+        self._room_s = math.inf
+        marking = MarkerRecorder()
+        self._marking = marking
+        self.mark = marking.mark
         with ExitStack() as links, ExitStack() as unstarted:
             if plan.out:
                 config.check_writable(plan.out)
@@ -89,22 +96,24 @@ class SessionController:
             links.enter_context(self._port or ExitStack())
             self._lsl = links.enter_context(closing(Lsl(self.mark, tell))) if plan.lsl else None
             camera = unstarted.enter_context(closing(open_camera(plan.camera)))
-            self.camera, (self.setup, picture_bytes) = camera.listed, try_camera(plan, camera)
-            setup, self.tools = self.setup, Engine(plan.backend, plan.model, plan.settings, say)
+            self.camera = camera.listed
+            (self.setup, picture_bytes) = try_camera(plan, camera)
+            setup = self.setup
+            self.engine = Engine(plan.backend, plan.model, plan.settings, say)
             say("Preparing the kernels. A first run compiles them, which takes about half a minute.")
-            warm_up(self.tools, setup)
+            warm_up(self.engine, setup)
             slots = slots_for(setup.fps, setup.frame_bytes)
-            self.ring = RingBuffer(self.tools.backend.host_array((slots, *setup.shape), setup.dtype))
-            self._analyst = LiveProcessor(
-                self.tools, self.ring, setup, plan.request.rotate, self._deliver, self._keep_choice
+            self.ring = RingBuffer(self.engine.backend.host_array((slots, *setup.shape), setup.dtype))
+            self._processor = LiveProcessor(
+                self.engine, self.ring, setup, plan.request.rotate, self._deliver, self._keep_choice
             )
-            self._analyst.faces.extend(filter(None, [plan.face]))
+            self._processor.faces.extend(filter(None, [plan.face]))
             reopen = reopener(self.camera.address, plan.request, setup)
             self._grabber = Acquisition(
                 self.ring, setup, reopen, plan.seconds, tell, partial(self.crew.spawn, end=self.stop)
             )
             self.archive = plan.out and SessionWriter(
-                plan.out, plan, self.tools, self.camera, setup, picture_bytes, tell
+                plan.out, plan, self.engine, self.camera, setup, picture_bytes, tell
             )
             self._start()
             self._told, self._room_s = self.health(), self._seconds_left()
@@ -129,15 +138,17 @@ class SessionController:
         self._grabber.stop()
 
     def health(self) -> Health:
-        ledger, (then, before), (now, frames) = self._grabber.ledger, self._counts[0], self._counts[-1]
-        lost = ledger.lost | {DISK: self.archive.recorder.unwritten if self.archive else 0}
+        frame_clock = self._grabber.frame_clock
+        (then, before) = self._counts[0]
+        (now, frames) = self._counts[-1]
+        lost = frame_clock.lost | {DISK: self.archive.recorder.unwritten if self.archive else 0}
         return Health(
-            ledger.time_s,
+            frame_clock.time_s,
             self.ring.published,
             (frames - before) / max(now - then, BEAT_S),
             lost,
-            self._analyst.skipped,
-            self._analyst.latencies.latest_ms,
+            self._processor.skipped,
+            self._processor.latencies.latest_ms,
             self.ring.fill,
             self._room_s / 60,
             self._face.label,
@@ -145,7 +156,7 @@ class SessionController:
         )
 
     def follow(self, x: float, y: float) -> None:
-        self._analyst.faces.append((x, y))
+        self._processor.faces.append((x, y))
 
     def picture(self, frame: int) -> NDArray[Any] | None:
         """Upright and grey, if the ring still has it."""
@@ -167,17 +178,23 @@ class SessionController:
         self._on_marker(marker)
 
     def _start(self) -> None:
-        spawn, archive, ended = self.crew.spawn, self.archive, self._grabber.ended
+        spawn = self.crew.spawn
+        archive = self.archive
+        ended = self._grabber.ended
         self._counts = deque([(time.perf_counter(), 0)], maxlen=round(2 / BEAT_S))
         self._recording = spawn(
             "recording", partial(archive.recorder.run if archive else RingBuffer.drain, self.ring), self.stop
         )
-        self._analysis = spawn("analysis", self._analyst.run)
-        self._analysed, self._results_whole = threading.Event(), False
+        self._analysis = spawn("analysis", self._processor.run)
+        self._analysed = threading.Event()
+        self._results_whole = False
         self._helpers = [spawn("writing of results", self._keep_results)]
-        ledger, stored = self._grabber.ledger, partial(self._analysed.wait, BEAT_S)
+        frame_clock = self._grabber.frame_clock
+        stored = partial(self._analysed.wait, BEAT_S)
         self._helpers.append(
-            spawn("storing of markers", partial(self._marking.run, self._keep_marker, lambda: ledger.lag_s, stored))
+            spawn(
+                "storing of markers", partial(self._marking.run, self._keep_marker, lambda: frame_clock.lag_s, stored)
+            )
         )
         if archive:
             self._helpers.append(spawn("flushing to disk", partial(self._keep_synced, archive)))
@@ -193,7 +210,7 @@ class SessionController:
         for event in update.events:
             self._events.put(event)
             if self._lsl:
-                self._lsl.send_event(event, self._grabber.ledger.lag_s)
+                self._lsl.send_event(event, self._grabber.frame_clock.lag_s)
         if self._helpers[0].is_alive():
             self._updates.append(update)
 
@@ -220,7 +237,9 @@ class SessionController:
                 self._finish()
 
     def _watch(self) -> None:
-        ledger, warned_of_disk, beats = self._grabber.ledger, False, 0
+        frame_clock = self._grabber.frame_clock
+        warned_of_disk = False
+        beats = 0
         while not self._grabber.ended.wait(BEAT_S):
             self._counts.append((time.perf_counter(), self.ring.published))
             if not self._analysis.is_alive():
@@ -229,19 +248,23 @@ class SessionController:
             if self._room_s <= 0:
                 self.stop()
                 self.crew.fail("The disk is all but full, so the session was ended. What it recorded is whole.")
-            elif self._room_s < min(LOW_DISK_S, (self.plan.seconds or math.inf) - ledger.time_s) and not warned_of_disk:
+            elif (
+                self._room_s < min(LOW_DISK_S, (self.plan.seconds or math.inf) - frame_clock.time_s)
+                and not warned_of_disk
+            ):
                 self._tell(f"The disk has room for {self._room_s / 60:.1f} more minutes.")
                 warned_of_disk = True
             if (beats := beats + 1) % round(1 / BEAT_S) == 0:
                 self._tell_losses()
                 if self._lsl and self.ring.published:
-                    self._lsl.send_clock(ledger.time_s, ledger.lag_s)
+                    self._lsl.send_clock(frame_clock.time_s, frame_clock.lag_s)
 
     def _seconds_left(self) -> float:
         return self.archive.seconds_left() if self.archive else math.inf
 
     def _tell_losses(self) -> None:
-        told, now = self._told, self.health()
+        told = self._told
+        now = self.health()
         if lost := messages.causes({cause: frames - told.lost[cause] for cause, frames in now.lost.items()}):
             self._tell(f"Frames lost by {now.time_s:.1f} s: {lost}.")
         if skipped := now.skipped - told.skipped:
@@ -258,7 +281,7 @@ class SessionController:
         self._recording.join()
         with closing(self.archive) if self.archive else ExitStack():
             if self.archive:
-                self.archive.settle(self.ring, self._grabber.ledger.lost)
+                self.archive.settle(self.ring, self._grabber.frame_clock.lost)
             self._analysis.join(STUCK_S)
             if self._analysis.is_alive():
                 self.crew.fail("The analysis is stuck, and was given up. The recording is whole.")
@@ -268,8 +291,8 @@ class SessionController:
             self._tell_losses()
             if self.archive and self._results_whole:
                 self.archive.sync()
-                self.run = self.archive.complete(self._analyst.latencies.figures())
+                self.run = self.archive.complete(self._processor.latencies.figures())
         self._grabber.wait_for_camera()
-        if self.archive and self._results_whole and self._analyst.frames:
+        if self.archive and self._results_whole and self._processor.frames:
             with suppress(StorageError, OSError):  # a full disk; `fleeting export` can make the report later
                 write_report(ResultsFolder(self.archive.folder))

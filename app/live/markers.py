@@ -22,6 +22,7 @@ from typing import Any
 from fleeting.analysis.events import Event
 from fleeting.app.live.threads import SessionError
 from fleeting.camera.interface import import_sdk
+from fleeting.errors import FleetingError
 from fleeting.storage.tables import MAX_CHARACTERS, Marker
 
 
@@ -30,12 +31,13 @@ class MarkerRecorder:
 
     def __init__(self) -> None:
         self._waiting: deque[Marker] = deque()
-        self._lock, self._open = threading.Lock(), True
+        self._lock = threading.Lock()
+        self._open = True
 
     def mark(self, text: str, source: str, host_s: float | None = None) -> None:
         host_s = host_s or time.perf_counter()
         if len(text) > MAX_CHARACTERS:
-            raise ValueError(f"A marker holds at most {MAX_CHARACTERS} characters.")
+            raise FleetingError(f"A marker holds at most {MAX_CHARACTERS} characters.")
         with self._lock:
             if not self._open:
                 raise SessionError("The session, or its storing of markers, has ended. The marker was not stored.")
@@ -87,19 +89,23 @@ class MarkerPort(socketserver.ThreadingTCPServer):
             self.server_bind()
         except (OSError, OverflowError) as error:
             self.server_close()
-            raise ValueError(f"Port {port} cannot take markers ({error}). Choose another --marker-port.") from error
+            raise FleetingError(f"Port {port} cannot take markers ({error}). Choose another --marker-port.") from error
 
 
-EVENTS, CLOCK = "fleeting events", "fleeting clock"
+EVENTS = "fleeting events"
+CLOCK = "fleeting clock"
 LOOK_EVERY_S = 0.2
 
 
 class Lsl:
     def __init__(self, mark: Callable[[str, str, float], None], tell: Callable[[str], None]) -> None:
         self._lsl = lsl = import_sdk("pylsl", "lsl")
-        self._mark, self._tell, source = mark, tell, uuid.uuid4().hex
+        self._mark = mark
+        self._tell = tell
+        source = uuid.uuid4().hex
         self._first_heard: dict[int, Any] = {}
-        self._unreached, self._in_order = set[str](), threading.Lock()
+        self._unreached = set[str]()
+        self._in_order = threading.Lock()
         self._events = lsl.StreamOutlet(lsl.StreamInfo(EVENTS, "Markers", 1, 0, "string", f"{source}-events"))
         self._clock = lsl.StreamOutlet(lsl.StreamInfo(CLOCK, "Clock", 1, 0, "double64", f"{source}-clock"))
         self._resolver = lsl.ContinuousResolver(pred=f"type='Markers' and name!='{EVENTS}'")
@@ -122,7 +128,8 @@ class Lsl:
         listeners: dict[str, threading.Thread] = {}
         seen: dict[str, Any] = {}
         while not ended.wait(LOOK_EVERY_S):
-            before, seen = seen, {info.uid(): info for info in self._resolver.results()}
+            before = seen
+            seen = {info.uid(): info for info in self._resolver.results()}
             for uid, info in seen.items():
                 if uid not in listeners or not listeners[uid].is_alive():
                     listeners[uid] = spawn("LSL inlet", partial(self._follow, info, ended))
@@ -132,7 +139,8 @@ class Lsl:
             listener.join()
 
     def _follow(self, info: Any, ended: threading.Event) -> None:
-        lsl, name = self._lsl, info.name()
+        lsl = self._lsl
+        name = info.name()
         # One that does not recover throws away the markers that it still holds when their sender exits. `as_numpy`
         # gives bytes, where pylsl would raise at any that are not UTF-8.
         inlet = lsl.StreamInlet(info, recover=True, as_numpy=True)

@@ -39,12 +39,12 @@ class Latencies:
         return {name: round(1e-3 * 1.02 ** int(np.searchsorted(total, q * total[-1])), 2) for name, q in shares.items()}
 
 
-def warm_up(tools: Engine, setup: CameraSettings) -> None:
+def warm_up(engine: Engine, setup: CameraSettings) -> None:
     """Compiles or loads every kernel, which must not happen while frames are coming."""
     face = skimage.data.astronaut()[:256, 96:352, 1].astype(setup.dtype) << setup.bit_depth - 8
     stamps = np.zeros(12, FRAME_RECORD)
     stamps["time_s"] = np.arange(len(stamps)) / setup.fps
-    pipeline = tools.with_settings(replace(tools.settings, min_eye_px=20, max_turn_deg=60)).pipeline(setup.fps)
+    pipeline = engine.with_settings(replace(engine.settings, min_eye_px=20, max_turn_deg=60)).pipeline(setup.fps)
     pipeline.push(chunk_from_camera(setup, 0, np.array([face] * len(stamps)), stamps))
     pipeline.finish()
     moments = np.linspace(0.2, 0.8, 4)
@@ -54,7 +54,7 @@ def warm_up(tools: Engine, setup: CameraSettings) -> None:
 class LiveProcessor:
     def __init__(
         self,
-        tools: Engine,
+        engine: Engine,
         ring: RingBuffer,
         setup: CameraSettings,
         rotate: int,
@@ -63,13 +63,20 @@ class LiveProcessor:
     ) -> None:
         self.faces: deque[tuple[float, float]] = deque()  # to follow, from the next frame
         self._on_choice = on_choice
-        self._pipeline, self._ring, self._deliver = tools.pipeline(setup.fps), ring, deliver
-        self._setup, self._rotate = setup, rotate
-        self._staging = tools.backend.host_array((MAX_FRAMES, *setup.shape), setup.dtype)
-        self.latencies, self.frames, self.skipped = Latencies(), 0, 0
+        self._pipeline = engine.pipeline(setup.fps)
+        self._ring = ring
+        self._deliver = deliver
+        self._setup = setup
+        self._rotate = rotate
+        self._staging = engine.backend.host_array((MAX_FRAMES, *setup.shape), setup.dtype)
+        self.latencies = Latencies()
+        self.frames = 0
+        self.skipped = 0
 
     def run(self) -> None:
-        waiting, queue, more = list[FrameMetadata](), self._ring.to_analysis, True
+        waiting = list[FrameMetadata]()
+        queue = self._ring.to_analysis
+        more = True
         while more or waiting:
             while more and not (waiting and queue.empty()):
                 stamp = queue.get()

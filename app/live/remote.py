@@ -62,7 +62,9 @@ class SessionReport:
 
 class _Host:
     def __init__(self, pipe: Connection) -> None:
-        self._pipe, self._news, self._closing = pipe, threading.Event(), False
+        self._pipe = pipe
+        self._news = threading.Event()
+        self._closing = False
         self._state: tuple[int, SessionController | None, bool] = (
             0,
             None,
@@ -71,7 +73,8 @@ class _Host:
         self._updates: deque[tuple[int, Update]] = deque(maxlen=MAX_UPDATES)
         self._notices: deque[str] = deque()
         self._markers: deque[Marker] = deque()
-        self._progress, self._advised_at = "", 0.0
+        self._progress = ""
+        self._advised_at = 0.0
 
     def serve(self) -> None:
         reporter = threading.Thread(target=self._report, daemon=True)
@@ -92,36 +95,39 @@ class _Host:
 
     def start(self, run: int, plan: SessionConfig) -> None:
         self._end()
-        self._state, self._progress, conductor = (run, None, True), "Opening the camera.", None
+        self._state = (run, None, True)
+        self._progress = "Opening the camera."
+        controller = None
 
         def on_update(update: Update) -> None:
             self._updates.append((run, update))
             self._news.set()
 
         try:
-            conductor = SessionController(plan, self._say, self._notices.append, on_update, self._markers.append)
+            controller = SessionController(plan, self._say, self._notices.append, on_update, self._markers.append)
         finally:
-            self._state, self._progress = (run, conductor, False), ""
+            self._state = (run, controller, False)
+            self._progress = ""
 
     def stop(self) -> None:
-        if conductor := self._state[1]:
-            conductor.stop()
+        if controller := self._state[1]:
+            controller.stop()
 
     def mark(self, text: str, host_s: float) -> None:
-        if conductor := self._state[1]:
-            conductor.mark(text, "dashboard", host_s)
+        if controller := self._state[1]:
+            controller.mark(text, "dashboard", host_s)
 
     def follow(self, x: float, y: float) -> None:
-        if conductor := self._state[1]:
-            conductor.follow(x, y)
+        if controller := self._state[1]:
+            controller.follow(x, y)
 
     def _say(self, text: str) -> None:
         self._progress = text
 
     def _end(self) -> None:
-        if conductor := self._state[1]:
-            conductor.stop()
-            conductor.finished.wait()
+        if controller := self._state[1]:
+            controller.stop()
+            controller.finished.wait()
             self._state = self._state[0], None, True  # and its ring is freed before another is made
             gc.collect()
 
@@ -133,31 +139,34 @@ class _Host:
                 self._pipe.send(self._gather())
 
     def _gather(self) -> SessionReport:
-        run, conductor, starting = self._state
+        run, controller, starting = self._state
         report = SessionReport(run, SessionPhase.STARTING if starting else SessionPhase.ENDED, progress=self._progress)
-        if conductor:
-            running = SessionPhase.RECORDING if conductor.archive else SessionPhase.WATCHING
-            ending = SessionPhase.ENDED if conductor.finished.is_set() else SessionPhase.STORING
-            report.phase, report.health = running if conductor.capturing else ending, conductor.health()
-            report.setup, report.backend = conductor.setup, conductor.tools.backend.name
-            report.folder = conductor.archive.folder if conductor.archive else None
+        if controller:
+            running = SessionPhase.RECORDING if controller.archive else SessionPhase.WATCHING
+            ending = SessionPhase.ENDED if controller.finished.is_set() else SessionPhase.STORING
+            report.phase = running if controller.capturing else ending
+            report.health = controller.health()
+            report.setup = controller.setup
+            report.backend = controller.engine.backend.name
+            report.folder = controller.archive.folder if controller.archive else None
             report.updates = [update for of, update in _drained(self._updates) if of == run]
             report.markers = _drained(self._markers)
             if rows := [rows for update in report.updates for rows in update.rows]:
-                self._show(report, conductor, rows[-1][-1])
-            if report.phase is SessionPhase.ENDED and conductor.run:
-                report.progress = messages.no_face(conductor.run) or messages.findings(conductor.run)
+                self._show(report, controller, rows[-1][-1])
+            if report.phase is SessionPhase.ENDED and controller.run:
+                report.progress = messages.no_face(controller.run) or messages.findings(controller.run)
         report.notices = _drained(self._notices)
         return report
 
-    def _show(self, report: SessionReport, conductor: SessionController, row: Any) -> None:
-        frame, depth = int(row["frame"]), conductor.setup.bit_depth
-        if (picture := conductor.picture(frame)) is None:
+    def _show(self, report: SessionReport, controller: SessionController, row: Any) -> None:
+        frame = int(row["frame"])
+        depth = controller.setup.bit_depth
+        if (picture := controller.picture(frame)) is None:
             return
         report.picture = frame, to_8_bit(picture, depth)
         if report.phase is SessionPhase.WATCHING and time.perf_counter() > self._advised_at + ADVICE_EVERY_S:
             recent = range(max(0, frame - FLICKER_FRAMES), frame + 1)
-            levels = np.array([conductor.ring.slot(n)[::8, ::8].mean() for n in recent])
+            levels = np.array([controller.ring.slot(n)[::8, ::8].mean() for n in recent])
             report.advice = check_image_quality(picture, depth, Status(int(row["status"])), row["head"], levels)
             self._advised_at = time.perf_counter()
 
@@ -184,7 +193,8 @@ class RemoteSession:
         self._process = context.Process(target=_serve, args=[theirs], name="fleeting session")
         self._process.start()
         theirs.close()
-        self.run, self._closing = 0, False
+        self.run = 0
+        self._closing = False
         self._reports: deque[SessionReport] = deque()
         self._reader = threading.Thread(target=self._read, name="reports", daemon=True)
         self._reader.start()
@@ -227,7 +237,8 @@ class RemoteSession:
             while True:
                 report = self._pipe.recv()
                 if len(self._reports) > MAX_UPDATES // 10:  # nobody is looking
-                    report.updates, report.picture = [], None
+                    report.updates = []
+                    report.picture = None
                 self._reports.append(report)
         if not self._closing:
             words = "The session's process died. What it had stored opens as it is. Apply or Record starts another."

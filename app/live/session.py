@@ -63,43 +63,46 @@ class Session:
             None if model is None else Path(model),
             backend,
         )
-        self._conductor, self._alerts, self._entered = SessionController(plan, log.info, log.warning), alerts, False
+        self._controller = SessionController(plan, log.info, log.warning)
+        self._alerts = alerts
+        self._entered = False
         atexit.register(self.close)
         for note in self.setup.notes:
             log.warning(note)
 
     @property
     def folder(self) -> Path | None:
-        return self._conductor.archive.folder if self._conductor.archive else None
+        return self._controller.archive.folder if self._controller.archive else None
 
     @property
     def setup(self) -> CameraSettings:
         """The camera's settings, as they were read back."""
-        return self._conductor.setup
+        return self._controller.setup
 
     def health(self) -> Health:
-        return self._conductor.health()
+        return self._controller.health()
 
     def mark(self, text: str) -> None:
         """Stores a marker at this moment. Any thread may call it."""
-        self._conductor.mark(str(text), "api")
+        self._controller.mark(str(text), "api")
 
     def stop(self) -> None:
         """Ends the capture, and with it the iteration. Any thread may call it."""
-        self._conductor.stop()
+        self._controller.stop()
 
     def close(self) -> None:
         """Stops, and waits until all is stored. Raises `SessionError` for the first thing that went wrong."""
         atexit.unregister(self.close)
         self.stop()
-        self._conductor.finished.wait()
-        problems, self._conductor.crew.problems = self._conductor.crew.problems, []
+        self._controller.finished.wait()
+        problems = self._controller.crew.problems
+        self._controller.crew.problems = []
         if problems:
             raise problems[0]
 
     def __iter__(self) -> Iterator[Event]:
         try:
-            for event in self._conductor.each_event():
+            for event in self._controller.each_event():
                 if event and (self._alerts or event.state is EventState.FINAL):
                     yield event
         finally:

@@ -29,15 +29,19 @@ class SessionWriter:
         self,
         out: Path,
         plan: SessionConfig,
-        tools: Engine,
+        engine: Engine,
         camera: DeviceInfo,
         setup: CameraSettings,
         picture_bytes: float,
         tell: Callable[[str], None],
     ) -> None:
         self.folder = folder = new_folder(out, plan.participant, plan.condition).absolute()
-        self._tools, self._fps, self._started = tools, setup.fps, time.perf_counter()
-        self._picture_bytes, self._measured, self._pictures = picture_bytes, (0, 0), plan.pictures
+        self._engine = engine
+        self._fps = setup.fps
+        self._started = time.perf_counter()
+        self._picture_bytes = picture_bytes
+        self._measured = (0, 0)
+        self._pictures = plan.pictures
         about = {
             "participant": plan.participant,
             "condition": plan.condition,
@@ -46,20 +50,22 @@ class SessionWriter:
             "camera": camera._asdict(),
             "rotate": plan.request.rotate,
             "video": plan.record,
-            "settings": asdict(tools.settings),
+            "settings": asdict(engine.settings),
         }
         (folder / BALLAST).write_bytes(bytes(BALLAST_BYTES))
         self.markers = CsvAppender(folder / MARKERS, Marker._fields)
-        self.recorder, self._tally = Recorder(folder, setup, about, tell), RunStatistics(setup.fps)
+        self.recorder = Recorder(folder, setup, about, tell)
+        self._statistics = RunStatistics(setup.fps)
         self._writer = ResultsWriter(folder, self._account(Recording(folder)))
         self._synced: set[Path] = set()
 
     def append(self, update: Update) -> None:
         self._writer.append(update)
-        self._tally.count(update)
+        self._statistics.count(update)
 
     def seconds_left(self) -> float:
-        frames, size = self.recorder.frames, self.recorder.bytes
+        frames = self.recorder.frames
+        size = self.recorder.bytes
         if frames - self._measured[0] > 5 * self._fps:
             self._picture_bytes = (size - self._measured[1]) / (frames - self._measured[0])
             self._measured = frames, size
@@ -78,7 +84,7 @@ class SessionWriter:
 
     def complete(self, timings: dict[str, float]) -> dict[str, Any]:
         recording = Recording(self.folder)
-        for rows in skipped_rows(self._tally.frames, recording.stamps["time_s"][self._tally.frames :]):
+        for rows in skipped_rows(self._statistics.frames, recording.stamps["time_s"][self._statistics.frames :]):
             self.append(Update([rows]))
         run = self._account(recording)
         run["timings"] |= timings
@@ -91,5 +97,7 @@ class SessionWriter:
         self._writer.__exit__()
 
     def _account(self, recording: Recording) -> dict[str, Any]:
-        account = self._tools.account(recording, self._tally, recording.choices, time.perf_counter() - self._started)
+        account = self._engine.account(
+            recording, self._statistics, recording.choices, time.perf_counter() - self._started
+        )
         return account | {"input": recording.about["camera"]["address"], "pictures": self._pictures}

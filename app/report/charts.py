@@ -17,19 +17,25 @@ from fleeting.kernels.params import DIRECTION_BINS
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.tables import BIN_NAMES
 
-LEFT, WIDTH, LANE, ROW = 120, 900, 15, 30
+LEFT = 120
+WIDTH = 900
+LANE = 15
+ROW = 30
 ROW_EYES = 0.02  # of displacement between two regions' lines
 MAX_MARKERS = 500
 WAYS = {"up": BLUE, "down": VERMILION, "left": GREEN, "right": PURPLE}
 PROFILE = 420, 150
-PROFILE_POINTS, PROFILE_MARGIN_S = 60, 0.1
+PROFILE_POINTS = 60
+PROFILE_MARGIN_S = 0.1
 
 
 def timelines(opened: ResultsFolder, events: list[Event]) -> Html:
     """Each trace keeps the lowest and the highest value of each pixel's worth of frames."""
-    times_s, start_s = opened.columns.times_s, opened.take.start
+    times_s = opened.columns.times_s
+    start_s = opened.take.start
     length_s = max(float(times_s[-1]) - start_s, 1 / opened.fps)
-    top, bottom = LANE * (len(KINDS) + 1), LANE * (len(KINDS) + 1) + ROW * (len(REGION_NAMES) + 1)
+    top = LANE * (len(KINDS) + 1)
+    bottom = LANE * (len(KINDS) + 1) + ROW * (len(REGION_NAMES) + 1)
 
     def x(time_s: Any) -> Any:
         return np.round(LEFT + WIDTH * (time_s - start_s) / length_s, 1)
@@ -44,7 +50,8 @@ def timelines(opened: ResultsFolder, events: list[Event]) -> Html:
         for a, b in runs
     ]
     for number, event in enumerate(events, 1):
-        left, colour = x(event.onset_s), KIND_COLOURS[event.kind]
+        left = x(event.onset_s)
+        colour = KIND_COLOURS[event.kind]
         box = {"x": left, "width": max(round(x(event.offset_s) - left, 1), 1.5), "fill": colour}
         bar = tag(
             "rect",
@@ -80,7 +87,8 @@ def profile(opened: ResultsFolder, event: Event, region: str) -> Html:
     times_s = opened.columns.times_s
     span_s = event.onset_s - PROFILE_MARGIN_S, event.offset_s + PROFILE_MARGIN_S
     frames = slice(*np.searchsorted(times_s, span_s).tolist())
-    bins, (width, height) = opened.columns([f"{region}_{name}" for name in BIN_NAMES], frames), PROFILE
+    bins = opened.columns([f"{region}_{name}" for name in BIN_NAMES], frames)
+    (width, height) = PROFILE
     if np.isnan(bins).all():
         return Html()
 
@@ -88,7 +96,8 @@ def profile(opened: ResultsFolder, event: Event, region: str) -> Html:
         return np.round(width * (time_s - span_s[0]) / (span_s[1] - span_s[0]), 1)
 
     starts = np.arange(0, bins.shape[1], math.ceil(bins.shape[1] / PROFILE_POINTS))
-    bins, xs = np.fmax.reduceat(bins, starts, axis=1), x(times_s[frames][starts])
+    bins = np.fmax.reduceat(bins, starts, axis=1)
+    xs = x(times_s[frames][starts])
     parts = [tag("rect", width=width, height=height, fill="#fafafa", stroke="#ddd")]
     parts += [tag("rect", x=x(time_s), width=1, height=height, fill="#bbb") for time_s in event.boundaries_s]
     for colour, members in ("#ccc", list(range(8))), *((colour, DIRECTION_BINS[way]) for way, colour in WAYS.items()):

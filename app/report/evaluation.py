@@ -31,9 +31,11 @@ def _svg(figure: Figure) -> bytes:
 
 
 def _series(axes: Axes, table: pd.DataFrame, along: str, series: str, joined: bool) -> None:
-    places, names = list(dict.fromkeys(table[along])), list(dict.fromkeys(table[series]))
+    places = list(dict.fromkeys(table[along]))
+    names = list(dict.fromkeys(table[series]))
     for k, name in enumerate(names):
-        rows, colour = table[table[series] == name], COLOURS[k % len(COLOURS)]
+        rows = table[table[series] == name]
+        colour = COLOURS[k % len(COLOURS)]
         x = np.array([places.index(place) for place in rows[along]]) + 0.5 * ((k + 0.5) / len(names) - 0.5)
         axes.vlines(x, rows["low"], rows["high"], colour, lw=1)
         axes.plot(x, rows["value"], "o-" if joined else "o", color=colour, ms=4, lw=1, label=str(name))
@@ -69,7 +71,8 @@ def plot_confusion(table: pd.DataFrame) -> bytes:
         axes.set_xticks(range(len(answers)), answers, rotation=45, ha="right")
         axes.set_yticks(range(len(classes)), classes)
         for row, column in np.argwhere(shares >= 0.005) if len(answers) <= 25 else ():
-            colour, text = "white" if shares[row, column] > 0.6 else "black", f"{shares[row, column]:.2f}"
+            colour = "white" if shares[row, column] > 0.6 else "black"
+            text = f"{shares[row, column]:.2f}"
             axes.text(column, row, text.removeprefix("0"), color=colour, ha="center", va="center", size=7)
         return _svg(figure)
 

@@ -39,7 +39,8 @@ METHODS = {
 
 
 def methods_paragraph(run: dict[str, Any], measured_s: float, span_s: tuple[float, float], reviewed: str) -> str:
-    settings, method = run["settings"], run.get("model", {}).get("method", "window")
+    settings = run["settings"]
+    method = run.get("model", {}).get("method", "window")
     named = ", ".join(f"{name} = {value:g}" for name, value in settings.items() if isinstance(value, int | float))
     analysed = run.get("fps_analysed", run["fps"])
     sentences = [
@@ -75,7 +76,8 @@ def write_report(
     film: Pictured | None = None,
 ) -> Path:
     """`pictures` is as the analysis had it, unless given. Those that were not `kept` are read from the video."""
-    path, pictures = path or opened.folder / REPORT, opened.run.get("pictures", True) if pictures is None else pictures
+    path = path or opened.folder / REPORT
+    pictures = opened.run.get("pictures", True) if pictures is None else pictures
     with ExitStack() as stack:
         if pictures and film is None and opened.video:
             with suppress(SourceError):  # a session that kept no video
@@ -95,10 +97,12 @@ def refresh_report(folder: Path) -> None:
 def _body(
     opened: ResultsFolder, coder: str | None, kept: Kept, film: Pictured | None, pictures: bool
 ) -> Iterator[Html]:
-    run, measured_s = opened.run, opened.coverage.seconds()
+    run = opened.run
+    measured_s = opened.coverage.seconds()
     entries, coder, unsettled = opened.counted(coder)
     standing = [entry for entry in entries if entry.verdict is not ReviewStatus.REJECTED]
-    events, counts = [entry.event(opened.clock) for entry in standing], count_events(entries)
+    events = [entry.event(opened.clock) for entry in standing]
+    counts = count_events(entries)
     who = [f"{name} {run[name]}" for name in ("participant", "condition") if run.get(name)]
     yield tag("h1", opened.folder.name)
     made = f"made {datetime.now():%Y-%m-%d %H:%M}"

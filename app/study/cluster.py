@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fleeting.app.study.inputs import AnalysisTask
 from fleeting.app.study.tasks import AnalysisConfig, TaskResult, try_task
+from fleeting.errors import FleetingError
 
 CONNECT_S = 20
 
@@ -20,12 +21,12 @@ def run_on_cluster(
     try:
         from distributed import Client, as_completed
     except ImportError as error:
-        raise ValueError('--scheduler needs Dask. In your clone, run: pip install ".[cluster]"') from error
+        raise FleetingError('--scheduler needs Dask. In your clone, run: pip install ".[cluster]"') from error
     shared = replace(recipe, out=recipe.out.absolute(), model=recipe.model and recipe.model.absolute())
     try:
         client = Client(address, timeout=CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise ValueError(f"No Dask scheduler answers at {address}. Check its address, and that it runs.") from error
+        raise FleetingError(f"No Dask scheduler answers at {address}. Check its address, and that it runs.") from error
     with client:
         workers = len(client.nthreads())
         say(f"Cluster: {workers} workers at {address}.{' Waiting for some to join.' * (not workers)}")

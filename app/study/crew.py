@@ -47,11 +47,13 @@ def run_locally(
     orders: list[AnalysisTask], recipe: AnalysisConfig, jobs: int, show: Callable[[float], None]
 ) -> Iterator[tuple[AnalysisTask, TaskResult]]:
     """As they end. `show` is told how many are done, with fractions. All the jobs share one GPU, if there is one."""
-    context, jobs = multiprocessing.get_context("spawn"), min(jobs, len(orders))
+    context = multiprocessing.get_context("spawn")
+    jobs = min(jobs, len(orders))
     waiting = deque(sorted(orders, key=_bytes, reverse=True))  # so that no long one is left to run alone at the end
     processes: dict[Any, Any] = {}
     busy: dict[Any, AnalysisTask] = {}
-    shares, tries = dict[str, float](), Counter[str]()
+    shares = dict[str, float]()
+    tries = Counter[str]()
 
     def start() -> Any:
         ours, theirs = context.Pipe()

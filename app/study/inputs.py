@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from fleeting.camera.files.inputs import find_inputs, holds_inputs, stem
 from fleeting.camera.files.options import InputOptions
 from fleeting.camera.files.recording import is_recording
+from fleeting.errors import FleetingError
 from fleeting.storage.run_info import RUN
 from fleeting.storage.study import StudyMember, is_study, read_study
 
@@ -54,7 +55,7 @@ def collect_inputs(inputs: list[Path], out: Path, take: InputOptions) -> StudyIn
             found.setdefault(named.resolve(), (named, ()))
             continue
         if not (within := list(find_inputs(named, holds_results, lambda *why: passed.append(why)))):
-            raise ValueError(f"{named} holds no video, numbered images or session. Check the path.")
+            raise FleetingError(f"{named} holds no video, numbered images or session. Check the path.")
         study = True
         for path in within:
             found.setdefault(path.resolve(), (path, path.relative_to(named).parts[:-1]))

@@ -11,6 +11,7 @@ from typing import Any
 
 from fleeting.app.study.inputs import AnalysisTask, StudyInputs, fold_name
 from fleeting.camera.files.recording import Recording, is_recording
+from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError
 from fleeting.storage.spreadsheets import Row, read_rows
 from fleeting.storage.study import Trial
@@ -41,7 +42,8 @@ class _Names:
     """A file goes by its path from the table's folder, or by any end of its path, with or without its suffix."""
 
     def __init__(self, orders: list[AnalysisTask], table: Path) -> None:
-        self._folder, self._exact = table.parent, {order.path.resolve(): order for order in orders}
+        self._folder = table.parent
+        self._exact = {order.path.resolve(): order for order in orders}
         self._by_end = defaultdict[str, list[AnalysisTask]](list)
         for order in orders:
             path = Path(os.path.abspath(order.path))  # noqa: PTH100
@@ -55,7 +57,7 @@ class _Names:
             return order
         found = self._by_end.get(fold_name(path.as_posix()), [])
         if len(found) > 1:
-            raise ValueError(f"{name} could be {found[0].path} or {found[1].path}. Give more of its path")
+            raise FleetingError(f"{name} could be {found[0].path} or {found[1].path}. Give more of its path")
         return found[0] if found else None
 
 
@@ -90,21 +92,24 @@ def _absent(plan: StudyInputs, table: Path, what: str, names: list[str]) -> None
 
 def apply_manifest(plan: StudyInputs, path: Path) -> None:
     """A cell takes the place of the command's option, and an empty one leaves it."""
-    names, listed, absent = _Names(plan.orders, path), dict[str, Row](), []
+    names = _Names(plan.orders, path)
+    listed = dict[str, Row]()
+    absent = []
     rows = _rows(path, MANIFEST, ["file"])
     plan.used = [name for name in MANIFEST if any(row[name] for row in rows)]
     for row in rows:
         with _at(row):
             if not row["file"]:
-                raise ValueError("it names no file")
+                raise FleetingError("it names no file")
             if (order := names.find(row["file"])) is None:
                 absent.append(row["file"])
                 continue
             if listed.setdefault(order.name, row).cells != row.cells:
-                raise ValueError(f"{row['file']} is listed already, at {listed[order.name].place}")
+                raise FleetingError(f"{row['file']} is listed already, at {listed[order.name].place}")
             given: dict[str, Any] = {name: row.number(name) for name in ("fps", "rotate", "start", "end") if row[name]}
             order.take = replace(order.take, **given, face=row["face"] or order.take.face)
-            order.member.participant, order.member.condition = row["participant"], row["condition"]
+            order.member.participant = row["participant"]
+            order.member.condition = row["condition"]
     _absent(plan, path, "files that are", absent)
     if unlisted := [order.name for order in plan.orders if order.name not in listed]:
         more = f" and {len(unlisted) - 5} more" * (len(unlisted) > 5)
@@ -113,7 +118,9 @@ def apply_manifest(plan: StudyInputs, path: Path) -> None:
 
 def apply_trials(plan: StudyInputs, path: Path) -> None:
     """A row is for its file; or for its participant's videos; or, if no row names either, for every video."""
-    names, absent, by_participant = _Names(plan.orders, path), [], defaultdict[str, list[AnalysisTask]](list)
+    names = _Names(plan.orders, path)
+    absent = []
+    by_participant = defaultdict[str, list[AnalysisTask]](list)
     whose = {order.name: _whose(order) for order in plan.orders}
     for order in plan.orders:
         by_participant[fold_name(whose[order.name][0])].append(order)
@@ -123,11 +130,11 @@ def apply_trials(plan: StudyInputs, path: Path) -> None:
     for number, row in enumerate(rows, 1):
         with _at(row):
             if not (for_all or row["file"] or row["participant"]):
-                raise ValueError("it names no file or participant, as other rows do")
+                raise FleetingError("it names no file or participant, as other rows do")
             start, end, duration = (row.number(name) for name in ("start", "end", "duration"))
             end = start + duration if end is None and start is not None and duration is not None else end
             if start is None or end is None or not 0 <= start < end < 1e15:
-                raise ValueError("a trial needs a start in seconds, and a later end or a duration")
+                raise FleetingError("a trial needs a start in seconds, and a later end or a duration")
             if row["file"]:
                 orders = [order for order in [names.find(row["file"])] if order]
             else:
@@ -142,7 +149,7 @@ def apply_trials(plan: StudyInputs, path: Path) -> None:
                     and len(orders) > 1
                     and (row["condition"] or not all(whose[o.name][1] for o in orders))
                 ):
-                    raise ValueError(f"it could be of {orders[0].name} or {orders[1].name}. Add a file column")
+                    raise FleetingError(f"it could be of {orders[0].name} or {orders[1].name}. Add a file column")
             absent += [row["file"] or f"{row['participant']} {row['condition']}".strip()] * (not orders)
             for order in orders:
                 trial = Trial(row["trial"] or str(number), start, end, row["condition"])

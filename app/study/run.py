@@ -35,7 +35,7 @@ def analyze_one(order: AnalysisTask, recipe: AnalysisConfig, overwrite: bool) ->
     """Nothing is loaded until the input has opened."""
     check_free(recipe.out / order.name, overwrite)
     with progress(order.name, None, COMPILING) as show:
-        run = analyze_task(order, recipe, lambda: recipe.tools(say), show)
+        run = analyze_task(order, recipe, lambda: recipe.engine(say), show)
     return report(run, recipe.out / order.name)
 
 
@@ -45,7 +45,10 @@ def analyze_study(
     """Goes on past a bad input, passes over those that are done, and returns whether all went well."""
     from fleeting.app.study.tables import StudyTables
 
-    members, todo, failures, done = read_study(recipe.out), [], dict[str, str](), 0
+    members = read_study(recipe.out)
+    todo = []
+    failures = dict[str, str]()
+    done = 0
     _introduce(plan)
     for order in plan.orders:
         try:
@@ -103,7 +106,7 @@ def _outcomes(
     if scheduler:
         yield from cluster.run_on_cluster(orders, recipe, scheduler, show, say)
         return
-    recipe.tools(say)  # what is wrong for every input is said once, and the face models are fetched once
+    recipe.engine(say)  # what is wrong for every input is said once, and the face models are fetched once
     if min(jobs := jobs or crew.usual_jobs(), len(orders)) > 1:
         yield from crew.run_locally(orders, recipe, jobs, show)
         return
@@ -140,7 +143,8 @@ def dry_run(plan: StudyInputs, recipe: AnalysisConfig) -> bool:
         except ValueError:
             state = " (which needs --overwrite)"
         say(f"{order.path}: {messages.rate(known)}; {length} -> {recipe.out / order.name}{state}")
-        take, member = order.take, order.member
+        take = order.take
+        member = order.member
         given = {
             "participant": member.participant, "condition": member.condition, "trials": len(member.trials),
             "start": take.start, "end": take.end, "rotate": take.rotate, "face": take.face * (take.face != "largest"),

@@ -13,12 +13,14 @@ from typing import Any
 
 from fleeting.analysis.coding import KINDS, CodedEvent, ReviewStatus, count_events
 from fleeting.app import messages
+from fleeting.errors import FleetingError
 from fleeting.storage.files import write_csv
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.study import ALL_EVENTS, ALL_TRIALS, StudyMember, StudyMembers, Trial
 from fleeting.storage.tables import REVIEWED_COLUMNS, Marker, reviewed_cells
 
-STARTS, ENDS = ("start", "begin", "on", "onset"), ("end", "stop", "off", "offset")
+STARTS = ("start", "begin", "on", "onset")
+ENDS = ("end", "stop", "off", "offset")
 _SEPARATORS = " \t_-:/."
 
 
@@ -26,7 +28,8 @@ def _parsed(text: str) -> tuple[bool, str] | None:
     """Whether it starts a trial, and the rest of its words. The first word is tried, then the last, then the others."""
     words = re.split(f"([{re.escape(_SEPARATORS)}]+)", text.strip())
     for at in (0, len(words) - 1, *range(2, len(words) - 1, 2)):
-        word, inner = words[at].casefold(), 0 < at < len(words) - 1
+        word = words[at].casefold()
+        inner = 0 < at < len(words) - 1
         if word in STARTS + ENDS and not (inner and word in ("on", "off")):
             return word in STARTS, "".join(words[:at] + words[at + 2 :]).strip(_SEPARATORS)
     return None
@@ -35,7 +38,8 @@ def _parsed(text: str) -> tuple[bool, str] | None:
 def pair_trial_markers(markers: list[Marker]) -> tuple[list[Trial], list[str]]:
     """The trials, and the texts of the markers that lack their other half. A name that comes again is numbered."""
     begun: list[tuple[str, Marker]] = []
-    spans, lone = [], []
+    spans = []
+    lone = []
     for marker in markers:
         if math.isnan(marker.time_s) or not (parsed := _parsed(marker.text)):
             continue
@@ -54,7 +58,9 @@ def pair_trial_markers(markers: list[Marker]) -> tuple[list[Trial], list[str]]:
             continue
         begun.remove(found[-1])
         spans.append((found[-1][1].time_s, marker.time_s, found[-1][0] or "trial"))
-    times, so_far, trials = Counter(name for _, _, name in spans), Counter[str](), []
+    times = Counter(name for _, _, name in spans)
+    so_far = Counter[str]()
+    trials = []
     for start_s, end_s, name in sorted(spans):
         so_far[name] += 1
         trials.append(Trial(f"{name} {so_far[name]}" if times[name] > 1 else name, start_s, end_s))
@@ -104,7 +110,7 @@ class StudyTables:
         for name in sorted(members, key=_naturally):
             try:
                 if members[name].failure:
-                    raise ValueError(members[name].failure)
+                    raise FleetingError(members[name].failure)
                 self._add(name, members[name], ResultsFolder(root / name), coder)
             except (ValueError, OSError) as error:
                 self._add_failed(name, members[name], str(error))
@@ -113,7 +119,8 @@ class StudyTables:
         self.videos = [self._cells[key].videos for key in keys]  # of each of those rows
 
     def _add(self, name: str, member: StudyMember, opened: ResultsFolder, coder: str | None) -> None:
-        run, (entries, coder, unsettled) = opened.run, opened.counted(coder)
+        run = opened.run
+        (entries, coder, unsettled) = opened.counted(coder)
         participant = member.participant or run.get("participant") or name
         condition = member.condition or run.get("condition") or ""
         trials, lone = (member.trials, []) if member.trials else pair_trial_markers(opened.markers)
@@ -125,7 +132,8 @@ class StudyTables:
         rate = stated.get("false_alarms_a_minute")
         model = (math.nan, "not measured") if rate is None else (rate, stated["measured_on"])
         pairs = sorted(((entry.event(opened.clock), entry) for entry in entries), key=lambda pair: pair[0].onset_s)
-        onsets_s, within = [event.onset_s for event, _ in pairs], defaultdict[int, list[Trial]](list)
+        onsets_s = [event.onset_s for event, _ in pairs]
+        within = defaultdict[int, list[Trial]](list)
         for trial in trials or [Trial("", opened.take.start, run["duration_s"])]:
             cell = self._cells[participant, trial.condition or condition, trial.name]
             inside = range(bisect_left(onsets_s, trial.start_s) if trials else 0, bisect_left(onsets_s, trial.end_s))

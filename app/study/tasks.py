@@ -41,7 +41,7 @@ class AnalysisConfig:
     def loaded(self) -> tuple[TrainedModel, str]:
         return load_model(self.model or DEFAULT_MODEL)
 
-    def tools(self, say: Callable[[str], None] = lambda _: None) -> Engine:
+    def engine(self, say: Callable[[str], None] = lambda _: None) -> Engine:
         return Engine(self.backend, self.model, self.settings, say)
 
 
@@ -78,11 +78,12 @@ def find_earlier_run(order: AnalysisTask, recipe: AnalysisConfig) -> dict[str, A
 
 
 def analyze_task(
-    order: AnalysisTask, recipe: AnalysisConfig, tools: Callable[[], Engine], on_progress: Progress
+    order: AnalysisTask, recipe: AnalysisConfig, engine: Callable[[], Engine], on_progress: Progress
 ) -> dict[str, Any]:
     """It may be run twice with no harm, as when a cluster's worker dies."""
     with open_input(order.path, order.take.fps, order.take.rotate) as source:
-        job, expected = AnalysisJob(tools(), source, recipe.choices, order.take), source.frames_expected
+        job = AnalysisJob(engine(), source, recipe.choices, order.take)
+        expected = source.frames_expected
         expected = min(expected or 0, round(order.take.end * source.fps)) or None if order.take.end else expected
         return job.write(recipe.out / order.name, lambda frames: on_progress(frames, expected), recipe.pictures)
 
@@ -90,14 +91,15 @@ def analyze_task(
 def try_task(order: AnalysisTask, recipe: AnalysisConfig, on_progress: Progress = lambda *_: None) -> TaskResult:
     """In a worker, which keeps its tools for the next input, and which no input may stop."""
 
-    def tools() -> Engine:
+    def engine() -> Engine:
         key = recipe.backend, recipe.model, recipe.settings, recipe.loaded[1]
         if getattr(_here, "key", None) != key:
-            _here.tools, _here.key = recipe.tools(), key
-        return _here.tools  # type: ignore[no-any-return]
+            _here.engine = recipe.engine()
+            _here.key = key
+        return _here.engine  # type: ignore[no-any-return]
 
     try:
-        return TaskResult(analyze_task(order, recipe, tools, on_progress))
+        return TaskResult(analyze_task(order, recipe, engine, on_progress))
     except (ValueError, OSError) as error:
         return TaskResult(None, error_message(error))
     except Exception as error:

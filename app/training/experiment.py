@@ -59,20 +59,23 @@ class Experiment:
 
     def __init__(
         self,
-        syllabus: ExperimentConfig,
+        config: ExperimentConfig,
         method: Method,
         backend: Backend,
         measured: list[dict[int, FeatureArrays] | str],
     ) -> None:
-        self._syllabus, self.method, self._backend, videos = syllabus, method, backend, syllabus.corpus.videos
+        self._config = config
+        self.method = method
+        self._backend = backend
+        videos = config.corpus.videos
         self.problems = [fault for fault in measured if isinstance(fault, str)]
         self.measured = [(v, own) for v, own in zip(videos, measured, strict=True) if not isinstance(own, str)]
         self.samples = balance_samples([sample for video, own in self.measured for sample in self._samples(video, own)])
         if not any(sample.positive for sample in self.samples):
             raise CorpusError(
-                f"No micro-expression of {syllabus.corpus.name} could be measured. {' '.join(self.problems[:2])}"
+                f"No micro-expression of {config.corpus.name} could be measured. {' '.join(self.problems[:2])}"
             )
-        if syllabus.shuffled:
+        if config.shuffled:
             others = (self.samples[index] for index in np.random.default_rng(0).permutation(len(self.samples)))
             self.samples = [replace(sample, called_micro=next(others).positive) for sample in self.samples]
 
@@ -93,7 +96,8 @@ class Experiment:
 
     def train(self, score: bool, keep: bool) -> None:
         """The folds that a score takes; and with `keep`, last, one of all who may be trained on."""
-        people, test = {sample.person for sample in self.samples}, self._syllabus.test_people
+        people = {sample.person for sample in self.samples}
+        test = self._config.test_people
         if test and not people & test:
             raise CorpusError("No clip of the test corpus could be measured.")
         folds = [] if not score else [one_fold(people - test, people & test)] if test else leave_one_out(people)
@@ -107,9 +111,7 @@ class Experiment:
 
     def learn(self, folds: list[Fold], show: Callable[[float], None]) -> CrossValidationResult:
         if self.method == "pfister":
-            return learn_pfister.train_pfister(
-                self._backend, self.samples, folds, self._syllabus.classes_are_units, show
-            )
+            return learn_pfister.train_pfister(self._backend, self.samples, folds, self._config.classes_are_units, show)
         if self.method == "polikovsky":
             return train.train_polikovsky(self.samples, folds, show)
         default = load_model()[0].classifier
@@ -122,25 +124,31 @@ class Experiment:
         model = self._learned.model(fold)
         if self.method == "pfister":
             return model
-        settings = {name: value for name, value in asdict(self._syllabus.settings).items() if name in MODEL_SETTINGS}
-        classifier = replace(model.classifier, labels={}) if self._syllabus.classes_are_units else model.classifier  # type: ignore[type-var]
+        settings = {name: value for name, value in asdict(self._config.settings).items() if name in MODEL_SETTINGS}
+        classifier = replace(model.classifier, labels={}) if self._config.classes_are_units else model.classifier  # type: ignore[type-var]
         return replace(model, classifier=classifier, settings=settings | model.settings)
 
 
 def start_experiments(
-    syllabus: ExperimentConfig, methods: list[Method], backend: Backend, workers: Workers
+    config: ExperimentConfig, methods: list[Method], backend: Backend, workers: Workers
 ) -> list[Experiment]:
-    tuned = [name for name in CANDIDATES[0] if getattr(syllabus.settings, name) != getattr(Settings, name)]
+    tuned = [name for name in CANDIDATES[0] if getattr(config.settings, name) != getattr(Settings, name)]
     if tuned and "polikovsky" in methods:
         raise CorpusError(f"polikovsky chooses {tuned[0]} for itself. Leave it unset.")
-    work = partial(measure, methods=methods, backend=backend.name, settings=syllabus.settings, folder=syllabus.cache)
-    videos = syllabus.corpus.videos
+    work = partial(
+        measure,
+        methods=methods,
+        backend=backend.name,
+        settings=config.settings,
+        folder=config.cache,
+    )
+    videos = config.corpus.videos
     measured = workers.map("measuring", work, ([video] for video in videos), len(videos))
-    return [Experiment(syllabus, method, backend, [own[k] for own in measured]) for k, method in enumerate(methods)]
+    return [Experiment(config, method, backend, [own[k] for own in measured]) for k, method in enumerate(methods)]
 
 
 def spot_left_out(
-    syllabus: ExperimentConfig, courses: list[Experiment], backend: Backend, workers: Workers
+    config: ExperimentConfig, courses: list[Experiment], backend: Backend, workers: Workers
 ) -> dict[str, list[VideoDetections]]:
     """By method: each measured video's events, from the fold that was not trained on its person."""
     testing = [{person: index for index, fold in enumerate(course.folds) for person in fold.test} for course in courses]
@@ -156,5 +164,5 @@ def spot_left_out(
         [videos, {c.method: c.model(fold) for c, fold in zip(courses, folds, strict=True) if fold is not None}]
         for folds, videos in batches
     )
-    parts = workers.map("spotting", partial(spot, backend=backend.name, settings=syllabus.settings), jobs, len(batches))
+    parts = workers.map("spotting", partial(spot, backend=backend.name, settings=config.settings), jobs, len(batches))
     return {c.method: [found for part in parts for found in part.get(c.method, ())] for c in courses}

@@ -58,7 +58,7 @@ def _tell(problems: list[str], listed_in: Path | None) -> None:
         warn(f"And {len(problems) - PROBLEMS_SHOWN} more, which will be in {listed_in / PROBLEMS}.")
 
 
-def _syllabus(request: TrainingRequest) -> ExperimentConfig:
+def _experiment_config(request: TrainingRequest) -> ExperimentConfig:
     corpora = [load_corpus(path, request.fps, request.coder) for path in filter(None, [*request.corpora, request.test])]
     if twice := [name for name, count in Counter(corpus.name for corpus in corpora).items() if count > 1]:
         raise CorpusError(f"Two of the corpora are called {twice[0]}, so their people cannot be told apart.")
@@ -124,23 +124,25 @@ def learn(request: TrainingRequest, model_file: Path | None = None) -> None:
         raise StorageError(f"{model_file} exists. Choose another --out, or add --overwrite.")
     if request.out:
         check_free(request.out, request.overwrite)
-    started, syllabus = time.perf_counter(), _syllabus(request)
-    (backend, reason), corpus = choose_backend(request.backend), syllabus.corpus
+    started = time.perf_counter()
+    config = _experiment_config(request)
+    (backend, reason) = choose_backend(request.backend)
+    corpus = config.corpus
     say(f"Backend: {backend.name} ({reason})")
     face_models.load(say)
     about = _about(corpus) | {"protocol": request.protocol, "tested_on": request.test and request.test.name}
-    tested = [video for video in corpus.videos if video.person in (syllabus.test_people or {video.person})]
+    tested = [video for video in corpus.videos if video.person in (config.test_people or {video.person})]
     spotting = request.spotting and not replace(corpus, videos=tested).is_cut_close
     if request.out and request.spotting and not spotting:
         warn("The clips are cut close to their expressions, so spotting and false alarms cannot be measured on them.")
     folder = request.out and EvaluationFolder(request.out)
     with Workers(len(corpus.videos)) as workers:
-        courses = start_experiments(syllabus, request.methods, backend, workers)
+        courses = start_experiments(config, request.methods, backend, workers)
         problems = list(dict.fromkeys(problem for course in courses for problem in course.problems))
         _tell(problems, request.out)
         for course in courses:
             course.train(bool(folder), bool(model_file))
-        found = spot_left_out(syllabus, courses, backend, workers) if folder and spotting else {}
+        found = spot_left_out(config, courses, backend, workers) if folder and spotting else {}
     evaluations = [course.evaluation(found.get(course.method, [])) for course in courses if folder]
     for evaluation in evaluations:
         _show(evaluation, corpus.simulated)

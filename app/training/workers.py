@@ -31,7 +31,7 @@ FEW_VIDEOS = 12  # fewer short clips than this are done before a process has sta
 
 
 @cache
-def _tools(backend: str, settings: Settings) -> Engine:
+def _engine(backend: str, settings: Settings) -> Engine:
     return Engine(backend, settings=settings)
 
 
@@ -39,12 +39,14 @@ def _analyse(
     video: LabelledVideo, models: list[TrainedModel], backend: str, settings: Settings
 ) -> list[VideoDetections]:
     """As `analyze` would with each, but in one pass. They must adopt the same settings."""
-    tools, take = copy(_tools(backend, settings)), video.footage.take
+    engine = copy(_engine(backend, settings))
+    take = video.footage.take
     together = MultiClassifier([model.classifier for model in models])
-    tools.model = replace(models[0], classifier=together)
+    engine.model = replace(models[0], classifier=together)
     with open_input(video.footage.path, take.fps, take.rotate) as source:
-        job = AnalysisJob(tools, source, list(video.footage.choices), take)
-        events, run = [event for update in job.updates() for event in update.final], job.account()
+        job = AnalysisJob(engine, source, list(video.footage.choices), take)
+        events = [event for update in job.updates() for event in update.final]
+        run = job.account()
     return [VideoDetections.of(video, own, run) for own in together.apart(events)]
 
 
@@ -52,14 +54,15 @@ def measure(
     video: LabelledVideo, methods: list[registry.Method], backend: str, settings: Settings, folder: Path
 ) -> list[dict[int, FeatureArrays] | str]:
     """For each method. Or what is wrong with the video."""
-    footage, marks = video.footage, {method: training_clips(video) * (method != "window") for method in methods}
+    footage = video.footage
+    marks = {method: training_clips(video) * (method != "window") for method in methods}
     shared = registry.VERSION, asdict(settings) | {"sensitivity": None}, asdict(footage.take), footage.choices
     keys = [(shared, m, registry.RECIPES[m], [(mark.onset_s, mark.offset_s) for mark in marks[m]]) for m in methods]
     try:
         paths = dict(zip(methods, cache_files(folder, footage.path, keys), strict=True))
         measured = {method: own for method, path in paths.items() if (own := load_features(path)) is not None}
         missing = [method for method in paths if method not in measured]
-        if collectors := [registry.FeatureCollector(m, marks[m], _tools(backend, settings).backend) for m in missing]:
+        if collectors := [registry.FeatureCollector(m, marks[m], _engine(backend, settings).backend) for m in missing]:
             _analyse(video, list(map(TrainedModel, collectors)), backend, settings)
         for collector in collectors:
             measured[collector.method] = collector.features
@@ -97,7 +100,8 @@ class Workers:
 
     def map(self, name: str, work: Callable[..., T], jobs: Iterable[list[Any]], total: int) -> list[T]:
         """Jobs are taken only as they are needed, since each may hold a whole model."""
-        done, waiting = list[T](), deque[Future[T]]()
+        done = list[T]()
+        waiting = deque[Future[T]]()
         with progress(name, total) as show:
             for arguments in jobs:
                 if self._pool:

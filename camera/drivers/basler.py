@@ -54,10 +54,8 @@ def connected() -> list[DeviceInfo]:
 class Basler:
     def __init__(self, serial: str = "") -> None:
         transport = _transport()
-        self._pylon, self._error = (
-            import_sdk("pypylon.pylon", "basler"),
-            import_sdk("pypylon.genicam", "basler").GenericException,
-        )
+        self._pylon = import_sdk("pypylon.pylon", "basler")
+        self._error = import_sdk("pypylon.genicam", "basler").GenericException
         try:
             device = next((d for d in transport.EnumerateDevices() if serial in ("", d.GetSerialNumber())), None)
             if device is None:
@@ -83,7 +81,8 @@ class Basler:
         return self._features.configure(request)
 
     def frames(self) -> Generator[GrabResult | None, None, None]:
-        camera, pylon = self._camera, self._pylon
+        camera = self._camera
+        pylon = self._pylon
         with self._nodes.failing_as("The camera stopped ({}). `fleeting doctor` checks the USB memory."):
             camera.MaxNumBuffer.Value = self._features.buffers
             camera.StartGrabbing(pylon.GrabStrategy_OneByOne)
@@ -123,7 +122,8 @@ class Emulator(Basler):
     def __init__(self, path: str) -> None:
         if not path:
             raise CameraError("Name the video that the emulator is to show, as emulator:FILE.")
-        self._path, before = Path(path), os.environ.get(EMULATED)
+        self._path = Path(path)
+        before = os.environ.get(EMULATED)
         os.environ[EMULATED] = before or "1"
         try:
             super().__init__()
@@ -137,7 +137,8 @@ class Emulator(Basler):
     def configure(self, request: CameraRequest) -> CameraSettings:
         fps, (height, width) = self._unpack(request.fps)
         shown = {"TestImageSelector": "Off", "ImageFileMode": "On", "ImageFilename": str(self._pictures)}
-        region, features = request.region or (0, 0, width, height), {**shown, **request.features}
+        region = request.region or (0, 0, width, height)
+        features = {**shown, **request.features}
         return super().configure(replace(request, fps=fps, region=region, features=features))
 
     def _unpack(self, fps: float | None) -> tuple[float, tuple[int, ...]]:

@@ -80,7 +80,9 @@ def probe_camera(camera: Camera, request: CameraRequest) -> tuple[CameraSettings
 
 def _sample(camera: Camera) -> tuple[float, NDArray[Any]]:
     times: list[float] = []
-    picture, failed, until = None, 0, time.perf_counter() + FIRST_FRAME_S
+    picture = None
+    failed = 0
+    until = time.perf_counter() + FIRST_FRAME_S
     with closing(camera.frames()) as frames:
         for grab in frames:
             now = time.perf_counter()

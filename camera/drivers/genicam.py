@@ -89,7 +89,8 @@ class NodeMap:
 
     def set_near(self, name: str, value: float) -> bool:
         """The nearest value that the camera takes."""
-        low, high = self.get(name, "min"), self.get(name, "max")
+        low = self.get(name, "min")
+        high = self.get(name, "max")
         if low is None:
             return False
         value = min(max(value, low), high)
@@ -100,16 +101,19 @@ class NodeMap:
 
 class GenICamFeatures:
     def __init__(self, nodes: NodeMap) -> None:
-        self._nodes, self._latched_at = nodes, -math.inf
+        self._nodes = nodes
+        self._latched_at = -math.inf
         self.line_chunk: str | None = None  # the node that holds the input lines of each frame
         self.buffers = 0
         self.tick_s = 1e-9
 
     def configure(self, request: CameraRequest) -> CameraSettings:
-        nodes, fps = self._nodes, request.fps or DEFAULT_FPS
+        nodes = self._nodes
+        fps = request.fps or DEFAULT_FPS
         with nodes.failing_as("The camera could not be set up ({}). Plug it in again."):
             notes = self._lock_automatics()
-            pixel_format, region = self._set_pixel_format(request.pixel_format), self._set_region(request.region)
+            pixel_format = self._set_pixel_format(request.pixel_format)
+            region = self._set_region(request.region)
             self._set_rate(request.trigger, fps)  # before and after, since the rate and the exposure limit each other
             notes += self._set_light(request, fps) + self._stamp_lines()
             self._set_rate(request.trigger, fps)
@@ -180,7 +184,8 @@ class GenICamFeatures:
         return x, y, width, height
 
     def _set_light(self, request: CameraRequest, fps: float) -> list[str]:
-        nodes, notes = self._nodes, list[str]()
+        nodes = self._nodes
+        notes = list[str]()
         longest_us = MAX_EXPOSURE * 1e6 / fps
         wanted_us = 1000 * request.exposure_ms if request.exposure_ms else min(nodes.first(*EXPOSURE) or 0, longest_us)
         for setting, names, value in ("exposure_ms", EXPOSURE, wanted_us), ("gain_db", GAIN, request.gain_db):

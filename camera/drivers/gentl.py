@@ -82,7 +82,8 @@ class GenTL:
                 raise CameraError(
                     f"No GenICam camera {serial or 'at all'} is connected and free. See: fleeting cameras"
                 )
-            self.listed, self._stream = _listed(device), self._harvester.create(device)
+            self.listed = _listed(device)
+            self._stream = self._harvester.create(device)
         except (CameraError, *self._errors) as error:
             self.close()
             if isinstance(error, CameraError):
@@ -97,7 +98,8 @@ class GenTL:
             return NodeMap(find, genapi.is_readable, genapi.is_writable, str, self._errors)
 
         self._nodes = nodes(self._stream.remote_device.node_map)
-        self._features, self._incomplete = GenICamFeatures(self._nodes), 0
+        self._features = GenICamFeatures(self._nodes)
+        self._incomplete = 0
         nodes(self._stream.data_streams[0].node_map).choose("StreamBufferHandlingMode", "OldestFirst")
         self._stream.timeout_period_on_update_event_data_call = 0  # it would wait with the GIL held
 
@@ -138,7 +140,8 @@ class GenTL:
     def _grab(self, buffer: Any) -> GrabResult:
         if not (buffer.payload and buffer.payload.components):  # it is complete, but holds no picture
             return GrabResult(None)
-        image, features = buffer.payload.components[0], self._features
+        image = buffer.payload.components[0]
+        features = self._features
         pixels = np.asarray(image.data).reshape(image.height, -1)[:, : image.width]
         device_s = self._device_s(buffer.module) or None
         lines = self._nodes.get(features.line_chunk) if features.line_chunk else None

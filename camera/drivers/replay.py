@@ -25,7 +25,8 @@ class Replay:
     def __init__(self, path: str) -> None:
         if not path:
             raise CameraError("Name the video to replay, as replay:FILE.")
-        self._path, self.listed = Path(path), DeviceInfo(f"replay:{path}", "Replay")
+        self._path = Path(path)
+        self.listed = DeviceInfo(f"replay:{path}", "Replay")
 
     def configure(self, request: CameraRequest) -> CameraSettings:
         if request.trigger:
@@ -34,7 +35,8 @@ class Replay:
             first = next(chunk for chunk in source.chunks() if chunk.pixels.size)
         _, height, width = first.upright().shape
         region, self._crop = crop(request.region, height, width)
-        self._fps, depth = request.fps, first.bit_depth + first.bit_depth % 2
+        self._fps = request.fps
+        depth = first.bit_depth + first.bit_depth % 2
         notes = ignored(request, "exposure_ms", "gain_db", "pixel_format", "features")
         return CameraSettings(check_rate(source.name, source.fps), region, f"Mono{max(depth, 8)}", notes=notes)
 

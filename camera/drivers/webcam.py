@@ -44,7 +44,8 @@ class Webcam:
     def configure(self, request: CameraRequest) -> CameraSettings:
         if request.trigger:
             raise CameraError("A webcam cannot be triggered. Leave out --trigger.")
-        capture, notes = self._capture, ignored(request, "gain_db", "pixel_format", "features")
+        capture = self._capture
+        notes = ignored(request, "gain_db", "pixel_format", "features")
         if request.fps:
             capture.set(cv2.CAP_PROP_FPS, request.fps)
         for _ in range(SETTLING_FRAMES):

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from fleeting.errors import FleetingError
+
 SEPARATORS = ",;\t"
 FORMULA_STARTS = "=", "+", "-", "@", "'"
 
@@ -28,7 +30,8 @@ class CsvAppender:
     """It stays open, so that on Windows no other program can lock it in the middle of a session."""
 
     def __init__(self, path: Path, columns: Iterable[str]) -> None:
-        self._file, self._size = path.open("wb", buffering=0), 0
+        self._file = path.open("wb", buffering=0)
+        self._size = 0
         self.add(columns)
 
     def add(self, values: Iterable[Any]) -> None:
@@ -47,7 +50,7 @@ def read_csv_log(path: Path, columns: Mapping[str, type]) -> list[tuple[Any, ...
     try:
         lines = path.read_text("utf-8-sig").split("\n")
     except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+        raise FleetingError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
     try:
         headers = (
             (number, separator, [name.strip().casefold() for name in next(csv.reader([line], delimiter=separator))])
@@ -56,19 +59,20 @@ def read_csv_log(path: Path, columns: Mapping[str, type]) -> list[tuple[Any, ...
         )
         first, separator, names = next(header for header in headers if set(header[2]) >= set(columns))
     except (StopIteration, csv.Error):
-        raise ValueError(f"{path} has no header with the columns {', '.join(columns)}.") from None
+        raise FleetingError(f"{path} has no header with the columns {', '.join(columns)}.") from None
     parsers: dict[type, Callable[[str], Any]] = {
         float: lambda cell: float((cell if separator == "," else cell.replace(",", ".")).strip() or "nan"),
         int: int,
         str: lambda cell: cell.removeprefix("'"),
         bool: lambda cell: bool(("false", "true").index(cell.strip().casefold())),
     }
-    rows, places = [], [(names.index(name), parsers[kind]) for name, kind in columns.items()]
+    rows = []
+    places = [(names.index(name), parsers[kind]) for name, kind in columns.items()]
     for number, line in enumerate(lines[first:], first + 1):
         try:
             if any(map(str.strip, cells := next(csv.reader([line.strip("\0")], delimiter=separator)))):
                 rows.append(tuple(parse(cells[place]) for place, parse in places))
         except (ValueError, IndexError, csv.Error) as error:
             if number < len(lines):
-                raise ValueError(f"{path}, line {number}, is not as fleeting wrote it ({error}).") from error
+                raise FleetingError(f"{path}, line {number}, is not as fleeting wrote it ({error}).") from error
     return rows

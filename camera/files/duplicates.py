@@ -14,11 +14,14 @@ from numpy.typing import NDArray
 from fleeting.camera.chunk import CHUNK_FRAMES, GAP_FRAMES, MAX_FPS, MIN_FPS, Chunk, without_pixels
 
 GRID = 12, 40  # rows and columns of the sample
-PROBE_FRAMES, PROBE_BYTES = 80, 128 << 20
+PROBE_FRAMES = 80
+PROBE_BYTES = 128 << 20
 THINNED_FPS = 1000
 # On real faces and renders, re-encoded by x264 at CRF 12 to 23, a doubled frame changed by under 0.3 of the one before
 # it, and typically by 0.05. A sensor's noise changed 0.3 to 0.9 of the pixels; x264 at CRF 28 left 0.01.
-REPEAT, TYPICAL_REPEAT, NOISY = 0.4, 0.15, 0.2
+REPEAT = 0.4
+TYPICAL_REPEAT = 0.15
+NOISY = 0.2
 CUT, CUT_FACTOR = 0.05, 3  # a change of this share of the brightness, beyond this many times the largest recent one
 RECENT = 16
 
@@ -55,13 +58,18 @@ class DuplicateDetector:
         self._recent = deque[tuple[float, float]](maxlen=RECENT)  # fresh frames' changes, and shares of pixels changed
         self._last: NDArray[Any] | None = None
         self._rhythm = self._run = 0  # the most repeats that the rhythm has in a row, and those so far
-        self._fresh_s, self._slot, self._gap = 0.0, -1, False
+        self._fresh_s = 0.0
+        self._slot = -1
+        self._gap = False
 
     def __iter__(self) -> Iterator[FilteredChunk]:
-        start, frames, size = [], 0, 0
+        start = []
+        frames = 0
+        size = 0
         for chunk in self._chunks:
             start.append(chunk)
-            frames, size = frames + len(chunk.ids) * bool(chunk.pixels.size), size + chunk.pixels.nbytes
+            frames = frames + len(chunk.ids) * bool(chunk.pixels.size)
+            size = size + chunk.pixels.nbytes
             if frames >= PROBE_FRAMES or size > PROBE_BYTES:
                 break
         self._learn([_sample(chunk.pixels[:PROBE_FRAMES]) for chunk in start if chunk.pixels.size])
@@ -79,7 +87,8 @@ class DuplicateDetector:
         changes, shares = _changes(np.concatenate(samples)[:PROBE_FRAMES])
         if (changes > 0).sum() >= 4:
             self._recent.extend(zip(changes[changes > 0][:RECENT], shares[changes > 0], strict=False))
-        repeats, level = [], 0.0
+        repeats = []
+        level = 0.0
         for change in changes.tolist():
             repeats.append(change <= REPEAT * level)
             level = level if repeats[-1] else change
@@ -91,11 +100,14 @@ class DuplicateDetector:
         fps = self.fps * np.mean(fresh) / (np.mean(fresh) + np.mean(repeated))
         distinct = np.median(changes[mask]) <= TYPICAL_REPEAT * np.median(changes[~mask])
         if distinct and np.median(shares[~mask]) >= NOISY / 2 and fps >= MIN_FPS:
-            self.fps, self._rhythm = round(float(fps), 3), math.ceil(np.quantile(repeated, 0.8))
+            self.fps = round(float(fps), 3)
+            self._rhythm = math.ceil(np.quantile(repeated, 0.8))
             self._recent.extend(zip(changes[~mask], shares[~mask], strict=True))
 
     def _sift(self, chunk: Chunk) -> Iterator[FilteredChunk]:
-        pixels, count, gaps = chunk.pixels, len(chunk.ids), chunk.gaps.copy()
+        pixels = chunk.pixels
+        count = len(chunk.ids)
+        gaps = chunk.gaps.copy()
         last = self._last if self._last is not None and self._last.shape == pixels.shape[1:] else None
         sample = np.concatenate([_sample(pixels[:1] if last is None else last[None]), _sample(pixels)])
         changes, shares = _changes(sample)
@@ -103,25 +115,30 @@ class DuplicateDetector:
         self._fresh_s = chunk.times_s[0] if last is None else self._fresh_s
         if self._stride > 1:
             slots = np.floor(chunk.times_s * self.fps + 0.5 / self._stride).astype(int)
-            held, self._slot = (np.diff(slots, prepend=self._slot) == 0) & ~gaps, int(slots[-1])
+            held = (np.diff(slots, prepend=self._slot) == 0) & ~gaps
+            self._slot = int(slots[-1])
         elif self._rhythm or self._gap or not (changes.min() > 0 and changes.max() < CUT * sample.mean()):
             for at in range(last is None, count):
                 before = pixels[at - 1] if at or last is None else last
                 copy = changes[at] == 0 and np.array_equal(pixels[at], before)
                 if not gaps[at] and self._repeats(changes[at], copy):
                     frozen[at] = self._gap = chunk.times_s[at] - self._fresh_s > GAP_FRAMES / self.fps
-                    held[at], self._run = not frozen[at], self._run + 1
+                    held[at] = not frozen[at]
+                    self._run = self._run + 1
                     continue
                 cut = not gaps[at] and not self._gap and self._is_cut(changes[at], sample[at], sample[at + 1])
                 self.found.scene_cuts += cut
                 self.found.frames_identical += bool(copy)
                 gaps[at] |= cut or self._gap
                 self._recent.append((changes[at], shares[at]))
-                self._fresh_s, self._run, self._gap = chunk.times_s[at], 0, False
+                self._fresh_s = chunk.times_s[at]
+                self._run = 0
+                self._gap = False
             self.found.frames_repeated += int(held.sum() + frozen.sum())
         else:
             self._recent.extend(zip(changes[-RECENT:], shares[-RECENT:], strict=True))
-            self._fresh_s, self._run = chunk.times_s[-1], 0
+            self._fresh_s = chunk.times_s[-1]
+            self._run = 0
         self._last = pixels[-1]
         yield from _parts(replace(chunk, gaps=gaps), held, frozen)
 

@@ -15,12 +15,14 @@ from fleeting.camera.chunk import Orientation, SourceError, check_file
 
 # One thread decodes such frames as fast as they are analysed, with 30% less work than several. With two cores that is
 # the sooner way.
-LIGHT_PIXELS, LIGHT_BYTES = 400_000, 6000
+LIGHT_PIXELS = 400_000
+LIGHT_BYTES = 6000
 
 
 def decoding_threads(stream: VideoStream, bits_a_second: int) -> int:
     """0 is FFmpeg's own choice. A process that is one of several takes only its share of the cores."""
-    cores, frame_bytes = cv2.getNumThreads(), bits_a_second / 8 / float(stream.guessed_rate or 1)
+    cores = cv2.getNumThreads()
+    frame_bytes = bits_a_second / 8 / float(stream.guessed_rate or 1)
     if (
         cores <= 2
         and stream.codec_context.width * stream.codec_context.height <= LIGHT_PIXELS

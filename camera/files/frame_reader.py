@@ -25,14 +25,17 @@ class FrameReader:
     def __init__(
         self, path: Path, video_s: NDArray[np.float64], rotate: int = 0, kept_bytes: int = CACHE_BYTES
     ) -> None:
-        self._path, self._video_s, self._rotate = path, video_s, rotate
+        self._path = path
+        self._video_s = video_s
+        self._rotate = rotate
         self._kept_bytes = kept_bytes
         self._stack: StackSource | None = None
         self._recording = Recording(path, None, rotate).__enter__() if is_recording(path) else None
         self._in_order = bool(self._recording) or bool((np.diff(video_s) > 0).all())
         self._kept: OrderedDict[int, NDArray[np.uint8] | None] = OrderedDict()
         self._pictures: Pictures | None = None
-        self._next, self._read_on = 0, READ_ON
+        self._next = 0
+        self._read_on = READ_ON
 
     def picture(self, frame: int) -> NDArray[np.uint8]:
         """Upright, grey and of 8 bits."""
@@ -58,7 +61,8 @@ class FrameReader:
             self.close()
             self._pictures = self._from_recording(frame) if self._recording else self._from_video(frame)
         for number, picture in self._pictures:
-            self._kept[number], self._next = picture, number + 1
+            self._kept[number] = picture
+            self._next = number + 1
             self._kept.move_to_end(number)
             while picture is not None and len(self._kept) > max(2, self._kept_bytes // picture.nbytes):
                 self._kept.popitem(last=False)
@@ -77,7 +81,8 @@ class FrameReader:
 
         with VideoFile(self._path, ANY_FPS, self._rotate) as video:
             self._in_order &= video.stamps_every_frame
-            seeking, number = self._in_order and start > 0, -1
+            seeking = self._in_order and start > 0
+            number = -1
             for time_s, pixels, depth in video.pictures(self._video_s[start] if seeking else None):
                 # FFmpeg makes up the stamps of an AVI's last frames, and others after a seek.
                 at = int(np.searchsorted(self._video_s, time_s)) if seeking else 0

@@ -13,7 +13,10 @@ from fleeting.camera.files.stack import Stack, raw_stack
 
 CINE_RAW = 2  # the compression that stands for a colour sensor's own mosaic
 CINE_MOSAICS = {3: "GB", 4: "RG"}
-SEQ_MONO, SEQ_BAYER, SEQ_BGR, SEQ_RGB = 100, 101, 200, 400
+SEQ_MONO = 100
+SEQ_BAYER = 101
+SEQ_BGR = 200
+SEQ_RGB = 400
 PHOTRON_HEADERS = ".cihx", ".cih"
 
 
@@ -22,7 +25,8 @@ def open_cine(path: Path) -> Stack:
 
     with ExitStack() as opened:
         cine = opened.enter_context(Cine(str(path)))
-        setup, mosaic = cine.setup_fields_dict, None
+        setup = cine.setup_fields_dict
+        mosaic = None
         check_size(str(path), *cine.frame_shape[::-1])
         if cine.compression == CINE_RAW:  # PIMS gives a mosaic only if it takes it for grey
             mosaic = MOSAICS[CINE_MOSAICS[cine.cfa & 0xFF]]
@@ -86,9 +90,11 @@ def open_photron(path: Path) -> Stack:
         raise SourceError(f"{path}: a Photron video is a .mraw with its .cihx or .cih beside it. Copy both.")
     stated = get_cih(str(header))
     bits, colours = (stated["Color Bit"] // 3, (3,)) if stated["Color Bit"] > 16 else (stated["Color Bit"], ())
-    shape, dtype = (stated["Image Height"], stated["Image Width"], *colours), np.dtype("<u2" if bits > 8 else "u1")
+    shape = (stated["Image Height"], stated["Image Width"], *colours)
+    dtype = np.dtype("<u2" if bits > 8 else "u1")
     if bits not in (8, 12, 16):
         raise SourceError(f"{path} has {bits} bits a pixel. Save it from PFV with 8, 12 or 16.")
     stack = raw_stack(pixels, 0, stated["Total Frame"], shape, dtype, packed=bits == 12)
-    stack.fps, stack.files = float(stated["Record Rate(fps)"]), [pixels]
+    stack.fps = float(stated["Record Rate(fps)"])
+    stack.files = [pixels]
     return stack

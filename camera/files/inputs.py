@@ -133,7 +133,8 @@ def find_inputs(
 
 
 def _why_not(path: Path) -> str:
-    suffix, stem = path.suffix.casefold(), path.stem.casefold()
+    suffix = path.suffix.casefold()
+    stem = path.stem.casefold()
     sony = path.parent.name.casefold() == "sub" and _SONY_PROXY.fullmatch(stem)
     if suffix in PROXY_SUFFIXES or (suffix in VIDEO_SUFFIXES and (sony or _PROXY_NAME.fullmatch(stem))):
         return "a camera's proxy"

@@ -47,14 +47,17 @@ class VideoPart:
         self._container = av.open(f"file:{path.absolute()}", "w", "nut", container_options={"flush_packets": "1"})
         rate = Fraction(setup.fps).limit_denominator(1001)
         self._stream = stream = cast(VideoStream, self._container.add_stream(LOSSLESS.name, rate))
-        codec, self._format = stream.codec_context, "gray" if setup.bit_depth == 8 else "gray16le"
-        (codec.height, codec.width), codec.pix_fmt = setup.shape, self._format
+        codec = stream.codec_context
+        self._format = "gray" if setup.bit_depth == 8 else "gray16le"
+        (codec.height, codec.width) = setup.shape
+        codec.pix_fmt = self._format
         stream.time_base = codec.time_base = VIDEO_TICK
         codec.thread_count = 1  # more would hold frames back
 
     def encode(self, pixels: NDArray[Any], time_s: float) -> "av.Packet[Any]":
         picture = av.VideoFrame.from_numpy_buffer(pixels, self._format)
-        picture.pts, picture.time_base = int(pts(time_s, self.start_s)), VIDEO_TICK
+        picture.pts = int(pts(time_s, self.start_s))
+        picture.time_base = VIDEO_TICK
         (packet,) = self._stream.encode(picture)
         return packet
 
@@ -71,7 +74,8 @@ class VideoPart:
 
 def recording_cost(setup: CameraSettings, picture: NDArray[Any]) -> tuple[int, float]:
     """The bytes and the seconds that recording a picture like this takes."""
-    part, times = VideoPart(Path("unwritten"), setup, 0), []
+    part = VideoPart(Path("unwritten"), setup, 0)
+    times = []
     for n in range(4):
         start = time.perf_counter()
         size = part.encode(picture, n).size
@@ -84,16 +88,18 @@ class Recorder:
     """A frame's stamp is written after its picture, so the stamps never promise a picture that is not there."""
 
     def __init__(self, folder: Path, setup: CameraSettings, about: dict[str, Any], tell: Callable[[str], None]) -> None:
-        self._folder, self._setup, self._tell, self._with_video = folder, setup, tell, about["video"]
+        self._folder = folder
+        self._setup = setup
+        self._tell = tell
+        self._with_video = about["video"]
         self.frames = self.bytes = self.unwritten = 0
         self.part: VideoPart | None = None
-        self._connection, self._time_s = 0, 0.0
+        self._connection = 0
+        self._time_s = 0.0
         header = {"format_version": FORMAT_VERSION, **about, "setup": asdict(setup)}
         (folder / HEADER).write_text(json.dumps(header, indent=2) + "\n")
-        self._losses, self.choices = (
-            CsvAppender(folder / LOSSES, Loss._fields),
-            CsvAppender(folder / CHOICES, FaceSelection._fields),
-        )
+        self._losses = CsvAppender(folder / LOSSES, Loss._fields)
+        self.choices = CsvAppender(folder / CHOICES, FaceSelection._fields)
         self._logged: Counter[str] = Counter()
         (folder / TIMES).touch()
         if self._with_video:
@@ -148,6 +154,7 @@ class Recorder:
                     self._tell(f"Frame {self.frames} could not be written ({error.strerror}). Trying a new file.")
 
     def _end_part(self) -> None:
-        part, self.part = self.part, None
+        part = self.part
+        self.part = None
         if part:
             part.close()

@@ -28,7 +28,11 @@ from fleeting.camera.interface import CameraSettings
 from fleeting.camera.timestamps import CAUSES, FrameMetadata
 
 FORMAT_VERSION = 1
-HEADER, TIMES, LOSSES, CHOICES, VIDEO = "recording.json", "times.bin", "losses.csv", "choices.csv", "video"
+HEADER = "recording.json"
+TIMES = "times.bin"
+LOSSES = "losses.csv"
+CHOICES = "choices.csv"
+VIDEO = "video"
 VIDEO_TICK = Fraction(1, 1_000_000)
 FRAME_RECORD = np.dtype([
     ("time_s", "<f8"), ("device_id", "<i8"), ("device_s", "<f8"), ("host_s", "<f8"), ("capture_host_s", "<f8"),
@@ -79,19 +83,19 @@ class Recording:
     def __init__(self, folder: Path, fps: float | None = None, rotate: int = 0) -> None:
         if fps is not None:
             raise SourceError(f"{folder} is a recording, which has each frame's true time. Leave out --fps.")
-        self.name, self.folder = str(folder), folder
+        self.name = str(folder)
+        self.folder = folder
         try:
             self.about: dict[str, Any] = dict(json.loads((folder / HEADER).read_bytes()))
             if (version := self.about.pop("format_version")) > FORMAT_VERSION:
                 raise SourceError(f"{folder} has format version {version}, which is too new. Upgrade fleeting.")
-            self.setup, self._orientation = (
-                CameraSettings(**self.about["setup"]),
-                ROTATIONS[self.about["rotate"]].turned(rotate),
-            )
+            self.setup = CameraSettings(**self.about["setup"])
+            self._orientation = ROTATIONS[self.about["rotate"]].turned(rotate)
             self.fps = check_rate(self.name, self.setup.fps)
             check_size(self.name, *self.setup.shape)
             self._blank = np.zeros(self.setup.shape, self.setup.dtype)
-            self.stamps, lost = np.array(whole_rows(folder / TIMES, FRAME_RECORD)), total_losses(read_losses(folder))
+            self.stamps = np.array(whole_rows(folder / TIMES, FRAME_RECORD))
+            lost = total_losses(read_losses(folder))
             self.choices = list(map(FaceSelection._make, read_csv_log(folder / CHOICES, get_type_hints(FaceSelection))))
         except SourceError:
             raise
@@ -136,7 +140,8 @@ class Recording:
         from fleeting.camera.files.ffmpeg import decoded, luma
 
         times = self.stamps["time_s"][first:stop]
-        stamps, at = pts(times, times[0]), max(start - first, 0)
+        stamps = pts(times, times[0])
+        at = max(start - first, 0)
         name = f"file:{path.absolute()}"
         with suppress(av.FFmpegError), av.open(name, "r", "nut", metadata_errors="replace") as container:
             for stream in container.streams.video[:1]:
@@ -157,7 +162,8 @@ class Recording:
         return replace(chunk, orientation=self._orientation)
 
     def chunks(self, from_s: float = 0.0) -> Iterator[Chunk]:
-        size, first = frames_per_chunk(self.name, self._blank), int(np.searchsorted(self.stamps["time_s"], from_s))
+        size = frames_per_chunk(self.name, self._blank)
+        first = int(np.searchsorted(self.stamps["time_s"], from_s))
         for start in range(0, first, 1024):
             yield self.chunk(start, without_pixels(min(1024, first - start)))
         for missing, run in groupby(self.pictures(first), lambda numbered: numbered[1] is None):
@@ -169,5 +175,6 @@ class Recording:
 
 def chunk_from_camera(setup: CameraSettings, rotate: int, pixels: NDArray[Any], stamps: NDArray[Any]) -> Chunk:
     """The one way from a camera's frames to a chunk, live or recorded."""
-    times_s, gaps = np.ascontiguousarray(stamps["time_s"]), stamps["gap"] != 0
+    times_s = np.ascontiguousarray(stamps["time_s"])
+    gaps = stamps["gap"] != 0
     return Chunk(pixels, times_s, stamps["device_id"], gaps, setup.bit_depth, ROTATIONS[rotate], setup.mosaic)

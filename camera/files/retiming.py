@@ -16,7 +16,9 @@ def phone_copy(tags: Mapping[str, str], fps: float, fps_from: str) -> bool:
 
 class Ramp:
     def __init__(self, period: float) -> None:
-        self._period, self._run, self._told = period, 0, False
+        self._period = period
+        self._run = 0
+        self._told = False
 
     def step(self, step: float, time_s: float) -> str:
         """Words, once, when frames have kept to a far different rate for a while."""

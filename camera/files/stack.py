@@ -58,7 +58,9 @@ class StackSource:
     """A frame that cannot be read keeps its number, and comes in a chunk with no pixels."""
 
     def __init__(self, path: Path, stack: Stack, fps: float | None = None, rotate: int = 0) -> None:
-        self.name, self._stack, self._orientation = str(path), stack, stack.orientation.turned(rotate)
+        self.name = str(path)
+        self._stack = stack
+        self._orientation = stack.orientation.turned(rotate)
         try:
             self.about: dict[str, Any] = fingerprint(path, stack.files)
             self._start(fps)
@@ -90,7 +92,8 @@ class StackSource:
         self.bit_depth = 8 if self._blank.itemsize == 1 else max(8, in_use + in_use % 2)
 
     def _set_times(self, fps: float | None) -> None:
-        stamps, stated = self._stack.stamps_s, self._stack.fps
+        stamps = self._stack.stamps_s
+        stated = self._stack.fps
         every = self._stack.saved_every if fps is None or stamps is None else 1
         self.about |= {"saved_every": every} if every > 1 else {}
         self.fps_from = "header" if fps is None else "given"
@@ -101,7 +104,8 @@ class StackSource:
             ).round()
             self._ids = np.append(0, missed.cumsum()).astype(np.int64)
             if fps is None and not (stated and abs(stated * period / every - 1) < 0.02):
-                stated, self.fps_from = 1 / period, "timestamps"
+                stated = 1 / period
+                self.fps_from = "timestamps"
         else:
             stamps = None
         if fps is None and not stated:
@@ -144,14 +148,16 @@ class StackSource:
         return {} if self._stack.numbers is None else {"image_number": self._stack.numbers}
 
     def chunks(self, from_s: float = 0.0) -> Iterator[Chunk]:
-        first, threads = int(np.searchsorted(self._times_s, from_s)), max(1, cv2.getNumThreads())
+        first = int(np.searchsorted(self._times_s, from_s))
+        threads = max(1, cv2.getNumThreads())
         for start in range(0, first, 1024):
             yield self._chunk(start, without_pixels(min(1024, first - start)))
         with ThreadPoolExecutor(threads, "decoder") as decoders:
             for start in range(first, self._stack.length, self._size):
                 indices = range(start, min(start + self._size, self._stack.length))
                 pixels = np.empty((len(indices), *self._blank.shape), self._blank.dtype)
-                share, at = math.ceil(len(indices) / threads), 0
+                share = math.ceil(len(indices) / threads)
+                at = 0
                 shares = (indices[k : k + share] for k in range(0, len(indices), share))
                 filled = [one for some in decoders.map(partial(self._fill, pixels, start), shares) for one in some]
                 for whole, run in groupby(filled):
@@ -217,9 +223,11 @@ class ArraySource:
             raise SourceError("The array holds fewer than two frames.")
         self.fps = check_rate(self.name, fps, MAX_STORED_FPS)
         self.frames_expected: int | None = len(frames)
-        self.losses, self.about = Losses(), dict[str, Any]()
+        self.losses = Losses()
+        self.about = dict[str, Any]()
         self._orientation = ROTATIONS[rotate]
-        self._frames, self._size = frames, frames_per_chunk(self.name, frames[0])
+        self._frames = frames
+        self._size = frames_per_chunk(self.name, frames[0])
         if frames.ndim == 3 and frames.flags.c_contiguous and not rotate:
             self._size = VIEW_FRAMES
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fleeting.camera.chunk import Orientation, SourceError, check_size
 from fleeting.camera.files.stack import Stack, raw_stack
+from fleeting.errors import FleetingError
 
 _SECONDS = {"s": 1, "sec": 1, "ms": 1e-3, "msec": 1e-3, "µs": 1e-6, "us": 1e-6}
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what it could not read is counted instead
@@ -26,7 +27,9 @@ def is_stack(path: Path) -> bool:
 def open_tiff(path: Path) -> Stack:
     with ExitStack() as opened:
         tiff = opened.enter_context(tifffile.TiffFile(path))
-        first, pages, lock = tiff.pages.first, tiff.pages, tiff.filehandle
+        first = tiff.pages.first
+        pages = tiff.pages
+        lock = tiff.filehandle
         check_size(str(path), first.imagelength, first.imagewidth)
         code = int(first.tags.valueof("Orientation", 1)) - 1
         orientation = Orientation(code >= 4, code % 4 in (1, 2), code % 4 in (2, 3))
@@ -38,7 +41,8 @@ def open_tiff(path: Path) -> Stack:
         if (length := _in_one_page(tiff)) > 1:
             dtype = np.dtype(first.dtype).newbyteorder(tiff.byteorder)
             stack = raw_stack(path, first.dataoffsets[0], length, first.shape, dtype)
-            stack.fps, stack.orientation = _rate(sizes), orientation
+            stack.fps = _rate(sizes)
+            stack.orientation = orientation
             return stack
         lock.set_lock(True)
 
@@ -46,13 +50,14 @@ def open_tiff(path: Path) -> Stack:
             with lock.lock:
                 page = pages[index].aspage()
             if page.shape != first.shape:
-                raise ValueError("a page of another size")
+                raise FleetingError("a page of another size")
             pixels = page.asarray(maxworkers=1)
             pixels = np.moveaxis(pixels, 0, -1) if page.axes.startswith("S") else pixels
             inverted = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE
             return 2**page.bitspersample - 1 - pixels if inverted else pixels
 
-        length, close = len(pages), opened.pop_all().close
+        length = len(pages)
+        close = opened.pop_all().close
         lock.seek(pages.next_page_offset or 0)
         unfinished = any(lock.read(tiff.tiff.offsetsize))  # the last page points to one that is not there
         return Stack(length, read, _rate(sizes), orientation=orientation, truncated=unfinished, close=close)

@@ -58,7 +58,9 @@ class VideoFile:
     """With `fps`, frames are taken as evenly spaced at that rate, whatever the file says."""
 
     def __init__(self, path: Path, fps: float | None = None, rotate: int = 0) -> None:
-        self.name, self.losses, self._stamps = str(path), Losses(), array("d")
+        self.name = str(path)
+        self.losses = Losses()
+        self._stamps = array("d")
         self._container = open_container(path)
         self.about: dict[str, Any] = fingerprint(path)
         try:
@@ -82,7 +84,8 @@ class VideoFile:
         decoder = stream.codec_context
         if decoder.width:  # 0 where the header is damaged
             check_size(self.name, decoder.height, decoder.width)
-        decoder.thread_type, decoder.thread_count = "AUTO", decoding_threads(stream, self._container.bit_rate or 0)
+        decoder.thread_type = "AUTO"
+        decoder.thread_count = decoding_threads(stream, self._container.bit_rate or 0)
         frames = _in_order(self._decode())
         first = list(islice(frames, PROBE_FRAMES))
         if len(first) < 2:
@@ -96,7 +99,8 @@ class VideoFile:
         self.fps_from = "timestamps" if fps is None else "given"
         tag = self._container.metadata.get(CAPTURE_TAG, "")
         if fps is None and is_number(tag) and float(tag) > 1.5 * (self._file_fps or 0):
-            fps, self.fps_from = float(tag), CAPTURE_TAG
+            fps = float(tag)
+            self.fps_from = CAPTURE_TAG
         self.fps = check_rate(self.name, fps if fps is not None else self._file_fps or 0, MAX_STORED_FPS)
         tags = self._container.metadata | stream.metadata
         self.about |= {"retimed": "", "from_phone": phone_copy(tags, self.fps, self.fps_from)}
@@ -104,7 +108,8 @@ class VideoFile:
         self.frames_expected = round(self._length_s * (self._file_fps or 0)) or None
 
     def _decode(self) -> Iterator[_Frame]:
-        lost, whole = 0, True
+        lost = 0
+        whole = True
         try:
             for packet in self._container.demux(self._stream):
                 whole = not packet.is_corrupt if packet.size else whole
@@ -114,7 +119,8 @@ class VideoFile:
                 try:
                     pictures = self._stream.decode(packet)
                 except av.FFmpegError:
-                    lost, pictures = lost + 1, []
+                    lost = lost + 1
+                    pictures = []
                 for picture in pictures:
                     yield _Frame(picture, self._time_s(picture.pts), lost)
                     lost = 0
@@ -130,7 +136,8 @@ class VideoFile:
     def _skipping(self, from_s: float) -> Iterator[_Frame]:
         """Every frame. Those well before `from_s` are only counted, where the container lets that be done safely."""
         indexed = self._container.format.name.startswith(INDEXED) or self._stream.codec_context.codec.intra_only
-        passed_s, margin_s = -math.inf, PROBE_FRAMES / min(self.fps, 30)
+        passed_s = -math.inf
+        margin_s = PROBE_FRAMES / min(self.fps, 30)
         if from_s > 0 and indexed and self._file_fps and self.stamps_every_frame:
             with open_container(Path(self.name)) as again, suppress(av.FFmpegError):
                 packets = (p for p in again.demux(again.streams[self._stream.index]) if p.size and not p.is_discard)
@@ -148,17 +155,24 @@ class VideoFile:
     def _timed(self, from_s: float) -> Iterator[tuple[av.VideoFrame | None, float, int, bool]]:
         """Each picture with its time, its id, and whether a gap comes before it."""
         period = 1 / (self._file_fps or self.fps)
-        stamp, time_s, number, before, ramp = self._origin_s - period, -period, -1, period, Ramp(period)
+        stamp = self._origin_s - period
+        time_s = -period
+        number = -1
+        before = period
+        ramp = Ramp(period)
         self._reached_s = 0.0
         for frame, following in pairwise(chain(self._skipping(from_s), [_Frame(None, None, 0)])):
             step = period if frame.time_s is None else frame.time_s - stamp
             backwards = step < -GAP_FRAMES * period  # as where two files were joined
             stamp += step
-            step, after = step if step > 0 else period, (following.time_s or stamp) - stamp
+            step = step if step > 0 else period
+            after = (following.time_s or stamp) - stamp
             # A decoding error can take the frames just before it too, so the timestamps have the last word.
             hole = frame.lost_before > 0 or is_gap(before, step, after, period)
             lost = max(frame.lost_before, round(step / period) - 1) if hole else 0
-            time_s, number, before = time_s + step, number + 1 + lost, step
+            time_s = time_s + step
+            number = number + 1 + lost
+            before = step
             damaged = frame.picture is not None and frame.picture.is_corrupt
             gap = lost > 0 or backwards or damaged
             self._stamps.append(math.nan if frame.time_s is None else frame.time_s)
@@ -204,7 +218,9 @@ class VideoFile:
 
     def chunks(self, from_s: float = 0.0) -> Iterator[Chunk]:
         """A frame is copied once, upright, from the decoder's buffer into its chunk."""
-        pixels, depth, kind = without_pixels(0), 8, None
+        pixels = without_pixels(0)
+        depth = 8
+        kind = None
         marks: list[tuple[float, int, bool]] = []
         for picture, time_s, number, gap in self._timed(from_s):
             grey, bits = (None, 8) if picture is None or time_s < from_s else luma(picture)
@@ -213,7 +229,9 @@ class VideoFile:
                 if marks:
                     yield _chunk(pixels, marks, depth)
                 gap |= changed and bool(marks)
-                pixels, depth, marks = self._room(grey), bits, []
+                pixels = self._room(grey)
+                depth = bits
+                marks = []
             if grey is not None:
                 self._orientation.put(grey, pixels[len(marks)])
             marks.append((time_s, number, gap))

@@ -52,7 +52,9 @@ def round_trip(frames: Iterable[NDArray[Any]], codec: Codec) -> Iterator[NDArray
     """The frames as they come back from a lossy codec."""
     encoder = cast(VideoCodecContext, av.CodecContext.create(codec.name, "w"))
     decoder = cast(VideoCodecContext, av.CodecContext.create(encoder.codec.canonical_name, "r"))
-    encoder.options, encoder.time_base, encoder.framerate = dict(codec.options), Fraction(1, 30), Fraction(30)
+    encoder.options = dict(codec.options)
+    encoder.time_base = Fraction(1, 30)
+    encoder.framerate = Fraction(30)
     encoder.thread_count = decoder.thread_count = 1  # threads change what an encoder makes
 
     def packets() -> Iterator[Any]:
@@ -81,13 +83,17 @@ def write_mp4(path: Path, frames: Iterable[tuple[float, NDArray[Any]]], fps: flo
         container.metadata["comment"] = comment
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), dict(OPTIONS))
         stream.time_base = stream.codec_context.time_base = tick
-        stream.codec_context.pix_fmt, stream.codec_context.thread_type, last = "yuv420p", "AUTO", -1
+        stream.codec_context.pix_fmt = "yuv420p"
+        stream.codec_context.thread_type = "AUTO"
+        last = -1
         for time_s, pixels in frames:
             picture = _picture(pixels)
             if last < 0:
-                stream.codec_context.height, stream.codec_context.width = picture.height, picture.width
+                stream.codec_context.height = picture.height
+                stream.codec_context.width = picture.width
             last = picture.pts = max(last + 1, round(time_s / tick))
-            picture.time_base, picture.duration = tick, max(1, round(1 / fps / tick))
+            picture.time_base = tick
+            picture.duration = max(1, round(1 / fps / tick))
             container.mux(stream.encode(picture))
         container.mux(stream.encode())
 

@@ -72,12 +72,15 @@ Shape = tuple[int, ...]
 
 class StagingBuffer:
     def __init__(self, backend: Backend, *largest: Shape) -> None:
-        self._backend, size = backend, sum(map(math.prod, largest))
-        self._there, self._home = backend.xp.empty(size, np.float32), backend.host_array((size,), "float32")
+        self._backend = backend
+        size = sum(map(math.prod, largest))
+        self._there = backend.xp.empty(size, np.float32)
+        self._home = backend.host_array((size,), "float32")
 
     def divide(self, *shapes: Shape) -> list[DeviceArray]:
         """Room in the backend's memory. The same shapes always get the same places."""
-        self._shapes, self._size = shapes, sum(map(math.prod, shapes))
+        self._shapes = shapes
+        self._size = sum(map(math.prod, shapes))
         return self._parts(self._there)
 
     def send(self) -> None:

@@ -51,7 +51,8 @@ class CpuQueue:
             work()
 
     def wait(self) -> None:
-        running, self._running = self._running, []
+        running = self._running
+        self._running = []
         for work in running:
             work.result()
 

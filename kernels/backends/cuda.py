@@ -44,7 +44,8 @@ class CudaQueue:
     """A stream for work and one for uploads, so that several videos, and copies and kernels, run side by side."""
 
     def __init__(self, cuda: "CudaBackend") -> None:
-        self._cuda, self._api = cuda, cuda.xp.cuda
+        self._cuda = cuda
+        self._api = cuda.xp.cuda
         self._working, self._uploading = (self._api.Stream(non_blocking=True) for _ in range(2))
         self._event = self._api.Event(disable_timing=True)
         self._graphs: dict[Hashable, Any] = {}
@@ -106,7 +107,8 @@ class CudaBackend:
         return np.asarray(cupyx.empty_pinned(shape, dtype))
 
     def copy(self, to: DeviceArray, source: DeviceArray, stream: Any = None) -> None:
-        runtime, stream = self.xp.cuda.runtime, stream or self.xp.cuda.get_current_stream()
+        runtime = self.xp.cuda.runtime
+        stream = stream or self.xp.cuda.get_current_stream()
         places = (a.ctypes.data if isinstance(a, np.ndarray) else a.data.ptr for a in (to, source))
         if to.nbytes:
             runtime.memcpyAsync(*places, to.nbytes, runtime.memcpyDefault, stream.ptr)

@@ -32,7 +32,10 @@ BLOCK_LANES = 1
 VECTOR_STEP = 1
 f32 = np.float32
 i32: Callable[[Any], Number] = np.int32
-sqrt, log, arcsin, arctan2 = np.sqrt, np.log, np.arcsin, np.arctan2
+sqrt = np.sqrt
+log = np.log
+arcsin = np.arcsin
+arctan2 = np.arctan2
 HALF = f32(0.5)
 ONE = f32(1)
 

@@ -18,7 +18,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 _FEATURES = numba.config.CPU_FEATURES
 WIDTH = 16 if "+avx512f" in (binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES) else 8
-_FLOAT, _INT, _BIT = ir.FloatType(), ir.IntType(32), ir.IntType(1)
+_FLOAT = ir.FloatType()
+_INT = ir.IntType(32)
+_BIT = ir.IntType(1)
 _FLOATS, _INTS, _BITS = (ir.VectorType(kind, WIDTH) for kind in (_FLOAT, _INT, _BIT))
 
 
@@ -26,7 +28,8 @@ class _Vector(types.Type):
     pass
 
 
-_floats, _mask = _Vector("lanes"), _Vector("mask")
+_floats = _Vector("lanes")
+_mask = _Vector("mask")
 
 
 @register_model(_Vector)
@@ -92,9 +95,12 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
 
 def _read(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """The sum of the loads at each index, between the array and the count. Integers are added before they are cast."""
-    (array, *kinds, count), floats = signature.args, signature.args[0].dtype == types.float32
-    kind, wanted = ir.VectorType(context.get_data_type(array.dtype), WIDTH), _first(context, builder, count, values[-1])
-    name, loads = f"masked.load.v{WIDTH}{'f' if floats else 'i'}{array.dtype.bitwidth}.p0", []
+    (array, *kinds, count) = signature.args
+    floats = signature.args[0].dtype == types.float32
+    kind = ir.VectorType(context.get_data_type(array.dtype), WIDTH)
+    wanted = _first(context, builder, count, values[-1])
+    name = f"masked.load.v{WIDTH}{'f' if floats else 'i'}{array.dtype.bitwidth}.p0"
+    loads = []
     for index, at in zip(kinds, values[1:-1], strict=True):
         start = builder.bitcast(_address(context, builder, (array, index), (values[0], at)), kind.as_pointer())
         loads.append(_call(builder, name, kind, start, _INT(1), wanted, ir.Constant(kind, None)))
@@ -199,7 +205,8 @@ def _pair_at(_: Any, image: Any, rows: Any, columns: Any) -> Any:
     """Each lane reads its two floats as one word. Such loads, one by one, beat the CPU's own gather."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        array, word = context.make_array(image)(context, builder, values[0]), ir.DoubleType()
+        array = context.make_array(image)(context, builder, values[0])
+        word = ir.DoubleType()
         stride = _repeated(builder, builder.trunc(builder.extract_value(array.shape, 1), _INT))
         places = builder.add(builder.mul(builder.fptosi(values[1], _INTS), stride), builder.fptosi(values[2], _INTS))
         spilled = cgutils.alloca_once(builder, _INTS)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.arrays import Float32Array
+from fleeting.errors import FleetingError
 from fleeting.kernels.backends.portable import Number, f32, i32, sqrt, where
 from fleeting.kernels.params import CELL, Mask
 
@@ -67,11 +68,12 @@ def tile(shape: tuple[int, int], masks: Sequence[Mask] | None, cells: bool, size
 
     tiles = [(*box, UNWEIGHTED) for box in cut(*shape)] if masks is None else []
     starts = [0, len(tiles)] if masks is None else [0]
-    weights, used = [np.zeros(0, np.float32)], 0
+    weights = [np.zeros(0, np.float32)]
+    used = 0
     for mask in masks or ():
         height, width = mask.weights.shape
         if min(mask.top, mask.left) < 0 or mask.top + height > shape[0] or mask.left + width > shape[1]:
-            raise ValueError("a mask reaches outside the frame")
+            raise FleetingError("a mask reaches outside the frame")
         for y, x, rows, columns in cut(height, width):
             tiles.append((mask.top + y, mask.left + x, rows, columns, used))
             weights.append(mask.weights[y : y + rows, x : x + columns].ravel())

@@ -66,14 +66,20 @@ def _filter_both(
     """Short filters along y and x in one pass. Sliding in registers is twice as fast as loading off a cache line."""
     at = steps[0], steps[1], steps[2], steps[3], steps[4], steps[5], steps[6]
     weights = _tap(down, 0), _tap(down, 1), _tap(down, 2), _tap(down, 3)
-    centre, near, further, far = _tap(across, 0), _tap(across, 1), _tap(across, 2), _tap(across, 3)
-    left, middle = zeros(), _weighed(source, start, WIDTH, at, weights)
+    centre = _tap(across, 0)
+    near = _tap(across, 1)
+    further = _tap(across, 2)
+    far = _tap(across, 3)
+    left = zeros()
+    middle = _weighed(source, start, WIDTH, at, weights)
     right = _weighed(source, start + WIDTH, WIDTH, at, weights)
     for i in range(0, size, WIDTH):
         coming = _weighed(source, start + i + 2 * WIDTH, WIDTH, at, weights)
         a, b, c, d, e, f = around(left, middle, right)
         store(out, i, centre * middle + near * (a + b) + further * (c + d) + far * (e + f))
-        left, middle, right = middle, right, coming
+        left = middle
+        middle = right
+        right = coming
 
 
 def _aim(steps: DeviceArray, taps: DeviceArray, stride: int, middle: int, last: int) -> None:
@@ -102,9 +108,12 @@ def _smooth(
     frames, height, width = shape
     top, left, rows, columns, stride = box
     along_t, along_y, along_x = taps
-    reach_y, reach_x = len(along_y) // 2 + 1, len(along_x) // 2 + 1
-    start, stop = max(left - reach_x, 0), min(left + columns + reach_x, width)
-    first, second = scratch[0], scratch[1]
+    reach_y = len(along_y) // 2 + 1
+    reach_x = len(along_x) // 2 + 1
+    start = max(left - reach_x, 0)
+    stop = min(left + columns + reach_x, width)
+    first = scratch[0]
+    second = scratch[1]
     _aim(steps, along_t, height * width, t, frames - 1)
     for y in range(rows + 2 * reach_y):
         row = LINE + y * stride - left
@@ -149,10 +158,18 @@ def _cells(out: DeviceArray, before: DeviceArray, now: DeviceArray, box: DeviceA
                 gx = (_both(before, now, at + 1) - _both(before, now, at - 1)) * (HALF * HALF)
                 gy = (_both(before, now, at + stride) - _both(before, now, at - stride)) * (HALF * HALF)
                 gt = load(now, at) - load(before, at)
-                xx, xy, yy = xx + gx * gx, xy + gx * gy, yy + gy * gy
-                xt, yt, tt = xt + gx * gt, yt + gy * gt, tt + gt * gt
-                sx, sy, st, level = sx + gx, sy + gy, st + gt, level + _both(before, now, at) * HALF
-            sums, many = (xx, xy, yy, xt, yt, tt, sx, sy, st, level), min(WIDTH, columns - x) // CELL
+                xx = xx + gx * gx
+                xy = xy + gx * gy
+                yy = yy + gy * gy
+                xt = xt + gx * gt
+                yt = yt + gy * gt
+                tt = tt + gt * gt
+                sx = sx + gx
+                sy = sy + gy
+                st = st + gt
+                level = level + _both(before, now, at) * HALF
+            sums = (xx, xy, yy, xt, yt, tt, sx, sy, st, level)
+            many = min(WIDTH, columns - x) // CELL
             for term in range(TERMS):
                 store_some(out[term, top // CELL + row], (left + x) // CELL, fours(sums[term]), many)
 

@@ -30,9 +30,14 @@ def _add_if(mask: Number, sums: DeviceArray, votes: DeviceArray) -> DeviceArray:
 
 def _tally_space(sums: DeviceArray, votes: DeviceArray, bounds: DeviceArray) -> DeviceArray:
     """Bins on an axis need only two sums, so the flat and the steep votes share a set of four."""
-    ((flat, by_a, upright, by_b), diagonal), (a, b, size) = sums, votes
-    sloped, steep = is_steeper(a, b, bounds[0]), is_steeper(a, b, bounds[1])
-    half, side, level, tall = flip(ONE, b), flip(ONE, a), where(sloped, f32(0), size), where(steep, size, f32(0))
+    ((flat, by_a, upright, by_b), diagonal) = sums
+    (a, b, size) = votes
+    sloped = is_steeper(a, b, bounds[0])
+    steep = is_steeper(a, b, bounds[1])
+    half = flip(ONE, b)
+    side = flip(ONE, a)
+    level = where(sloped, f32(0), size)
+    tall = where(steep, size, f32(0))
     on_axes = flat + level, by_a + level * side, upright + tall, by_b + tall * half
     rest = size - level - tall
     return on_axes, _add(diagonal, (rest, rest * half, rest * side, rest * (half * side)))
@@ -63,7 +68,8 @@ def _share_space(histogram: DeviceArray, sums: DeviceArray) -> None:
     on_axes, diagonal = sums
     of_all = total(on_axes[0] + on_axes[2] + diagonal[0])
     for corner in range(4):
-        half, axis = 1 - (corner & 2), 2 * (corner & 1)
+        half = 1 - (corner & 2)
+        axis = 2 * (corner & 1)
         histogram[2 * corner] = _settle((on_axes[axis] + half * on_axes[axis + 1]) * HALF, of_all)
         histogram[bin_of(0, corner >> 1, corner & 1, 1)] = _settle(_quadrant(diagonal, half, half * (1 - axis)), of_all)
 
@@ -111,18 +117,25 @@ def _count_space(
     queue: DeviceArray,
 ) -> None:
     _, _, rows, columns, stride = box
-    plain, least = 0 if len(weights) else columns // WIDTH * WIDTH, limits[MIN_SQUARE]
-    none, bounds = (zeros(), zeros(), zeros(), zeros()), (limits[XY_SLOPED], limits[XY_STEEP])
-    sums, turn = (none, none), 0
+    plain = 0 if len(weights) else columns // WIDTH * WIDTH
+    least = limits[MIN_SQUARE]
+    none = (zeros(), zeros(), zeros(), zeros())
+    bounds = (limits[XY_SLOPED], limits[XY_STEEP])
+    sums = (none, none)
+    turn = 0
     for y in range(rows):
         row = start + y * stride
         for at in range(row, row + plain, WIDTH):
-            a, b = _difference(now, at, 1), _difference(now, at, stride)
-            sums, turn = _tally_space(sums, _queued(queue, turn, a, b, magnitude(a, b, least)), bounds), turn + 1
+            a = _difference(now, at, 1)
+            b = _difference(now, at, stride)
+            sums = _tally_space(sums, _queued(queue, turn, a, b, magnitude(a, b, least)), bounds)
+            turn = turn + 1
         for x in range(plain, columns, WIDTH):
-            a, b = _difference(now, row + x, 1), _difference(now, row + x, stride)
+            a = _difference(now, row + x, 1)
+            b = _difference(now, row + x, stride)
             size = _weighed(magnitude(a, b, least), weights, y * columns + x, columns - x)
-            sums, turn = _tally_space(sums, _queued(queue, turn, a, b, size), bounds), turn + 1
+            sums = _tally_space(sums, _queued(queue, turn, a, b, size), bounds)
+            turn = turn + 1
     for turn in range(LAG):
         sums = _tally_space(sums, _queued(queue, turn, zeros(), zeros(), zeros()), bounds)
     _share_space(histogram, sums)
@@ -139,20 +152,30 @@ def _count_time(
     queue: DeviceArray,
 ) -> None:
     """One plane at a time, since the sums of both would not fit the registers."""
-    (before, now, after), (_, _, rows, columns, stride) = ring, box
-    plain, step = 0 if len(weights) else columns // WIDTH * WIDTH, stride if plane == 1 else 1
-    least, no_change, scale = limits[MIN_SQUARE], limits[NO_CHANGE], limits[TIME_SCALE]
-    none, bounds = (zeros(), zeros(), zeros(), zeros()), (limits[SLOPED], limits[STEEP])
-    sums, turn = (none, none, none), 0
+    (before, now, after) = ring
+    (_, _, rows, columns, stride) = box
+    plain = 0 if len(weights) else columns // WIDTH * WIDTH
+    step = stride if plane == 1 else 1
+    least = limits[MIN_SQUARE]
+    no_change = limits[NO_CHANGE]
+    scale = limits[TIME_SCALE]
+    none = (zeros(), zeros(), zeros(), zeros())
+    bounds = (limits[SLOPED], limits[STEEP])
+    sums = (none, none, none)
+    turn = 0
     for y in range(rows):
         row = start + y * stride
         for at in range(row, row + plain, WIDTH):
-            a, b = _difference(now, at, step), (load(after, at) - load(before, at)) * scale
-            sums, turn = _tally_time(sums, _queued(queue, turn, a, b, vote(a, b, least, no_change)), bounds), turn + 1
+            a = _difference(now, at, step)
+            b = (load(after, at) - load(before, at)) * scale
+            sums = _tally_time(sums, _queued(queue, turn, a, b, vote(a, b, least, no_change)), bounds)
+            turn = turn + 1
         for x in range(plain, columns, WIDTH):
-            a, b = _difference(now, row + x, step), (load(after, row + x) - load(before, row + x)) * scale
+            a = _difference(now, row + x, step)
+            b = (load(after, row + x) - load(before, row + x)) * scale
             size = _weighed(vote(a, b, least, no_change), weights, y * columns + x, columns - x)
-            sums, turn = _tally_time(sums, _queued(queue, turn, a, b, size), bounds), turn + 1
+            sums = _tally_time(sums, _queued(queue, turn, a, b, size), bounds)
+            turn = turn + 1
     for turn in range(LAG):
         sums = _tally_time(sums, _queued(queue, turn, zeros(), zeros(), zeros()), bounds)
     _share_time(histogram, plane, sums)

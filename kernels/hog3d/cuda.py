@@ -80,8 +80,10 @@ def _filter_down(
 ) -> None:
     seen = local_array(DOWN + 2 * REACH_Y)
     for item in range(thread_index(), RUNS_DOWN * WIDE, THREADS):
-        y, x = item // WIDE * DOWN, item % WIDE
-        top, column = box[TOP] - 1 - REACH_Y + y, clamp(box[LEFT] - 1 - REACH_X + x, 0, width - 1)
+        y = item // WIDE * DOWN
+        x = item % WIDE
+        top = box[TOP] - 1 - REACH_Y + y
+        column = clamp(box[LEFT] - 1 - REACH_X + x, 0, width - 1)
         for k in jit.range(DOWN + 2 * REACH_Y, unroll=True):
             seen[k] = f32(frame[clamp(top + k, 0, height - 1) * width + column])
         for i in jit.range(DOWN, unroll=True):
@@ -96,7 +98,8 @@ def _filter_across_and_on(
     ring: DeviceArray, at: int, partial: DeviceArray, plane: DeviceArray, along_x: DeviceArray, along_t: DeviceArray
 ) -> None:
     """Each pixel adds to the `partial` sums of the frames that it reaches, and completes that of the oldest."""
-    y, x = thread_lane(), thread_row() * ACROSS
+    y = thread_lane()
+    x = thread_row() * ACROSS
     for i in jit.range(ACROSS, unroll=True):
         value = zero()
         for k in jit.range(2 * REACH_X + 1, unroll=True):
@@ -111,7 +114,10 @@ def _filter_across_and_on(
 
 def _repeat_edges(ring: DeviceArray, at: int, height: int, width: int, box: DeviceArray) -> None:
     """The gradient repeats the edge of the smoothed frame, not that of the raw one. A warp takes each side."""
-    rows, columns, side, k = box[HEIGHT], box[WIDTH], thread_row(), thread_lane() + 1
+    rows = box[HEIGHT]
+    columns = box[WIDTH]
+    side = thread_row()
+    k = thread_lane() + 1
     if side == 0 and box[TOP] == 0 and k <= columns:
         ring[at + k] = ring[at + STRIDE + k]
     if side == 1 and box[TOP] + rows == height and k <= columns:
@@ -140,14 +146,24 @@ def _vote(
     weights: DeviceArray,
     limits: DeviceArray,
 ) -> None:
-    rows, columns, weights_at, x = box[HEIGHT], box[WIDTH], box[WEIGHTS_AT], thread_lane()
-    least, no_change, sloped, steep = limits[MIN_SQUARE], limits[NO_CHANGE], limits[SLOPED], limits[STEEP]
-    xy_sloped, xy_steep, scale = limits[XY_SLOPED], limits[XY_STEEP], limits[TIME_SCALE]
+    rows = box[HEIGHT]
+    columns = box[WIDTH]
+    weights_at = box[WEIGHTS_AT]
+    x = thread_lane()
+    least = limits[MIN_SQUARE]
+    no_change = limits[NO_CHANGE]
+    sloped = limits[SLOPED]
+    steep = limits[STEEP]
+    xy_sloped = limits[XY_SLOPED]
+    xy_steep = limits[XY_STEEP]
+    scale = limits[TIME_SCALE]
     for k in jit.range(WARP // WARPS, unroll=True):
         y = thread_row() * (WARP // WARPS) + k
         if x < columns and y < rows:
-            at, weight = (y + 1) * STRIDE + x + 1, zero() + ONE
-            gx, gy = ring[now + at + 1] - ring[now + at - 1], ring[now + at + STRIDE] - ring[now + at - STRIDE]
+            at = (y + 1) * STRIDE + x + 1
+            weight = zero() + ONE
+            gx = ring[now + at + 1] - ring[now + at - 1]
+            gy = ring[now + at + STRIDE] - ring[now + at - STRIDE]
             gt = (ring[after + at] - ring[before + at]) * scale
             if WEIGHTED:
                 weight = weights[weights_at + y * columns + x]
@@ -159,7 +175,8 @@ def _vote(
 
 def _add_up(out: DeviceArray, counts: DeviceArray, by_warp: DeviceArray) -> None:
     """Lane k of each warp empties that warp's counts of bin k; the first warp then adds the warps."""
-    mine, total = thread_lane() * COUNTS + thread_row() * WARP, zero()
+    mine = thread_lane() * COUNTS + thread_row() * WARP
+    total = zero()
     for k in jit.range(WARP, unroll=True):
         total += counts[mine + k]
         counts[mine + k] = zero()
@@ -176,22 +193,47 @@ def _middle(ring: DeviceArray, before: int, now: int, at: int) -> DeviceArray:
 
 
 def _cells(out: DeviceArray, ring: DeviceArray, before: int, now: int, box: DeviceArray) -> None:
-    row, column = thread_index() // (WARP // CELL), thread_index() % (WARP // CELL)
+    row = thread_index() // (WARP // CELL)
+    column = thread_index() % (WARP // CELL)
     if row * CELL < box[HEIGHT] and column * CELL < box[WIDTH]:
-        xx, xy, yy, xt, yt = zero(), zero(), zero(), zero(), zero()
-        tt, sx, sy, st, level = zero(), zero(), zero(), zero(), zero()
+        xx = zero()
+        xy = zero()
+        yy = zero()
+        xt = zero()
+        yt = zero()
+        tt = zero()
+        sx = zero()
+        sy = zero()
+        st = zero()
+        level = zero()
         for y in jit.range(CELL, unroll=False):
             for x in range(CELL):
                 at = (row * CELL + y + 1) * STRIDE + column * CELL + x + 1
                 gx = (_middle(ring, before, now, at + 1) - _middle(ring, before, now, at - 1)) * HALF
                 gy = (_middle(ring, before, now, at + STRIDE) - _middle(ring, before, now, at - STRIDE)) * HALF
                 gt = ring[now + at] - ring[before + at]
-                xx, xy, yy = xx + gx * gx, xy + gx * gy, yy + gy * gy
-                xt, yt, tt = xt + gx * gt, yt + gy * gt, tt + gt * gt
-                sx, sy, st, level = sx + gx, sy + gy, st + gt, level + _middle(ring, before, now, at)
-        i, j = box[TOP] // CELL + row, box[LEFT] // CELL + column
-        out[XX, i, j], out[XY, i, j], out[YY, i, j], out[XT, i, j], out[YT, i, j] = xx, xy, yy, xt, yt
-        out[TT, i, j], out[X, i, j], out[Y, i, j], out[T, i, j], out[LEVEL, i, j] = tt, sx, sy, st, level
+                xx = xx + gx * gx
+                xy = xy + gx * gy
+                yy = yy + gy * gy
+                xt = xt + gx * gt
+                yt = yt + gy * gt
+                tt = tt + gt * gt
+                sx = sx + gx
+                sy = sy + gy
+                st = st + gt
+                level = level + _middle(ring, before, now, at)
+        i = box[TOP] // CELL + row
+        j = box[LEFT] // CELL + column
+        out[XX, i, j] = xx
+        out[XY, i, j] = xy
+        out[YY, i, j] = yy
+        out[XT, i, j] = xt
+        out[YT, i, j] = yt
+        out[TT, i, j] = tt
+        out[X, i, j] = sx
+        out[Y, i, j] = sy
+        out[T, i, j] = st
+        out[LEVEL, i, j] = level
 
 
 def describe_tiles(
@@ -210,15 +252,19 @@ def describe_tiles(
     cells: DeviceArray,
 ) -> None:
     """Polikovsky et al. 2013, eq. 2 and 4. `cube` is (frames, pixels), and a block takes `slab` frames of one tile."""
-    plane, ring = shared_memory(f32, RUNS_DOWN * DOWN * PLANE_STRIDE), shared_memory(f32, 3 * SMOOTHED)
-    counts, by_warp = shared_memory(f32, BINS * COUNTS), shared_memory(f32, THREADS)
+    plane = shared_memory(f32, RUNS_DOWN * DOWN * PLANE_STRIDE)
+    ring = shared_memory(f32, 3 * SMOOTHED)
+    counts = shared_memory(f32, BINS * COUNTS)
+    by_warp = shared_memory(f32, THREADS)
     partial = local_array((2 * REACH_T + 1) * ACROSS)
     for k in range(thread_index(), BINS * COUNTS, THREADS):
         counts[k] = zero()
     for k in range(thread_index(), RUNS_DOWN * DOWN * PLANE_STRIDE, THREADS):
         plane[k] = zero()  # the last two outputs of a row read past its halo, and are never used
     sync()
-    box, last, start = tiles[block_x()], i32(cube.shape[0]) - 1, first + block_y() * slab
+    box = tiles[block_x()]
+    last = i32(cube.shape[0]) - 1
+    start = first + block_y() * slab
     stop = min(start + slab, first + i32(histograms.shape[0]))
     for t in range(start - 1 - 2 * REACH_T, stop + 1):  # the smoothed frame that this turn completes
         newest = t % 3 * SMOOTHED
@@ -227,7 +273,8 @@ def describe_tiles(
         _repeat_edges(ring, newest, height, width, box)
         if t > start:
             now = (t + 2) % 3 * SMOOTHED
-            before, after = (t + 1) % 3 * SMOOTHED if t > 1 else now, newest if t <= last else now
+            before = (t + 1) % 3 * SMOOTHED if t > 1 else now
+            after = newest if t <= last else now
             if box[WEIGHTS_AT] == CELL_SUMS:
                 _cells(cells[t - 1 - first], ring, before, now, box)
             else:

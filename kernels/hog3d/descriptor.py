@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fleeting.arrays import DeviceArray, Float32Array
+from fleeting.errors import FleetingError
 from fleeting.kernels.backends.base import Backend
 from fleeting.kernels.backends.portable import (
     BLOCK_LANES,
@@ -46,15 +47,28 @@ def pool_cells(
     """
     for t in range(block_index(), i32(out.shape[0]), block_count()):
         for item in range(thread_index(), 2 * i32(out.shape[1]), BLOCK_ROWS * BLOCK_LANES):
-            site, at, values = item >> 1, (item & 1) * (TERMS // 2), cells[t]
-            a, b, c, d, e = zero(), zero(), zero(), zero(), zero()
+            site = item >> 1
+            at = (item & 1) * (TERMS // 2)
+            values = cells[t]
+            a = zero()
+            b = zero()
+            c = zero()
+            d = zero()
+            e = zero()
             for k in range(starts[site], starts[site + 1]):
-                cell, weight = members[k], weights[k]
-                a, b = a + weight * values[at, cell], b + weight * values[at + 1, cell]
-                c, d = c + weight * values[at + 2, cell], d + weight * values[at + 3, cell]
+                cell = members[k]
+                weight = weights[k]
+                a = a + weight * values[at, cell]
+                b = b + weight * values[at + 1, cell]
+                c = c + weight * values[at + 2, cell]
+                d = d + weight * values[at + 3, cell]
                 e += weight * values[at + 4, cell]
             row = out[t, site]
-            row[at], row[at + 1], row[at + 2], row[at + 3], row[at + 4] = a, b, c, d, e
+            row[at] = a
+            row[at + 1] = b
+            row[at + 2] = c
+            row[at + 3] = d
+            row[at + 4] = e
 
 
 _FRAMES_A_THREAD = 12  # each thread smooths two frames more than it reports
@@ -74,10 +88,12 @@ class RegionHistograms:
         cells: bool = False,
     ) -> None:
         if cells and (shape[0] % CELL or shape[1] % CELL):
-            raise ValueError(f"cell sums need a height and width that are multiples of {CELL}")
-        tiling, put = tile(shape, masks, cells, backend.tile_size), backend.xp.asarray
+            raise FleetingError(f"cell sums need a height and width that are multiples of {CELL}")
+        tiling = tile(shape, masks, cells, backend.tile_size)
+        put = backend.xp.asarray
         along_t, along_y, along_x = map(put, descriptor.taps(dtype))
-        self._backend, self.regions = backend, len(tiling.starts) - 1
+        self._backend = backend
+        self.regions = len(tiling.starts) - 1
         self._plan = put(tiling.tiles), put(tiling.weights), (along_t, along_y, along_x), put(descriptor.limits())
         self._starts = put(tiling.starts)
         self._cells = (shape[0] // CELL, shape[1] // CELL) if cells else (1, 1)
@@ -85,7 +101,8 @@ class RegionHistograms:
 
     def __call__(self, cube: DeviceArray, first: int, count: int) -> tuple[DeviceArray, DeviceArray]:
         """(count, regions, 32) and (count, terms, rows, columns), from frame `first`. The cube's ends are repeated."""
-        regions, (histograms, cells) = self._backend.xp.empty((count, self.regions, BINS), np.float32), self.room(count)
+        regions = self._backend.xp.empty((count, self.regions, BINS), np.float32)
+        (histograms, cells) = self.room(count)
         self.fill(regions, cube, first, histograms, cells)
         return regions, cells
 
@@ -111,7 +128,8 @@ class CellPooler:
         flat = weights.reshape(len(weights), -1)
         sites, members = np.nonzero(flat)
         starts = np.searchsorted(sites, np.arange(len(flat) + 1))
-        self._backend, self.sites = backend, len(flat)
+        self._backend = backend
+        self.sites = len(flat)
         self._matrix = [
             backend.xp.asarray(a) for a in (starts.astype(np.int32), members.astype(np.uint32), flat[flat != 0])
         ]
@@ -144,11 +162,11 @@ def describe_frames(backend: Backend, cube: DeviceArray, descriptor: DescriptorP
     xp = backend.xp
     cube = xp.asarray(cube)
     if cube.ndim != 3 or 0 in cube.shape[1:] or cube.dtype.kind not in "iuf":
-        raise ValueError(f"cube must be grey frames of shape (T, H, W), not {cube.dtype} of shape {cube.shape}")
+        raise FleetingError(f"cube must be grey frames of shape (T, H, W), not {cube.dtype} of shape {cube.shape}")
     if len(cube) == 0:
         return xp.zeros((0, BINS), np.float32)
     describe = RegionHistograms(backend, cube.shape[1:], cube.dtype, descriptor)
     if cube.dtype.kind == "f" and not (xp.isfinite(cube.min()) and xp.isfinite(cube.max())):
-        raise ValueError("cube holds NaN or infinite pixels")
+        raise FleetingError("cube holds NaN or infinite pixels")
     cube = xp.ascontiguousarray(cube, cube.dtype if cube.dtype in _NATIVE else np.float32)
     return describe(cube, 0, len(cube))[0][:, 0]

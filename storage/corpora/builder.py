@@ -24,6 +24,7 @@ from fleeting.analysis.evaluation.corpus import (
 )
 from fleeting.camera.files.images import numbered_images
 from fleeting.camera.files.options import InputOptions
+from fleeting.errors import FleetingError
 from fleeting.storage.spreadsheets import SUFFIXES, Row
 
 DEEPEST = 7
@@ -45,7 +46,7 @@ class FrameFolder:
 def number_in(name: str) -> str:
     """`sub01`, `s1`, `001` and `spNO.1` are all subject 1."""
     if not (digits := re.search(r"[0-9]{1,9}", name)):
-        raise ValueError(f"the subject, {name!r}, has no number")
+        raise FleetingError(f"the subject, {name!r}, has no number")
     return str(int(digits[0]))
 
 
@@ -53,13 +54,15 @@ class CorpusFolder:
     """`sheet` is the one to use, where the folder holds several."""
 
     def __init__(self, root: Path, sheet: Path | None = None) -> None:
-        self.root, self.sheets, self.folders = root, list[Path](), list[Path]()
+        self.root = root
+        self.sheets = list[Path]()
+        self.folders = list[Path]()
         for place, folders, files in os.walk(root, followlinks=True):
             depth = len(Path(place).relative_to(root).parts)
             folders[:] = sorted(name for name in folders if depth < DEEPEST and not name.startswith((".", "__MACOSX")))
             self.folders.append(Path(place))
             if len(self.folders) > MAX_FOLDERS:
-                raise ValueError(f"{root} holds over {MAX_FOLDERS:,} folders. Name the corpus's own.")
+                raise FleetingError(f"{root} holds over {MAX_FOLDERS:,} folders. Name the corpus's own.")
             if depth <= SHEETS_DEEPEST:
                 tables = (
                     name for name in files if name.lower().endswith(SUFFIXES) and not name.startswith((".", "~$"))
@@ -100,7 +103,7 @@ class CorpusBuilder:
     def video(self, name: str, subject: str, footage: VideoInfo) -> LabelledVideo:
         known = self._videos.setdefault(name, LabelledVideo(name, subject, footage, corpus=self._name))
         if known.subject != subject:
-            raise ValueError(f"{name} is of subject {subject} here, and of {known.subject} in an earlier row")
+            raise FleetingError(f"{name} is of subject {subject} here, and of {known.subject} in an earlier row")
         return known
 
     def mark(self, video: LabelledVideo, mark: Annotation) -> None:
@@ -111,14 +114,14 @@ class CorpusBuilder:
             return  # too brief to matter, or just past the last frame
         if not mark.onset_s < mark.offset_s:
             marks.append(Annotation(UNSURE, (onset, onset, onset, onset + 1)))
-            raise ValueError("the offset is not after the onset")
+            raise FleetingError("the offset is not after the onset")
         if offset - onset < (mark.offset_s - mark.onset_s) / 2 and mark.kind in _LEARNT:
-            raise ValueError(f"most of it lies outside the frames of {video.footage.path.name}")
+            raise FleetingError(f"most of it lies outside the frames of {video.footage.path.name}")
         if list(mark.boundaries_s) != sorted(mark.boundaries_s):
             marks.append(Annotation(UNSURE, (onset, onset, offset, offset)))
-            raise ValueError("the apex is outside its onset and offset")
+            raise FleetingError("the apex is outside its onset and offset")
         if (cut := replace(mark, boundaries_s=(onset, start, end, offset))) in marks:
-            raise ValueError("it repeats an earlier row")
+            raise FleetingError("it repeats an earlier row")
         marks.append(cut)
 
     def mark_frames(
@@ -141,7 +144,7 @@ class CorpusBuilder:
 def frame(row: Row, column: str) -> int:
     """Halves round up."""
     if (number := row.number(column)) is None:
-        raise ValueError(f"{column} is empty")
+        raise FleetingError(f"{column} is empty")
     return math.floor(number + 0.5)
 
 

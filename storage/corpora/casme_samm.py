@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleeting.analysis.evaluation.corpus import Corpus
+from fleeting.errors import FleetingError
 from fleeting.storage.corpora.builder import CorpusBuilder, CorpusFolder, number_in, three_frames
 from fleeting.storage.files import StorageError
 from fleeting.storage.spreadsheets import Row, place, read_rows, read_tabs
@@ -71,7 +72,8 @@ def one_sheet(
     """The sheet that `read` makes sense of."""
     if shelf.named:
         return shelf.named, read(shelf.named)
-    readable, faults = {}, []
+    readable = {}
+    faults = []
     for sheet in among:
         try:
             readable[sheet] = read(sheet)
@@ -96,9 +98,10 @@ def load_edition(shelf: CorpusFolder, edition: Edition) -> Corpus | None:
         gathering.video(name, name.partition("/")[0], clip.footage(edition.fps))
     for row in rows:
         with gathering.row(row.place):
-            numbers, subject = three_frames(row), number_in(row["subject"])
+            numbers = three_frames(row)
+            subject = number_in(row["subject"])
             if (name := f"{subject}/{edition.own_name(row)}".casefold()) not in clips:
-                raise ValueError(
+                raise FleetingError(
                     f"there is no folder of frames for {edition.own_name(row)} of subject {row['subject']}"
                 )
             video = gathering.video(name, subject, clips[name].footage(edition.fps))
@@ -107,7 +110,8 @@ def load_edition(shelf: CorpusFolder, edition: Edition) -> Corpus | None:
     return gathering.corpus(sheet)
 
 
-NAME, FPS = "CAS(ME)²", 30
+NAME = "CAS(ME)²"
+FPS = 30
 _COLUMNS = ("index", "name", "onset", "apex", "offset", "aus", "label", "kind")
 
 
@@ -126,7 +130,10 @@ def _rows(shelf: CorpusFolder) -> Iterator[tuple[Path, str, list[str]]]:
 def load_casme_squared(shelf: CorpusFolder) -> Corpus | None:
     if not (clips := shelf.clips(_name_of)):
         return None
-    subjects, codes, events, sheets = {}, {}, dict[Path, list[Row]](), set()
+    subjects = {}
+    codes = {}
+    events = dict[Path, list[Row]]()
+    sheets = set()
     for sheet, where, cells in _rows(shelf):
         line = "\t".join(cells).casefold()
         if re.match(r"([^\t]*\t){7}m[ia]cro.expression", line) and shelf.named in (None, sheet):
@@ -150,7 +157,7 @@ def load_casme_squared(shelf: CorpusFolder) -> Corpus | None:
         with gathering.row(row.place):
             subject = subjects.get(int(number_in(row["index"])), "")
             if (name := f"{subject}/{codes.get(row['name'].casefold().partition('_')[0])}") not in clips:
-                raise ValueError(f"there is no folder of frames for {row['name']} of subject {row['index']}")
+                raise FleetingError(f"there is no folder of frames for {row['name']} of subject {row['index']}")
             onset, apex, offset = three_frames(row)
             video = gathering.video(name, subject, clips[name].footage(FPS))
             numbers = onset, apex, offset or apex or 0

@@ -5,6 +5,7 @@ from pathlib import Path, PureWindowsPath
 
 from fleeting.analysis.evaluation.corpus import Corpus, LabelledVideo, VideoInfo
 from fleeting.analysis.evaluation.metrics import VideoDetections
+from fleeting.errors import FleetingError
 from fleeting.storage.corpora import user_data
 from fleeting.storage.corpora.builder import CorpusFolder
 from fleeting.storage.corpora.detect import is_own_table, load_corpus
@@ -39,7 +40,7 @@ class ResultsToScore:
         named = self._by_name.get(ours[-1]) or self._by_name.get(PureWindowsPath(ours[-1]).stem, [])
         best = [stored for stored in named if shared(stored) == max(map(shared, named))]
         if len(best) != 1:
-            raise ValueError(f"{len(best) or 'no'} results folders are of {path}")
+            raise FleetingError(f"{len(best) or 'no'} results folders are of {path}")
         return best[0]
 
     def _footage(self, name: str, _: float | None = None) -> VideoInfo:
@@ -53,7 +54,9 @@ class ResultsToScore:
             corpus = user_data.load_user_table(sheet, self._footage, need_subjects=False)
         else:
             corpus = load_corpus(truth, fps)
-        by_folder, paired, problems = {stored.folder: stored for stored in self._runs}, [], list(corpus.problems)
+        by_folder = {stored.folder: stored for stored in self._runs}
+        paired = []
+        problems = list(corpus.problems)
         for video in corpus.videos:
             try:
                 paired.append((video, by_folder.get(video.footage.path) or self._of(video.footage.path.absolute())))

@@ -14,7 +14,7 @@ from fleeting.storage.files import StorageError
 SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 
 
-def read_portraits(folder: Path, finder: FaceLandmarker, people: slice = slice(None)) -> list[Portrait]:
+def read_portraits(folder: Path, landmarker: FaceLandmarker, people: slice = slice(None)) -> list[Portrait]:
     """The chosen `people`, counted in the order of their names."""
     files = {
         path.stem.lower(): path
@@ -30,7 +30,7 @@ def read_portraits(folder: Path, finder: FaceLandmarker, people: slice = slice(N
     return [
         Portrait.of(
             name.removesuffix("_neutral"),
-            finder,
+            landmarker,
             _read(files[name]),
             _read(smile) if (smile := smiles.get(name)) else None,
         )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fleeting.analysis.evaluation.corpus import NONE, Annotation, Corpus, boundaries_from_apex
+from fleeting.errors import FleetingError
 from fleeting.storage.corpora.builder import CorpusBuilder, CorpusFolder, FrameFolder, frame, number_in
 from fleeting.storage.corpora.casme_samm import one_sheet
 from fleeting.storage.spreadsheets import read_rows
@@ -40,7 +41,8 @@ def load_smic(shelf: CorpusFolder) -> Corpus | None:
     gathering = CorpusBuilder("SMIC" + f" {camera.upper()}" * (camera != "hs"))
     for name, clip in clips.items():
         video = gathering.video(name, name.partition("/")[0], clip.footage(RATES[camera]))
-        label, whole = clip.folder.parent.name.lower(), boundaries_from_apex(0, None, video.footage.seconds)
+        label = clip.folder.parent.name.lower()
+        whole = boundaries_from_apex(0, None, video.footage.seconds)
         gathering.mark(
             video, Annotation(NONE, whole) if label == "non_micro" else Annotation("micro", whole, label=label)
         )
@@ -58,8 +60,9 @@ def load_smic_extended(shelf: CorpusFolder) -> Corpus | None:
     for row in (row for row in rows if row["onsetf"] or clip_name(row["filename"])):  # notes may trail the table
         with gathering.row(row.place):
             if (name := clip_name(row["filename"]) or "") not in clips:
-                raise ValueError(f"there is no folder of frames for {row['filename']}")
-            footage, first = clips[name].footage(RATES[camera]), frame(row, "firstf")
+                raise FleetingError(f"there is no folder of frames for {row['filename']}")
+            footage = clips[name].footage(RATES[camera])
+            first = frame(row, "firstf")
             if not first <= footage.first_number <= (row.number("lastf") or first):  # the frames were numbered anew
                 footage = replace(footage, first_number=first)
             video = gathering.video(name, number_in(name), footage)

@@ -23,6 +23,7 @@ from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.files.images import numbered_images
 from fleeting.camera.files.inputs import open_input
 from fleeting.camera.files.options import InputOptions
+from fleeting.errors import FleetingError
 from fleeting.storage.corpora.builder import NO_APEX, CorpusBuilder, CorpusFolder
 from fleeting.storage.files import StorageError, check_version
 from fleeting.storage.results_reader import StoredRun
@@ -31,7 +32,9 @@ from fleeting.storage.run_info import RUN
 from fleeting.storage.spreadsheets import Row, plain, read_rows
 from fleeting.storage.study import member_of
 
-SIMULATION, TRUTH, SIMULATION_VERSION = "simulation.json", "truth.csv", 1
+SIMULATION = "simulation.json"
+TRUTH = "truth.csv"
+SIMULATION_VERSION = 1
 Find = Callable[[str, float | None], VideoInfo]  # a video by its name in the table, and the rate that its row gives
 _MOMENTS = ("onset", "apex", "apex_start", "apex_end", "offset")
 COLUMNS = {
@@ -77,7 +80,7 @@ def beside(folder: Path, fps: float | None) -> Find:
         path = folder / name.replace("\\", "/")
         alike = [path] if path.exists() else by_stem(path.parent).get(path.name.casefold(), [path])
         if len(alike) > 1:
-            raise ValueError(f"{name} could be {' or '.join(sorted(file.name for file in alike))}")
+            raise FleetingError(f"{name} could be {' or '.join(sorted(file.name for file in alike))}")
         return read_video_info(alike[0], own_fps or fps)
 
     return find
@@ -93,10 +96,10 @@ def _time_s(row: Row, moment: str, footage: VideoInfo) -> float | None:
 
 def _mark(row: Row, footage: VideoInfo) -> Annotation:
     if (kind := _KINDS.get(plain(row["kind"]).removesuffix("expression"))) is None:
-        raise ValueError(f"kind is {row['kind']!r}, not one of {', '.join((*KINDS, NONE, UNSURE))}")
+        raise FleetingError(f"kind is {row['kind']!r}, not one of {', '.join((*KINDS, NONE, UNSURE))}")
     onset, apex, start, end, offset = (_time_s(row, moment, footage) for moment in _MOMENTS)
     if (onset is None) != (offset is None):
-        raise ValueError("it needs both an onset and an offset, or neither for the whole clip")
+        raise FleetingError("it needs both an onset and an offset, or neither for the whole clip")
     times = boundaries_from_apex(onset or 0.0, apex, footage.seconds if offset is None else offset)
     if start is not None and end is not None:
         times = times[0], start, end, times[3]
@@ -120,7 +123,7 @@ def load_user_table(sheet: Path, find: Find, need_subjects: bool = True) -> Corp
         with gathering.row(row.place):
             subject = row["subject"].casefold() or subjects.get(row["video"], "")
             if not row["video"] or (need_subjects and not subject):
-                raise ValueError("it names no video or no subject")
+                raise FleetingError("it names no video or no subject")
             footage = find(row["video"], row.number("fps"))
             subject = subject or footage.path.name
             video = gathering.video(spellings.setdefault(footage.path, row["video"]), subject, footage)
@@ -150,17 +153,19 @@ def _annotation_from_review(entry: CodedEvent, clock: Timebase) -> Annotation:
 def load_reviewed_sessions(shelf: CorpusFolder, coder: str | None) -> Corpus | None:
     if not (folders := [folder for folder in shelf.folders if (folder / RUN).is_file()]):
         return None
-    gathering, reviews = CorpusBuilder(shelf.root.resolve().name), []
+    gathering = CorpusBuilder(shelf.root.resolve().name)
+    reviews = []
     for folder in folders:
         with gathering.row(str(folder)):
             stored = StoredRun(folder)
             if (review := choose_review(folder, coder)) is None:
-                raise ValueError("it has not been reviewed")
+                raise FleetingError("it has not been reviewed")
             if not (participant := member_of(folder).participant or stored.run.get("participant")):
-                raise ValueError("it names no participant. Give one in a manifest, so that people can be kept apart")
+                raise FleetingError("it names no participant. Give one in a manifest, so that people can be kept apart")
             if (path := stored.video()) is None:
-                raise ValueError(f"its video, {stored.run['input']}, is not where it was")
-            clock, take = Timebase(stored.columns().times_s), InputOptions(**stored.run.get("options", {}))
+                raise FleetingError(f"its video, {stored.run['input']}, is not where it was")
+            clock = Timebase(stored.columns().times_s)
+            take = InputOptions(**stored.run.get("options", {}))
             choices = tuple(FaceSelection(**choice) for choice in stored.run["choices"])
             footage = VideoInfo(path, stored.run["fps"], float(clock.times_s[-1]), 0, take, choices)
             name = folder.relative_to(shelf.root).as_posix() if folder != shelf.root else folder.resolve().name

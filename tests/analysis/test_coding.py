@@ -86,7 +86,8 @@ def test_action_units_are_read_as_people_type_them(typed, meant):
 
 
 def test_a_review_survives_a_torn_line_and_two_windows(tmp_path):
-    one, other = Review(tmp_path, "../Zoë  K"), Review(tmp_path, "../zoË k")
+    one = Review(tmp_path, "../Zoë  K")
+    other = Review(tmp_path, "../zoË k")
     one.put(detection(1).accepted(CLOCK))
     with one.path.open("a") as file:
         file.write('{"at": "20')
@@ -136,10 +137,8 @@ def test_thinning_keeps_every_peak(length, data):
     [(None, None), ("blur", "Focus"), ("dim", "Exposure"), ("glare", "Exposure"), ("lamp", "Flicker"), ("far", "Face")],
 )
 def test_set_up_advice_names_what_is_wrong(portrait, spoil, topic):
-    picture, head = (
-        portrait.picture.astype(np.float32),
-        np.array([*portrait.pose[:, 2], np.linalg.norm(portrait.pose[:, 0])]),
-    )
+    picture = portrait.picture.astype(np.float32)
+    head = np.array([*portrait.pose[:, 2], np.linalg.norm(portrait.pose[:, 0])])
     scale = (60 if spoil == "far" else 100) / head[2]
     picture = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
     y = round(head[1] * scale)

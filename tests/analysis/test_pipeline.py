@@ -25,52 +25,54 @@ def troubled(frames):
 
 
 @pytest.mark.parametrize("size", [1, 7, 256])
-def test_chunk_size_changes_nothing(tools, troubled, size):
-    want_rows, want_events = run(tools, troubled, size=len(troubled), gaps=(130, 131, 256))
-    rows, events = run(tools, troubled, size=size, gaps=(130, 131, 256))
+def test_chunk_size_changes_nothing(engine, troubled, size):
+    want_rows, want_events = run(engine, troubled, size=len(troubled), gaps=(130, 131, 256))
+    rows, events = run(engine, troubled, size=size, gaps=(130, 131, 256))
     assert len(finals(want_events)) >= 3
     assert repr(events) == repr(want_events)
     assert rows.tobytes() == want_rows.tobytes()
 
 
 @pytest.mark.parametrize("size", [1, 45, 600])
-def test_cudas_order_of_work_changes_nothing(tools, troubled, size):
-    lazy = copy(tools)
+def test_cudas_order_of_work_changes_nothing(engine, troubled, size):
+    lazy = copy(engine)
     lazy.backend = LazyStreams()
-    (rows, events), (want_rows, want_events) = run(lazy, troubled, size=size), run(tools, troubled)
+    (rows, events) = run(lazy, troubled, size=size)
+    (want_rows, want_events) = run(engine, troubled)
     assert repr(events) == repr(want_events)
     assert rows.tobytes() == want_rows.tobytes()
     assert (lazy.backend.replays > 500) == (size == 1)
 
 
 @pytest.mark.parametrize("threads", [1, 5])
-def test_the_number_of_threads_changes_nothing(tools, troubled, threads):
-    other = copy(tools)
+def test_the_number_of_threads_changes_nothing(engine, troubled, threads):
+    other = copy(engine)
     other.backend = CpuBackend()
     other.backend.teams = threads
-    assert run(other, troubled)[0].tobytes() == run(tools, troubled)[0].tobytes()
+    assert run(other, troubled)[0].tobytes() == run(engine, troubled)[0].tobytes()
 
 
-def test_a_face_that_fades_away_too_slowly_for_the_steadier_is_lost_by_its_landmarks(tools, frames):
+def test_a_face_that_fades_away_too_slowly_for_the_steadier_is_lost_by_its_landmarks(engine, frames):
     still = frames[0].astype(np.float32)
-    scrambled, shares = still[::-1, ::-1].T.copy(), np.clip(np.arange(400) / 100 - 0.5, 0, 1)
+    scrambled = still[::-1, ::-1].T.copy()
+    shares = np.clip(np.arange(400) / 100 - 0.5, 0, 1)
     scrambled = cv2.resize(np.roll(scrambled, len(scrambled) // 2, (0, 1)), still.shape[::-1])
-    rows, _ = run(tools, np.array([still + share * (scrambled - still) for share in shares]).astype(np.uint8))
+    rows, _ = run(engine, np.array([still + share * (scrambled - still) for share in shares]).astype(np.uint8))
     assert (rows["status"][:60] == Status.OK).all()
     assert (rows["status"][150 + round(2 * CHECK_EVERY_S * FPS) :] != Status.OK).all()
 
 
-def test_the_future_changes_nothing(tools, frames):
-    rows, events = run(tools, frames)
-    early_rows, early_events = run(tools, frames[:250], finish=False)
+def test_the_future_changes_nothing(engine, frames):
+    rows, events = run(engine, frames)
+    early_rows, early_events = run(engine, frames[:250], finish=False)
     assert len(early_rows) > 245
     assert len(finals(early_events)) == 2
     assert early_rows.tobytes() == rows[: len(early_rows)].tobytes()
     assert repr(early_events) == repr(events[: len(early_events)])
 
 
-def test_a_lost_face_is_found_again_and_every_frame_has_its_row(tools, troubled):
-    rows, events = run(tools, troubled)
+def test_a_lost_face_is_found_again_and_every_frame_has_its_row(engine, troubled):
+    rows, events = run(engine, troubled)
     np.testing.assert_array_equal(rows["frame"], np.arange(len(troubled)))
     assert (rows["status"][:420] == Status.OK).all()
     assert (rows["status"][420:450] == Status.NO_FACE).all()
@@ -83,8 +85,8 @@ def test_a_lost_face_is_found_again_and_every_frame_has_its_row(tools, troubled)
 
 
 @pytest.mark.parametrize("gap", [185, 195, 202, 208, 440])
-def test_no_event_spans_a_gap(tools, frames, gap):
-    rows, events = run(tools, frames, gaps=(gap,))
+def test_no_event_spans_a_gap(engine, frames, gap):
+    rows, events = run(engine, frames, gaps=(gap,))
     assert (rows["status"] == Status.OK).all()
     assert len(finals(events)) >= 3
     for event in finals(events):
@@ -92,17 +94,17 @@ def test_no_event_spans_a_gap(tools, frames, gap):
         assert not event.onset_frame < gap <= event.offset_frame
 
 
-def test_every_alert_is_settled_once(tools, troubled):
+def test_every_alert_is_settled_once(engine, troubled):
     states = defaultdict(list)
-    for event in run(tools, troubled, gaps=(200,))[1]:
+    for event in run(engine, troubled, gaps=(200,))[1]:
         states[event.id].append(event.state)
     assert ["provisional", "final"] in states.values()
     assert all(seen in (["final"], ["provisional", "final"], ["provisional", "withdrawn"]) for seen in states.values())
 
 
-def test_alerts_and_events_come_promptly(tools, frames):
+def test_alerts_and_events_come_promptly(engine, frames):
     heard = [
-        (event, frame / FPS) for frame, update in enumerate(updates(tools, frames[:160], 1)) for event in update.events
+        (event, frame / FPS) for frame, update in enumerate(updates(engine, frames[:160], 1)) for event in update.events
     ]
     (alert, alert_s), (event, event_s) = heard
     assert (alert.state, event.state, alert.id) == ("provisional", "final", event.id)
@@ -110,55 +112,60 @@ def test_alerts_and_events_come_promptly(tools, frames):
     assert event_s < event.offset_s + 0.3
 
 
-def test_a_small_face_is_not_measured(tools, frames):
+def test_a_small_face_is_not_measured(engine, frames):
     small = np.array([cv2.resize(frame, None, fx=0.4, fy=0.4, interpolation=cv2.INTER_AREA) for frame in frames[:150]])
-    rows, events = run(tools, small)
+    rows, events = run(engine, small)
     assert (rows["status"] == Status.TOO_SMALL).all()
     assert events == []
 
 
 @pytest.mark.parametrize(("degrees", "status"), [(20, Status.OK), (40, Status.TURNED_AWAY), (-40, Status.TURNED_AWAY)])
 def test_a_turned_face_is_not_measured(degrees, status):
-    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    cos = np.cos(np.radians(degrees))
+    sin = np.sin(np.radians(degrees))
     head = head_pose(100 * np.array([[cos, 0, -sin, 1], [0, 1, 0, 1]]))
     np.testing.assert_allclose(head[2:], (100, degrees, 0, 0), atol=1e-6)
     assert pose_status(head, Settings()) == status
 
 
-def test_a_face_that_drifts_across_the_frame_is_held(tools, frames):
+def test_a_face_that_drifts_across_the_frame_is_held(engine, frames):
     shifts = np.linspace(0, 150, 300)
     moving = np.array(
         [cv2.warpAffine(frames[0], np.array([[1, 0, x], [0, 1, 0]]), (400, 272), borderMode=1) for x in shifts]
     )
-    rows, events = run(tools, moving)
+    rows, events = run(engine, moving)
     assert np.ptp(rows["head"][:, 0] - shifts) < 0.5
     assert [event.kind for event in events] == ["head"]
 
 
-def test_a_region_outside_the_picture_is_not_measured(tools, frames):
-    rows, events = run(tools, frames[:250, :205])
+def test_a_region_outside_the_picture_is_not_measured(engine, frames):
+    rows, events = run(engine, frames[:250, :205])
     assert np.isnan(rows["bins"][:, REGION_NAMES.index("chin")]).all()
     assert np.isfinite(rows["bins"][:, REGION_NAMES.index("brow_left")]).all()
     assert finals(events)[0].aus == "4"
 
 
-def test_it_keeps_to_one_person(tools, samples):
+def test_it_keeps_to_one_person(engine, samples):
     def face(name, scale):
         picture = cv2.imread(str(samples / "portraits" / f"{name}_neutral.jpg"), cv2.IMREAD_GRAYSCALE)
         return cv2.warpAffine(
             picture, cv2.getRotationMatrix2D((-10, -10), 0, scale) - [0, 0, 70], (360, 400), borderMode=1
         )
 
-    ours, other, nobody = face("002", 0.62), face("004", 0.55), np.full((400, 360), 200, np.uint8)
+    ours = face("002", 0.62)
+    other = face("004", 0.55)
+    nobody = np.full((400, 360), 200, np.uint8)
     scenes = [(ours, other)] * 30 + [(nobody, other)] * 30 + [(face("004", 0.7), ours)] * 30
-    rows, _ = run(tools, np.array([np.hstack(scene) for scene in scenes]), fps=30)
+    rows, _ = run(engine, np.array([np.hstack(scene) for scene in scenes]), fps=30)
     assert (rows["head"][:30, 0] < 360).all()
     assert (rows["status"][30:60] == Status.OTHER_PERSON).all()
     assert (rows["head"][65:, 0] > 360).all()
 
 
-def test_state_is_bounded(tools, frames):
-    loop, pipeline, used = np.concatenate([frames[::4], frames[::-4]]), tools.pipeline(25), []
+def test_state_is_bounded(engine, frames):
+    loop = np.concatenate([frames[::4], frames[::-4]])
+    pipeline = engine.pipeline(25)
+    used = []
     tracemalloc.start()
     for turn in range(12):
         ids = turn * len(loop) + np.arange(len(loop))

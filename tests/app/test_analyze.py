@@ -65,7 +65,7 @@ def test_sensitivity_bounds_confidence(film):
     assert (shy.confidence >= 0.95).all()
 
 
-def test_no_face_is_an_error_and_not_an_empty_table(tools, tmp_path):
+def test_no_face_is_an_error_and_not_an_empty_table(engine, tmp_path):
     with pytest.raises(fleeting.NoFaceError, match="no face was found") as caught:
         fleeting.analyze(np.zeros((20, 64, 64), np.uint8), 30, out=tmp_path)
     assert caught.value.result.frames.status.tolist() == ["no_face"] * 20

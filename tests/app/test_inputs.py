@@ -71,7 +71,8 @@ def test_a_span_keeps_the_files_own_frames_and_times(video, plain, tmp_path):
 @pytest.fixture(scope="module")
 def pair(film):
     """The one on the right is larger."""
-    left, right = film([micro(4, 0.7)], 1.6, size=(300, 300)), film([blink(0.7)], 1.6, 1, eye_px=95, size=(300, 300))
+    left = film([micro(4, 0.7)], 1.6, size=(300, 300))
+    right = film([blink(0.7)], 1.6, 1, eye_px=95, size=(300, 300))
     return np.concatenate([left, right], 2)
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import fleeting
 
-pytestmark = pytest.mark.usefixtures("tools")
+pytestmark = pytest.mark.usefixtures("engine")
 
 
 def analyze(path):

@@ -10,20 +10,21 @@ from fleeting.camera.timestamps import FrameClock
 PIXELS = np.zeros((1, 1), np.uint8)
 
 
-def stamps(ledger, ids, device_s, host_s):
+def stamps(frame_clock, ids, device_s, host_s):
     kept = []
     for number, device, host in zip(ids, device_s, host_s, strict=True):
-        ledger.arrived(GrabResult(PIXELS, number, device), host)
-        kept.append(ledger.keep())
+        frame_clock.arrived(GrabResult(PIXELS, number, device), host)
+        kept.append(frame_clock.keep())
     return kept
 
 
 @pytest.mark.parametrize("clocked", [True, False])
 @pytest.mark.parametrize("ids", [(65534, 65535, 1, 2), (65534, 65535, 0, 1), (2**32 - 2, 2**32 - 1, 0, 1)])
 def test_ids_that_wrap_are_no_loss(ids, clocked):
-    ledger, times = FrameClock(200), np.arange(4) / 200
-    kept = stamps(ledger, ids, 9 + times if clocked else [None] * 4, 70 + times)
-    assert not any(ledger.lost.values())
+    frame_clock = FrameClock(200)
+    times = np.arange(4) / 200
+    kept = stamps(frame_clock, ids, 9 + times if clocked else [None] * 4, 70 + times)
+    assert not any(frame_clock.lost.values())
     assert not any(stamp.gap for stamp in kept)
     assert [stamp.time_s for stamp in kept] == pytest.approx(times)
 
@@ -36,23 +37,23 @@ def test_a_loss_across_a_wrap_is_counted_by_the_clock(ids, frames, lost):
 
 def test_ids_that_start_afresh_are_a_gap_but_not_thousands_lost():
     times = np.arange(4) / 200
-    kept = stamps(ledger := FrameClock(200), (700, 701, 0, 1), 9 + times, 70 + times)
-    assert ([stamp.gap for stamp in kept], sum(ledger.lost.values())) == ([False, False, True, False], 0)
+    kept = stamps(frame_clock := FrameClock(200), (700, 701, 0, 1), 9 + times, 70 + times)
+    assert ([stamp.gap for stamp in kept], sum(frame_clock.lost.values())) == ([False, False, True, False], 0)
 
 
 @pytest.mark.parametrize("jump_s", [-3600, -0.005, 3600])
 def test_a_clock_that_jumps_is_a_gap_and_time_goes_on(jump_s):
     times = np.arange(10) / 200
-    kept = stamps(ledger := FrameClock(200), range(10), 5000 + times + jump_s * (np.arange(10) >= 5), 70 + times)
+    kept = stamps(frame_clock := FrameClock(200), range(10), 5000 + times + jump_s * (np.arange(10) >= 5), 70 + times)
     assert [stamp.time_s for stamp in kept] == pytest.approx(times)
-    assert ([n for n, stamp in enumerate(kept) if stamp.gap], sum(ledger.lost.values())) == ([5], 0)
+    assert ([n for n, stamp in enumerate(kept) if stamp.gap], sum(frame_clock.lost.values())) == ([5], 0)
 
 
 def test_a_paused_trigger_is_a_gap_but_no_loss():
     times = np.array([0, 0.005, 30, 30.005])
-    kept = stamps(ledger := FrameClock(200, triggered=True), range(4), 9 + times, 70 + times)
+    kept = stamps(frame_clock := FrameClock(200, triggered=True), range(4), 9 + times, 70 + times)
     assert [(stamp.time_s, stamp.gap) for stamp in kept] == list(zip(times, [False, False, True, False], strict=True))
-    assert not any(ledger.lost.values())
+    assert not any(frame_clock.lost.values())
 
 
 def test_a_free_camera_that_pauses_has_lost_frames_though_its_ids_go_on():
@@ -63,58 +64,64 @@ def test_a_free_camera_that_pauses_has_lost_frames_though_its_ids_go_on():
 
 def test_a_clock_that_steps_a_little_ahead_of_the_host_is_no_loss():
     times = np.arange(4) / 200
-    kept = stamps(ledger := FrameClock(200), range(4), 9 + times + 0.2 * (times > 0.007), 70 + times)
-    assert ([stamp.gap for stamp in kept], sum(ledger.lost.values())) == ([False, False, True, False], 0)
+    kept = stamps(frame_clock := FrameClock(200), range(4), 9 + times + 0.2 * (times > 0.007), 70 + times)
+    assert ([stamp.gap for stamp in kept], sum(frame_clock.lost.values())) == ([False, False, True, False], 0)
 
 
 def test_a_camera_with_no_ids_shows_its_losses_in_time():
     times = np.array([0, 1, 3, 4, 10]) / 30
-    stamps(ledger := FrameClock(30), [None] * 5, 9 + times, 70 + times)
-    assert (ledger.lost["transport"], ledger.uneven_intervals) == (5, 1)
+    stamps(frame_clock := FrameClock(30), [None] * 5, 9 + times, 70 + times)
+    assert (frame_clock.lost["transport"], frame_clock.uneven_intervals) == (5, 1)
 
 
 @given(st.lists(st.sampled_from(["kept", "kept", "transport", "failed_grab", "ring"]), max_size=200), st.booleans())
 def test_the_counts_add_up(fates, clocked):
-    ledger, told = FrameClock(200), dict.fromkeys(["transport", "failed_grab", "ring", "disk"], 0)
+    frame_clock = FrameClock(200)
+    told = dict.fromkeys(["transport", "failed_grab", "ring", "disk"], 0)
     fates = ["kept", *fates, "kept"]
     for n, fate in enumerate(fates):
         if fate == "failed_grab":
-            ledger.failed()
+            frame_clock.failed()
         elif fate != "transport":
-            ledger.arrived(GrabResult(PIXELS, (65500 + n) % 65535 + 1, 9 + n / 200 if clocked else None), 70 + n / 200)
+            frame_clock.arrived(
+                GrabResult(PIXELS, (65500 + n) % 65535 + 1, 9 + n / 200 if clocked else None), 70 + n / 200
+            )
             if fate == "ring":
-                ledger.drop()
+                frame_clock.drop()
                 continue
-            stamp = ledger.keep()
+            stamp = frame_clock.keep()
             assert (stamp.time_s, stamp.gap) == (pytest.approx(n / 200), fates[n - 1] != "kept")
             told |= {cause: told[cause] + frames for cause, frames in stamp.lost.items()}
-    assert ledger.lost == told == {cause: fates.count(cause) for cause in told}
+    assert frame_clock.lost == told == {cause: fates.count(cause) for cause in told}
 
 
 @pytest.mark.parametrize("ppm", [100, -100])
 def test_a_marker_lands_within_a_frame_after_an_hour_of_drift(ppm):
     """Frames arrive 1 ms late or more, with jitter, and with a stall of 0.4 s every minute."""
-    rng, ledger, frames = np.random.default_rng(0), FrameClock(200), 3600 * 200
+    rng = np.random.default_rng(0)
+    frame_clock = FrameClock(200)
+    frames = 3600 * 200
     device_s = np.arange(frames) / 200
     exposed_s = 500 + device_s / (1 + ppm * 1e-6)
     late_s = 0.001 + rng.exponential(0.0007, frames) + 0.4 * (np.arange(frames) % 12000 == 11950)
-    arrived_s, worst = np.maximum.accumulate(exposed_s + late_s), 0
+    arrived_s = np.maximum.accumulate(exposed_s + late_s)
+    worst = 0
     for n, (device, exposed, arrived) in enumerate(
         zip(*(a.tolist() for a in (device_s, exposed_s, arrived_s)), strict=True)
     ):
-        ledger.arrived(GrabResult(PIXELS, n % 65535 + 1, 77 + device), arrived)
+        frame_clock.arrived(GrabResult(PIXELS, n % 65535 + 1, 77 + device), arrived)
         if n > 200:
-            worst = max(worst, abs(exposed - ledger.lag_s - device))  # a marker made as this frame was exposed
+            worst = max(worst, abs(exposed - frame_clock.lag_s - device))  # a marker made as this frame was exposed
     assert abs(exposed_s[-1] - 500 - device_s[-1]) > 70 / 200
     assert worst < 0.5 / 200
-    assert not any(ledger.lost.values())
+    assert not any(frame_clock.lost.values())
 
 
 def test_a_camera_that_knows_a_frames_age_takes_the_transfer_out_of_the_lag():
-    ledger = FrameClock(200)
+    frame_clock = FrameClock(200)
     for n in range(1000):
-        ledger.arrived(GrabResult(PIXELS, n, 9 + n / 200, age_s=0.012 * (n % 100 == 0)), 70.012 + n / 200)
-    assert ledger.lag_s == pytest.approx(70, abs=5e-4)
+        frame_clock.arrived(GrabResult(PIXELS, n, 9 + n / 200, age_s=0.012 * (n % 100 == 0)), 70.012 + n / 200)
+    assert frame_clock.lag_s == pytest.approx(70, abs=5e-4)
 
 
 def test_a_slow_camera_with_no_clock_gets_even_times_and_true_markers():
@@ -125,7 +132,8 @@ def test_a_slow_camera_with_no_clock_gets_even_times_and_true_markers():
 
 
 def test_a_reader_learns_that_it_was_overtaken():
-    ring, out = RingBuffer(np.empty((4, 1, 1), np.uint8)), np.empty((2, 1, 1), np.uint8)
+    ring = RingBuffer(np.empty((4, 1, 1), np.uint8))
+    out = np.empty((2, 1, 1), np.uint8)
     for n in range(5):
         ring.publish(PIXELS + n, None)
     assert not ring.copy(1, out)  # its slot is the next to be written

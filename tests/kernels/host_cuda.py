@@ -23,7 +23,8 @@ class Block:
         self.blockIdx = SimpleNamespace(x=index[0], y=index[-1])
         self.threadIdx = threading.local()
         self.barrier = threading.Barrier(threads, timeout=120)
-        self.shared, self.lock = {}, threading.Lock()
+        self.shared = {}
+        self.lock = threading.Lock()
 
     def range(self, *bounds, unroll=None):
         return range(*bounds)

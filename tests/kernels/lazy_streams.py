@@ -15,7 +15,11 @@ from fleeting.kernels.backends.cuda import CudaQueue
 
 class Stream:
     def __init__(self, backend, non_blocking=False):
-        self._backend, self._waiting, self._recording, self._given, self._done = backend, deque(), None, 0, 0
+        self._backend = backend
+        self._waiting = deque()
+        self._recording = None
+        self._given = 0
+        self._done = 0
 
     def __enter__(self):
         self._backend.current.append(self)
@@ -44,7 +48,8 @@ class Stream:
         self._recording = []
 
     def end_capture(self):
-        steps, self._recording = self._recording, None
+        steps = self._recording
+        self._recording = None
 
         def launch(stream):
             self._backend.replays += 1

@@ -31,14 +31,17 @@ def margins(plane, row, column, radius):
 
 def literal(clip, blocks, radius):
     """The counts, and how many samples are too near a tie for fixed point to be held to."""
-    counts, doubtful = np.zeros((*blocks, 3, 59), int), 0
+    counts = np.zeros((*blocks, 3, 59), int)
+    doubtful = 0
     valid = [side - 2 * radius for side in clip.shape]
     for t, y, x in np.ndindex(*valid):
         block = [
             max(k for k in range(n) if k * side // n <= at)
             for at, side, n in zip((y, x, t), (*valid[1:], valid[0]), blocks, strict=True)
         ]
-        t, y, x = t + radius, y + radius, x + radius
+        t = t + radius
+        y = y + radius
+        x = x + radius
         for plane, view in enumerate([(clip[t], y, x), (clip[:, y], t, x), (clip[:, :, x], t, y)]):
             above = margins(*view, radius)
             pattern = int((above >= -1e-9) @ 2 ** np.arange(8))
@@ -62,9 +65,11 @@ def test_lbp_top_counts_as_a_literal_loop_does(backend, shape, dtype, blocks, ra
 @pytest.mark.parametrize("radius", [1, 2, 3, 4])
 def test_codes_are_scikit_images_ties_aside(radius):
     plane = noise((24, 26))
-    theirs, compared = local_binary_pattern(plane, 8, radius), 0
+    theirs = local_binary_pattern(plane, 8, radius)
+    compared = 0
     for row, column in np.ndindex(24 - 2 * radius, 26 - 2 * radius):
-        row, column = row + radius, column + radius
+        row = row + radius
+        column = column + radius
         if np.abs(margins(plane, row, column, radius)).min() > 0.01:
             assert code(plane.ravel(), row * 26 + column, 1, 26, *circle(radius)) == theirs[row, column]
             compared += 1
@@ -94,8 +99,10 @@ def test_round_off_in_tim_leaves_a_still_clips_codes_alone():
 
 def by_svd(clip, frames):
     """Pfister et al. 2011, eq. 5 to 9, step by step."""
-    n, pixels = len(clip), clip.reshape(len(clip), -1).T.astype(float)
-    mean, k = pixels.mean(1, keepdims=True), np.arange(1, len(clip))[:, None]
+    n = len(clip)
+    pixels = clip.reshape(len(clip), -1).T.astype(float)
+    mean = pixels.mean(1, keepdims=True)
+    k = np.arange(1, len(clip))[:, None]
 
     def curve(t):
         return np.sin(np.pi * k * t + np.pi * (n - k) / (2 * n))
@@ -112,8 +119,11 @@ def test_tim_agrees_with_the_svd_route(length, frames):
 
 
 def test_mixing_remapping_and_comparing_match_numpy(backend):
-    rng, put = np.random.default_rng(1), backend.xp.asarray
-    store, slots, matrix = rng.random((7, 3, 40), np.float32), np.array([5, 6, 0, 1]), tim_matrix(4, 9)
+    rng = np.random.default_rng(1)
+    put = backend.xp.asarray
+    store = rng.random((7, 3, 40), np.float32)
+    slots = np.array([5, 6, 0, 1])
+    matrix = tim_matrix(4, 9)
     mixed = backend.to_host(mix_frames(backend, put(store), slots, matrix.astype(np.float32)))
     np.testing.assert_allclose(mixed, np.tensordot(matrix, store[slots], 1), atol=1e-5)
 
@@ -121,7 +131,8 @@ def test_mixing_remapping_and_comparing_match_numpy(backend):
     want = [255 * ndimage.map_coordinates(patch, places[::-1], order=1, mode="nearest") for patch in store[:2]]
     np.testing.assert_allclose(backend.to_host(remap(backend, put(store[:2]), put(places))), want, atol=0.8)
 
-    a, b = rng.random((9, 1100), np.float32), rng.random((2, 1100), np.float32)
+    a = rng.random((9, 1100), np.float32)
+    b = rng.random((2, 1100), np.float32)
     np.testing.assert_allclose(
         compare_histograms(backend, put(a), put(b)), [a @ b.T, np.minimum(a[:, None], b).sum(-1)], rtol=1e-5
     )

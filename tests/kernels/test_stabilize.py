@@ -29,7 +29,8 @@ def shifted(image, shifts):
 
 def steady(backend, frames, head, pose):
     patches = backend.xp.full((len(frames), *head.depth.shape), np.nan, np.float32)
-    fits, steadier = backend.xp.empty((len(frames), FIT_SIZE), np.float32), Stabilizer(backend, head, pose, 1 / 255)
+    fits = backend.xp.empty((len(frames), FIT_SIZE), np.float32)
+    steadier = Stabilizer(backend, head, pose, 1 / 255)
     for start in range(0, len(frames), 99):
         steadier(*(array[start : start + 99] for array in (backend.xp.asarray(frames), patches, fits)))
     return backend.to_host(patches), backend.to_host(fits)
@@ -49,7 +50,8 @@ BIG = make_head(size=(176, 128), key_frames=8), np.array([[100, 0, 0, 160], [0, 
 
 
 def test_follows_a_moving_flickering_face_to_a_tenth_of_a_pixel():
-    rng, t = np.random.default_rng(1), np.arange(60)
+    rng = np.random.default_rng(1)
+    t = np.arange(60)
     path = np.stack([4 * np.sin(t / 15), 6 * np.sin(t / 11)], axis=1)
     frames = shifted(texture((400, 320), 4), path) * (1 + 0.05 * np.sin(t * 3.8))[:, None, None]
     patches, fits = steady(CpuBackend(), (frames + rng.normal(0, 3, frames.shape)).astype(np.uint8), *BIG)

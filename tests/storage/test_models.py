@@ -13,15 +13,15 @@ from fleeting.storage.files import StorageError
 from fleeting.storage.model_file import DEFAULT_MODEL, load_model, save_model
 
 
-def test_a_model_survives_its_file(tools, tmp_path):
+def test_a_model_survives_its_file(engine, tmp_path):
     save_model(
         tmp_path / "model",
-        TrainedModel(WindowClassifier(replace(tools.model.classifier.network, calibration=(0.5, 0.25)))),
+        TrainedModel(WindowClassifier(replace(engine.model.classifier.network, calibration=(0.5, 0.25)))),
     )
     model, digest = load_model(tmp_path / "model")
     assert model.classifier.network.calibration == (0.5, 0.25)
-    assert digest != tools.model_sha256
-    for saved, loaded in zip(tools.model.classifier.network.matrices, model.classifier.network.matrices, strict=True):
+    assert digest != engine.model_sha256
+    for saved, loaded in zip(engine.model.classifier.network.matrices, model.classifier.network.matrices, strict=True):
         np.testing.assert_array_equal(loaded, saved)
 
 
@@ -49,7 +49,7 @@ def test_a_cut_model_is_refused(tmp_path):
 
 
 @pytest.fixture
-def real(tools, tmp_path, monkeypatch):
+def real(engine, tmp_path, monkeypatch):
     """The true face models, with the cache moved to an empty folder and both downloads failing."""
 
     def offline(*_, **__):

@@ -46,7 +46,8 @@ class Svm:
     def scores(self, kernel: Float64Array, classes: int) -> Float64Array:
         """(rows, classes), from the summed kernel between the rows and the support vectors: each class's mean win."""
         decisions = np.einsum("rs,ps->rp", kernel, self.coefficients) + self.intercepts
-        wins, scores = 0.5 + 0.5 * np.tanh(SLOPE * decisions / 2), np.zeros((len(kernel), classes))
+        wins = 0.5 + 0.5 * np.tanh(SLOPE * decisions / 2)
+        scores = np.zeros((len(kernel), classes))
         for pair, (first, second) in enumerate(combinations(range(classes), 2)):
             scores[:, first] += wins[:, pair]
             scores[:, second] += 1 - wins[:, pair]
@@ -72,7 +73,8 @@ class Forest:
         check_arrays(sound, self.thresholds, self.shares)
 
     def scores(self, histograms: NDArray[np.floating]) -> Float64Array:
-        nodes, rows = np.tile(self.roots, (len(histograms), 1)), np.arange(len(histograms))[:, None]
+        nodes = np.tile(self.roots, (len(histograms), 1))
+        rows = np.arange(len(histograms))[:, None]
         for _ in range(DEEPEST):
             above = histograms[rows, self.features[nodes]] > self.thresholds[nodes]
             nodes, before = self.children[nodes, above.astype(int)], nodes

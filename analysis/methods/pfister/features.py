@@ -31,7 +31,8 @@ def lwm_matrix(controls: Float64Array, places: Float64Array) -> Float64Array:
     Each control has a quadratic, fitted to its nearest neighbours, that reaches as far as the last of them. Where
     none reaches, the affine fit to all is used.
     """
-    matrix, total = np.zeros((len(places), len(controls))), np.zeros(len(places))
+    matrix = np.zeros((len(places), len(controls)))
+    total = np.zeros(len(places))
     for control in controls:
         distances = np.linalg.norm(controls - control, axis=1)
         near = np.argsort(distances, kind="stable")[:NEIGHBOURS]
@@ -43,7 +44,8 @@ def lwm_matrix(controls: Float64Array, places: Float64Array) -> Float64Array:
         matrix[reached[:, None], near] += weights[:, None] * _terms(offsets[reached]) @ fit
         total[reached] += weights
     bare = total < 1e-9
-    matrix[bare], total[bare] = _terms(places[bare])[:, :3] @ np.linalg.pinv(_terms(controls)[:, :3]), 1
+    matrix[bare] = _terms(places[bare])[:, :3] @ np.linalg.pinv(_terms(controls)[:, :3])
+    total[bare] = 1
     return matrix / total[:, None]
 
 

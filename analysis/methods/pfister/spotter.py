@@ -28,6 +28,7 @@ from fleeting.analysis.spotter import Spotter, SpotterOutput
 from fleeting.analysis.timing import MotionHistory, fit_event, make_event
 from fleeting.analysis.tracking.segment import Measurements
 from fleeting.arrays import DeviceArray, Float64Array
+from fleeting.errors import FleetingError
 from fleeting.kernels.backends.base import Backend
 
 STEP_S = 0.05
@@ -49,11 +50,11 @@ class Stage:
 
     def __post_init__(self) -> None:
         if self.length not in TIM_LENGTHS or not 2 <= len(self.classes) <= MAX_CLASSES:
-            raise ValueError("its TIM length or its classes are wrong")
+            raise FleetingError("its TIM length or its classes are wrong")
         if isinstance(self.machine, Forest):
             self.machine.check(len(self.classes), SIDES[0] ** 2 * SHAPE[2] * SHAPE[3])
         elif self.support.shape[1:] != SHAPE or self.support.dtype.kind != "u" or not self.support.any(-1).all():
-            raise ValueError("its support vectors are damaged")
+            raise FleetingError("its support vectors are damaged")
         else:
             self.machine.check(len(self.classes), len(self.support), len(GRIDS))
 
@@ -62,14 +63,16 @@ class _Judge:
     """A stage whose support vectors are in a backend's memory."""
 
     def __init__(self, backend: Backend, stage: Stage) -> None:
-        self._backend, self.stage = backend, stage
+        self._backend = backend
+        self.stage = stage
         used = np.flatnonzero(stage.machine.weights.any(1)).tolist() if isinstance(stage.machine, Svm) else ()
         support = {grid: backend.xp.asarray(histograms(stage.support, grid)) for grid in used}
         self._support = {grid: (rows, squares(backend, rows)) for grid, rows in support.items()}
 
     def __call__(self, patches: DeviceArray, windows: list[NDArray[np.intp]], places: DeviceArray) -> Float64Array:
         """(windows, classes). Several at once share one read of the support vectors, which is most of the cost."""
-        backend, machine = self._backend, self.stage.machine
+        backend = self._backend
+        machine = self.stage.machine
         counts = backend.xp.stack([count_textures(backend, patches, w, places, self.stage.length) for w in windows])
         if isinstance(machine, Forest):
             return machine.scores(backend.to_host(histograms(counts, 0)))
@@ -90,7 +93,7 @@ class PfisterClassifier:
 
     def __post_init__(self) -> None:
         if not WINDOW_S[0] <= self.window_s <= WINDOW_S[1] or [s.classes for s in self.stages[:1]] != [DETECTION]:
-            raise ValueError("its window or its first phase is wrong")
+            raise FleetingError("its window or its first phase is wrong")
 
     def spotter(
         self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
@@ -130,31 +133,44 @@ class _Spotter:
         first: Measurements,
         numbers: Iterator[int],
     ) -> None:
-        self._model, self._judges, self._xp, self._numbers = model, judges, backend.xp, numbers
-        self._threshold, self.delay_s = 1 - settings.sensitivity, model.window_s
-        self._size, self._step = round(model.window_s * fps) + 1, max(1, round(STEP_S * fps))
+        self._model = model
+        self._judges = judges
+        self._xp = backend.xp
+        self._numbers = numbers
+        self._threshold = 1 - settings.sensitivity
+        self.delay_s = model.window_s
+        self._size = round(model.window_s * fps) + 1
+        self._step = max(1, round(STEP_S * fps))
         self._ends = range(self._size, sys.maxsize, self._step)
         self._longest = LONGEST_RUN_S * fps / self._step
         ring = self._size + AT_ONCE
-        self._patches, self._times = backend.xp.empty((ring, *PATCH), np.float32), np.empty(ring)
-        self._history, self._start_s = MotionHistory(first.first_frame), float(first.times_s[0])
+        self._patches = backend.xp.empty((ring, *PATCH), np.float32)
+        self._times = np.empty(ring)
+        self._history = MotionHistory(first.first_frame)
+        self._start_s = float(first.times_s[0])
         self._shape: Float64Array = np.empty(0)
         self._places: DeviceArray = None
-        self._frames, self._score, self._run = 0, 0.0, _Run()
+        self._frames = 0
+        self._score = 0.0
+        self._run = _Run()
 
     def push(self, measured: Measurements) -> SpotterOutput:
-        assert measured.steadied
+        assert measured.aligned_face
         self._history.add(measured)
-        if not np.array_equal(measured.steadied.shape, self._shape):
-            self._shape = measured.steadied.shape
+        if not np.array_equal(measured.aligned_face.shape, self._shape):
+            self._shape = measured.aligned_face.shape
             self._places = self._xp.asarray(crop_map(self._shape))
-        scores, events, at = np.empty(len(measured.times_s), np.float32), list[Event](), 0
+        scores = np.empty(len(measured.times_s), np.float32)
+        events = list[Event]()
+        at = 0
         while at < len(scores):
             slot = self._frames % len(self._times)
             count = min(len(scores) - at, len(self._times) - slot, AT_ONCE)
-            self._patches[slot : slot + count] = measured.steadied.patches[at : at + count]
+            self._patches[slot : slot + count] = measured.aligned_face.patches[at : at + count]
             self._times[slot : slot + count] = measured.times_s[at : at + count]
-            first, self._frames, scores[at:] = self._frames, self._frames + count, self._score
+            first = self._frames
+            self._frames = self._frames + count
+            scores[at:] = self._score
             ends = [end for end in range(first + 1, self._frames + 1) if end in self._ends]
             for end, score in zip(ends, self._detect(ends), strict=True):
                 events += self._judge(end, score, 1)
@@ -164,7 +180,8 @@ class _Spotter:
 
     def finish(self) -> list[Event]:
         """A segment that is too short for a run of windows, such as a corpus's clip, is judged on those it has."""
-        windows, end = max(0, (self._frames - self._size) // self._step + 1), self._frames
+        windows = max(0, (self._frames - self._size) // self._step + 1)
+        end = self._frames
         missing = (RUN_WINDOWS - windows) * (end > self._size / 2)
         return [*(self._judge(end, self._detect([end])[0], missing) if missing > 0 else ()), *self._close(end)]
 
@@ -194,7 +211,8 @@ class _Spotter:
             yield run.alert
 
     def _close(self, end: int) -> Iterator[Event]:
-        run, self._run = self._run, _Run()
+        run = self._run
+        self._run = _Run()
         if not (run.best and run.alert):
             return
         span_s = self._start_s, float(self._times[(end - 1) % len(self._times)])

@@ -38,15 +38,18 @@ from fleeting.kernels.backends.base import Backend
 
 COST = 10.0  # with kernels of unit variance. These have far more dimensions than clips, so it is all but a hard margin.
 PENALTY = 1.0  # on the sum of the kernels' weights
-MKL_ROUNDS, MKL_SETTLED = 15, 0.02
+MKL_ROUNDS = 15
+MKL_SETTLED = 0.02
 NEGLIGIBLE = 1e-3  # of the largest weight
-TREES, TRIED_FEATURES = 64, 40
+TREES = 64
+TRIED_FEATURES = 40
 
 
 def fit_svm(kernel: Float64Array, labels: Indices) -> tuple[Indices, Float64Array, Float64Array]:
     """The support vectors' indices, and the coefficients and intercepts of `Svm`. Labels count from 0."""
     machine = SVC(kernel="precomputed", C=COST, class_weight="balanced").fit(kernel, labels)
-    own, pairs = labels[machine.support_], list(combinations(range(labels.max() + 1), 2))
+    own = labels[machine.support_]
+    pairs = list(combinations(range(labels.max() + 1), 2))
     sign = -1 if len(pairs) == 1 else 1  # scikit-learn turns a lone pair round
     coefficients = [(own == a) * machine.dual_coef_[b - 1] + (own == b) * machine.dual_coef_[a] for a, b in pairs]
     return machine.support_, sign * np.array(coefficients), sign * machine.intercept_
@@ -69,7 +72,8 @@ def fit_kernels(kernels: Float64Array, labels: Indices, learn: bool) -> tuple[In
         )
         if not rounds_left:
             break
-        spread, norms = np.zeros((len(coefficients), len(labels)), flat.dtype), np.zeros_like(weights)
+        spread = np.zeros((len(coefficients), len(labels)), flat.dtype)
+        norms = np.zeros_like(weights)
         spread[:, support] = coefficients
         norms[used] = [np.maximum((spread @ flat[k] * spread).sum(), 0) / variances[k] for k in used]
         better = weights * np.sqrt(norms / (2 * PENALTY))
@@ -85,7 +89,9 @@ def fit_forest(histograms: NDArray[np.floating], labels: Indices) -> Forest:
 
     scikit-learn's own forest swaps the warning filters for each tree, so it cannot be grown in several threads.
     """
-    rng, columns, trees = np.random.default_rng(0), np.asfortranarray(histograms, np.float32), []
+    rng = np.random.default_rng(0)
+    columns = np.asfortranarray(histograms, np.float32)
+    trees = []
     for seed in range(TREES):
         drawn = np.bincount(rng.integers(len(labels), size=len(labels)), minlength=len(labels))
         tree = DecisionTreeClassifier(max_depth=DEEPEST, max_features=TRIED_FEATURES, random_state=seed)
@@ -125,7 +131,8 @@ class _Bench:
     """All samples at one TIM length. A kernel is between two clips alone, so no test clip bears on any other."""
 
     def __init__(self, backend: Backend, counts: NDArray[Any], grids: int) -> None:
-        self._first, parts = histograms(counts, 0), []
+        self._first = histograms(counts, 0)
+        parts = []
         for grid in range(grids):
             rows = backend.xp.asarray(histograms(counts, grid) if grid else self._first)
             parts.append(kernels(backend, rows, rows, squares(backend, rows)))
@@ -140,7 +147,8 @@ class _Bench:
             forest = fit_forest(self._first[train], own)
             return _Fit(classes, forest, train[:0], forest.scores(self._first))
         used = np.s_[:1, -1:] if machine == "SVM" else np.s_[:, :]  # the paper's lone SVM is of degree 6, on 8x8x1
-        ours, weights = self._kernels[used], np.zeros((len(GRIDS), len(KERNELS)))
+        ours = self._kernels[used]
+        weights = np.zeros((len(GRIDS), len(KERNELS)))
         support, svm = fit_kernels(ours.take(train, -2).take(train, -1), own, machine == "MKL")
         weights[used], scores = (
             svm.weights,
@@ -175,7 +183,8 @@ def _mean_recall(rows: pd.DataFrame) -> float:
 
 def _by_frame_rate(backend: Backend, samples: list[Sample], folds: list[Fold]) -> list[pd.DataFrame]:
     """Figure 5: the mean of the three kernels on 8x8x1, with frames left out to reach each rate."""
-    parts, own = [], round(min(sample.video.footage.fps for sample in samples))
+    parts = []
+    own = round(min(sample.video.footage.fps for sample in samples))
     people = [sample.person for sample in samples]
     for rate, length in product((None, *SLOWER_RATES), (NO_TIM, RATE_TIM)):
         key = f"tim{length}" + f"_at{rate}" * bool(rate)
@@ -196,7 +205,9 @@ def train_pfister(
 ) -> CrossValidationResult:
     if len(samples) > MAX_CLIPS:
         raise CorpusError(f"pfister takes at most {MAX_CLIPS} clips, negatives included, not {len(samples)}.")
-    people, phases, tested = [s.person for s in samples], _labels(samples), [fold for fold in folds if fold.test]
+    people = [s.person for s in samples]
+    phases = _labels(samples)
+    tested = [fold for fold in folds if fold.test]
     fits: dict[tuple[str, int, str], dict[People, _Fit]] = {}
     lengths = (*TIM_LENGTHS, NO_TIM) if tested else TIM_LENGTHS
     with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:
@@ -217,7 +228,8 @@ def train_pfister(
     chosen = [[choose(fold, phase) for phase in phases] for fold in folds]
 
     def model(index: int) -> TrainedModel:
-        train, stages = folds[index].train, []
+        train = folds[index].train
+        stages = []
         for key in chosen[index]:
             if (fit := fits[key][train]).machine:
                 support = _counts([samples[k] for k in fit.support], f"tim{key[1]}")
@@ -232,7 +244,8 @@ def train_pfister(
     predictions = []
     for fold, keys in zip(folds, chosen, strict=True):
         first, *second = (fits[key][fold.train] for key in keys)
-        scores, labels = first.scores @ (first.classes == DETECTION[1]), second[0].predicted if second else None
+        scores = first.scores @ (first.classes == DETECTION[1])
+        labels = second[0].predicted if second else None
         predictions += [
             Prediction(i, scores[i], "" if labels is None else str(labels[i])) for i in among(people, fold.test)
         ]

@@ -35,8 +35,10 @@ class RegionDescriptors:
     """Causal, and the same for chunks of any size. The first frame is the first neutral face."""
 
     def __init__(self, fps: float) -> None:
-        self._fps, self._keep = fps, np.exp(-1 / (fps * MEMORY_S))
-        self._neutral, self._travel = np.empty(0), np.zeros((len(REGIONS), 12))
+        self._fps = fps
+        self._keep = np.exp(-1 / (fps * MEMORY_S))
+        self._neutral = np.empty(0)
+        self._travel = np.zeros((len(REGIONS), 12))
 
     def __call__(self, bins: Float32Array) -> Float64Array:
         """(frames, regions, 32) bins to as many descriptors, with the left side mirrored onto the right."""
@@ -50,7 +52,8 @@ class RegionDescriptors:
             [(own[..., 8:14] - own[..., 19:13:-1]) / in_y, (own[..., 20:26] - own[..., 31:25:-1]) / in_x]
         )
         travel = _running(motion / (self._fps * TRAVEL_S), self._keep, self._travel)
-        self._neutral, self._travel = neutral[-1], travel[-1]
+        self._neutral = neutral[-1]
+        self._travel = travel[-1]
         out = np.dstack([(own[..., :8] - neutral) / (neutral.sum(-1, keepdims=True) + 1e-4), motion, travel])
         for part, softness in SOFTNESS:
             out[..., part] /= np.linalg.norm(out[..., part], axis=-1, keepdims=True) + softness

@@ -32,7 +32,8 @@ from fleeting.kernels.backends.base import Backend
 
 PHASE_WEIGHTS = np.array([0, 2, 1, 2])  # by Phase
 # A tag's share is how many regions carry it, over how many do in training.
-OPENS, GOES_ON = 0.5, 0.35
+OPENS = 0.5
+GOES_ON = 0.35
 BRIDGE_S = 0.08
 LONGEST_S = 1.5
 FULL_RAMP_S = 0.03  # of onset and of offset, for a section to have full confidence
@@ -75,7 +76,8 @@ class Section:
         shares = self._shares()
         shares[:, Phase.NEUTRAL] = GOES_ON
         sums = np.vstack([np.zeros(len(Phase)), shares.cumsum(0)])[:, [*Phase, Phase.NEUTRAL]]
-        best, choices = sums[:, 0], []
+        best = sums[:, 0]
+        choices = []
         for column in sums.T[1:]:  # the best total if this phase lasts up to each frame
             choices.append(best - column)
             best = np.maximum.accumulate(choices[-1]) + column
@@ -90,7 +92,9 @@ class Sectioner:
     """Hysteresis with gap bridging: an onset opens a section, and the tag that leads its vote keeps it open."""
 
     def __init__(self, reach: Float64Array) -> None:
-        self._reach, self._votes, self._active = reach, np.zeros(len(reach)), 0
+        self._reach = reach
+        self._votes = np.zeros(len(reach))
+        self._active = 0
         self._frames: list[tuple[float, NDArray[np.intp], NDArray[np.intp]]] = []
         self._peaked = self._falling = False
 
@@ -119,7 +123,9 @@ class Sectioner:
     def finish(self) -> Iterator[tuple[Section, bool]]:
         if self._frames:
             yield self._section(), True
-        self._frames, self._peaked, self._falling = [], False, False
+        self._frames = []
+        self._peaked = False
+        self._falling = False
         self._votes[:] = 0
 
     def _section(self) -> Section:
@@ -157,7 +163,8 @@ class PolikovskyClassifier:
         """The tag and the phase of each (frame, region)."""
         nearest = np.empty(descriptors.shape[:2], int)
         for group in range(len(GROUPS)):
-            ours, regions = np.flatnonzero(self.clusters[:, 0] == group), group == GROUP_OF
+            ours = np.flatnonzero(self.clusters[:, 0] == group)
+            regions = group == GROUP_OF
             heights = np.einsum("trd,kd->trk", descriptors[:, regions], self.planes[ours, :-1]) + self.planes[ours, -1]
             nearest[:, regions] = ours[heights.argmax(-1)]
         return self.clusters[nearest, 1], self.clusters[nearest, 2]
@@ -174,12 +181,13 @@ class _Spotter:
     def __init__(
         self, model: PolikovskyClassifier, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
     ) -> None:
-        self._model, self._fps, self._numbers, self._threshold = model, fps, numbers, 1 - settings.sensitivity
-        self._cubes, self._sectioner, self._history = (
-            RegionDescriptors(fps),
-            Sectioner(model.reach),
-            MotionHistory(first.first_frame),
-        )
+        self._model = model
+        self._fps = fps
+        self._numbers = numbers
+        self._threshold = 1 - settings.sensitivity
+        self._cubes = RegionDescriptors(fps)
+        self._sectioner = Sectioner(model.reach)
+        self._history = MotionHistory(first.first_frame)
         self._expressions = [tag != str(BLINK) for tag in model.tags]
         self._start_s = float(first.times_s[0])
         self._alert: Event | None = None
@@ -198,7 +206,9 @@ class _Spotter:
     def _events(self, sections: Iterable[tuple[Section, bool]]) -> list[Event]:
         events = []
         for section, whole in sections:
-            alert, self._alert, confidence = self._alert, None, section.confidence(self._fps, whole)
+            alert = self._alert
+            self._alert = None
+            confidence = section.confidence(self._fps, whole)
             if confidence < self._threshold:
                 events += [replace(alert, state=EventState.WITHDRAWN)] if alert else []
             elif whole or self._expressions[section.winner]:
@@ -208,8 +218,10 @@ class _Spotter:
         return events
 
     def _event(self, section: Section, whole: bool) -> Event:
-        tag, span_s = self._model.tags[section.winner], (self._start_s, float(section.times_s[-1]))
-        unit, boundaries_s = int(tag) if tag.isdecimal() else 0, section.boundaries_s(self._fps).clip(*span_s)
+        tag = self._model.tags[section.winner]
+        span_s = (self._start_s, float(section.times_s[-1]))
+        unit = int(tag) if tag.isdecimal() else 0
+        boundaries_s = section.boundaries_s(self._fps).clip(*span_s)
         votes = (PHASE_WEIGHTS[section.phases] * (section.tags == section.winner)).sum(0)
         by_side = [votes[side == SIDE_OF].sum() for side in BOTH_SIDES]
         sides = tuple(side for side in BOTH_SIDES if by_side[side] >= ONE_SIDED * max(by_side))
@@ -228,5 +240,6 @@ class _Spotter:
             )
         if unit == BLINK:
             return replace(event, kind="blink", aus=tag)
-        state, label = EventState.FINAL if whole else EventState.PROVISIONAL, self._model.labels.get(tag, "")
+        state = EventState.FINAL if whole else EventState.PROVISIONAL
+        label = self._model.labels.get(tag, "")
         return replace(event, state=state, aus=format_units([(unit, sides)]) if unit else "", label=label)

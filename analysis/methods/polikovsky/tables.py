@@ -61,13 +61,16 @@ def region_tags(mark: Annotation, times_s: Float64Array, descriptors: Float64Arr
 
 def tag_frames(marks: tuple[Annotation, ...], times_s: Float64Array, descriptors: Float64Array) -> FrameTags:
     shape = descriptors.shape[:2]
-    blank, zeros = np.full(shape, "", object), np.zeros(shape, int)
+    blank = np.full(shape, "", object)
+    zeros = np.zeros(shape, int)
     tagged = FrameTags(blank, zeros, zeros.copy(), blank.copy(), zeros - 1)
     for mark in (m for m in marks if m.kind != NONE and m.onset_s <= times_s[-1] and m.offset_s >= times_s[0]):
-        edges, half = np.array(mark.boundaries_s), np.array(mark.spans_s) / 2
+        edges = np.array(mark.boundaries_s)
+        half = np.array(mark.spans_s) / 2
         stages = np.searchsorted(edges, times_s, "right")  # 0 before it and 4 after it
         before, after = (np.searchsorted(np.maximum.accumulate(edges + way * half), times_s) for way in (1, -1))
-        others, ours = np.where(before != stages, before, after), (after > 0) & (before < 4)
+        others = np.where(before != stages, before, after)
+        ours = (after > 0) & (before < 4)
         steps = np.interp(times_s, edges, 1 + STEPS_A_PHASE * np.arange(4), 0).astype(int)
         for region, tag in enumerate(region_tags(mark, times_s, descriptors)):
             if tag:

@@ -40,7 +40,8 @@ class Classes:
 
     def __init__(self, descriptors: Float64Array, codes: Indices) -> None:
         self._codes, self._own, sizes = np.unique(codes, return_inverse=True, return_counts=True)
-        self._descriptors, self._weights = descriptors, np.where(codes == 0, NEUTRAL_WEIGHT, 1) / sizes[self._own]
+        self._descriptors = descriptors
+        self._weights = np.where(codes == 0, NEUTRAL_WEIGHT, 1) / sizes[self._own]
         means = (self._own == np.arange(len(sizes))[:, None]).astype(descriptors.dtype) @ descriptors / sizes[:, None]
         misses = (descriptors - means[self._own]) * np.sqrt(self._weights / self._weights.sum())[:, None]
         within = misses.T @ misses
@@ -57,8 +58,10 @@ class Classes:
         points = self._descriptors @ self._metric
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             kmeans = KMeans(len(self._means), init=self._means, max_iter=ROUNDS).fit(points, None, self._weights)
-        centres, members = kmeans.cluster_centers_, kmeans.labels_
-        distances, classes = np.linalg.norm(points - centres[members], axis=1), []
+        centres = kmeans.cluster_centers_
+        members = kmeans.labels_
+        distances = np.linalg.norm(points - centres[members], axis=1)
+        classes = []
         for cluster in (used := np.unique(members)):
             near = (members == cluster) & (distances <= np.median(distances[members == cluster]))
             classes.append(self._codes[np.bincount(self._own[near], self._weights[near]).argmax()])
@@ -105,10 +108,8 @@ class _Lessons:
             common[pair] = count >= MIN_CLIPS
         if not 0 < len(known := np.flatnonzero(common.any(1))) <= MAX_TAGS:
             raise CorpusError(f"A training fold has {len(known)} units or classes with {MIN_CLIPS} clips or more.")
-        groups, codes = (
-            GROUP_OF[self.regions],
-            (np.searchsorted(known, self.tags) * len(Phase) + self.phases) * (self.phases > 0),
-        )
+        groups = GROUP_OF[self.regions]
+        codes = (np.searchsorted(known, self.tags) * len(Phase) + self.phases) * (self.phases > 0)
         ours &= common[self.tags, groups] | (self.phases == 0)
         rows = [np.flatnonzero(ours & (groups == group)) for group in range(len(GROUPS))]
         tried = ([Classes(d[own], codes[own]) if len(own) else None for own in rows] for d in self.descriptors)
@@ -147,7 +148,10 @@ def train_polikovsky(
 ) -> CrossValidationResult:
     people = [sample.person for sample in samples]
     tagged = [tag_frames(s.video.marks, s.features["times_s"], _descriptors(s, 0)) for s in samples]
-    lessons, ledger, models, predictions = _Lessons(samples, tagged), TableBuilder(), [], []
+    lessons = _Lessons(samples, tagged)
+    table_builder = TableBuilder()
+    models = []
+    predictions = []
     descriptors: dict[int, list[Float64Array]] = {}
     for done, fold in enumerate(folds, 1):
         train = among(people, fold.train)
@@ -159,11 +163,15 @@ def train_polikovsky(
         model.labels.update(label_table(won, [samples[index].mark.label for index in classed]))
         models.append(TrainedModel(model, dict(CANDIDATES[candidate])))
         for index in among(people, fold.test).tolist():
-            sample, (tags, phases) = samples[index], model.classify(descriptors[candidate][index])
-            section, tag = _section(model, sample, tags, phases), _stretch(model, sample, tags, phases)
+            sample = samples[index]
+            (tags, phases) = model.classify(descriptors[candidate][index])
+            section = _section(model, sample, tags, phases)
+            tag = _stretch(model, sample, tags, phases)
             expression = section and model.tags[section.winner] != str(BLINK)
             score = section.confidence(sample.fps) if section and expression else 0.0
             predictions.append(Prediction(index, score, model.labels.get(tag, ""), tag * tag.isdecimal()))
-            ledger.add(model, sample, tagged[index], tags, phases, section)
+            table_builder.add(model, sample, tagged[index], tags, phases, section)
         on_progress(done / len(folds))
-    return CrossValidationResult(models.__getitem__, [model.settings for model in models], predictions, ledger.tables())
+    return CrossValidationResult(
+        models.__getitem__, [model.settings for model in models], predictions, table_builder.tables()
+    )

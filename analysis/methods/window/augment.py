@@ -64,7 +64,9 @@ class EventInjector:
         if lesson.covered.any():
             return lesson
         sites, _, head = split(lesson.ticks)
-        times, eye_px, script = step_times(0, len(sites)), float(np.exp(head[0, HEAD_ZOOM])), list(lesson.script)
+        times = step_times(0, len(sites))
+        eye_px = float(np.exp(head[0, HEAD_ZOOM]))
+        script = list(lesson.script)
         added: list[Movement] = []
         for drawn in UPPER_FACE, LOWER_FACE:
             for attempt in range(TRIES + TWITCHES):
@@ -113,7 +115,8 @@ def _as_filmed(courses: Float64Array, fps: float) -> Float64Array:
     return np.asarray(side * (padded[2:] + padded[:-2]) + (1 - 2 * side) * courses)
 
 
-SITE_TWINS, REGION_TWINS = mirror_order(FLOW_POINTS), mirror_order(REGIONS)
+SITE_TWINS = mirror_order(FLOW_POINTS)
+REGION_TWINS = mirror_order(REGIONS)
 _GROUPS = sorted({(site.region or site.name, site.side) for site in FLOW_POINTS})
 GROUP_OF = np.array([_GROUPS.index((site.region or site.name, site.side)) for site in FLOW_POINTS])
 EYE_SITES = [index for index, site in enumerate(FLOW_POINTS) if site.region == "eye" or site.place == "lower_lid"]
@@ -152,15 +155,20 @@ def _stretched(lesson: Example, factor: float) -> Example:
 
 def _lazier_blinks(rng: Generator, lesson: Example) -> Example:
     """Real lids often rest shut, then open fast and settle slowly. Retimes the eyes alone, in place."""
-    times, script = step_times(0, len(lesson.ticks)), list(lesson.script)
-    shown, filmed = [0.0], [0.0]
+    times = step_times(0, len(lesson.ticks))
+    script = list(lesson.script)
+    shown = [0.0]
+    filmed = [0.0]
     for index, blink in enumerate(script):
-        rest_s, tail_s = rng.uniform(0, 0.2), rng.uniform(0, 0.15)
-        offset_s, level_s = blink.offset_s + rest_s + tail_s, blink.offset_s + rest_s + tail_s + 0.3
+        rest_s = rng.uniform(0, 0.2)
+        tail_s = rng.uniform(0, 0.15)
+        offset_s = blink.offset_s + rest_s + tail_s
+        level_s = blink.offset_s + rest_s + tail_s + 0.3
         about_the_eyes = (m for m in script if m.kind == "blink" or any(unit in UPPER_UNITS for unit, _ in m.actions))
         crowded = sum(m.onset_s < level_s and m.offset_s > blink.onset_s for m in about_the_eyes) > 1
         if blink.kind == "blink" and blink.onset_s > shown[-1] and not crowded:
-            opening_s, fall_s = blink.apex_end_s + rest_s, blink.offset_s - blink.apex_end_s
+            opening_s = blink.apex_end_s + rest_s
+            fall_s = blink.offset_s - blink.apex_end_s
             shown += blink.apex_start_s, opening_s, opening_s + rng.uniform(0.35, 0.7) * fall_s, offset_s, level_s
             filmed += blink.apex_start_s, blink.apex_end_s, blink.apex_end_s + 0.7 * fall_s, blink.offset_s, level_s
             script[index] = replace(blink, apex_end_s=opening_s, offset_s=offset_s)
@@ -217,7 +225,9 @@ def augment_example(rng: Generator, lesson: Example, graft: EventInjector) -> Ex
     sites, regions, head = split(lesson.ticks)
     sites[..., :2] += _coupling(rng, sites, graft.places)
     mix = log_uniform(rng, 0.8, 1.25) * (np.eye(2) + rng.normal(0, rng.uniform(0.03, 0.18), (len(FLOW_POINTS), 2, 2)))
-    u, v, mix = sites[..., 0].copy(), sites[..., 1].copy(), mix.astype(np.float32)
+    u = sites[..., 0].copy()
+    v = sites[..., 1].copy()
+    mix = mix.astype(np.float32)
     sites[..., 0], sites[..., 1] = u * mix[:, 0, 0] + v * mix[:, 0, 1], u * mix[:, 1, 0] + v * mix[:, 1, 1]
     # A depth that is a little wrong leaves some of the head's motion at each site.
     leak = rng.normal(0, rng.uniform(0, 0.03), (head.shape[1], len(FLOW_POINTS) * 2)).astype(np.float32)

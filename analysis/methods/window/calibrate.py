@@ -22,7 +22,8 @@ def outcomes(model: Weights, clips: Iterable[SimulatedClip], sensitivity: float 
     """Each micro-expression that is found: its confidence, and whether it was there."""
     judged = []
     for clip in clips:
-        measured, features = clip.measured, NetworkInputs(CpuBackend(), clip.fps)
+        measured = clip.measured
+        features = NetworkInputs(CpuBackend(), clip.fps)
         ticks, done = resample_segment(measured.times_s, measured.poses, measured.bins, measured.sites)
         measured = replace(measured, ticked=Ticked(ticks, features(ticks), done, features))
         spotter = WindowSpotter(model, Settings(sensitivity), measured, count())
@@ -38,7 +39,8 @@ def outcomes(model: Weights, clips: Iterable[SimulatedClip], sensitivity: float 
 
 
 def false_alarms_per_minute(model: Weights, clips: Iterable[SimulatedClip]) -> float:
-    false, minutes = 0, 0.0
+    false = 0
+    minutes = 0.0
     for clip in clips:
         false += sum(not real for _, real in outcomes(model, [clip], Settings.sensitivity))
         minutes += len(clip.measured.times_s) / clip.fps / 60
@@ -49,10 +51,8 @@ def calibrate(model: Weights, clips: Iterable[SimulatedClip]) -> Weights:
     """Platt scaling, by Newton's method, with a weak prior on leaving it as it is."""
     confidences, real = np.array(outcomes(replace(model, calibration=(1.0, 0.0)), clips), float).reshape(-1, 2).T
     confidences = confidences.clip(5e-4, 1 - 5e-4)
-    inputs, unchanged = (
-        np.column_stack([np.log(confidences / (1 - confidences)), np.ones_like(real)]),
-        np.array([1.0, 0.0]),
-    )
+    inputs = np.column_stack([np.log(confidences / (1 - confidences)), np.ones_like(real)])
+    unchanged = np.array([1.0, 0.0])
     line = unchanged
     for _ in range(50):
         fitted = sigmoid(inputs @ line)

@@ -54,26 +54,27 @@ class SimulatedClip:
 def join_measurements(parts: list[Measurements]) -> Measurements:
     """Consecutive measurements as one, without their pixels."""
     whole: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in PER_FRAME}
-    return replace(parts[0], steadied=None, ticked=None, **whole)
+    return replace(parts[0], aligned_face=None, ticked=None, **whole)
 
 
-def make_clip(rng: Generator, finder: FaceLandmarker, portrait: Portrait, rig: Rig) -> SimulatedClip | None:
+def make_clip(rng: Generator, landmarker: FaceLandmarker, portrait: Portrait, rig: Rig) -> SimulatedClip | None:
     """The longest segment of a new scene, or None if the face was never held for long."""
     seconds = min(SECONDS, MAX_FRAMES / rig.fps)
     script = script_for(rng, seconds, rig.eye_px)
     scene = Scene(rng, portrait, script, rig, seconds)
-    tracker = Tracker(choose_backend("cpu")[0], finder, Settings(), rig.fps)
+    tracker = Tracker(choose_backend("cpu")[0], landmarker, Settings(), rig.fps)
     chunks = ArraySource(np.array(list(scene.frames())), rig.fps).chunks()
     segments: list[list[Measurements]] = [[]]
     for item in tracker.follow(chunks):
         if isinstance(item, SegmentEnd):
             segments.append([])
         elif isinstance(item, Measurements):
-            segments[-1].append(replace(item, steadied=None))
+            segments[-1].append(replace(item, aligned_face=None))
     parts = max(segments, key=lambda parts: sum(len(part.times_s) for part in parts))
     if not parts or parts[-1].times_s[-1] - parts[0].times_s[0] < SHORTEST_S:
         return None
-    first, start_s = parts[0].first_frame, float(parts[0].times_s[0])
+    first = parts[0].first_frame
+    start_s = float(parts[0].times_s[0])
     whole = join_measurements(parts)
     shifted = [movement.retimed(1, -start_s) for movement in scene.script]
     measured = replace(whole, first_frame=0, times_s=whole.times_s - start_s)
@@ -104,15 +105,15 @@ class Example:
         return cls(clip.fps, ticks, clip.script, clip.covered[frames].astype(np.float32))
 
 
-def draw_clip(seed: int, number: int, finder: FaceLandmarker, portraits: list[Portrait]) -> SimulatedClip:
+def draw_clip(seed: int, number: int, landmarker: FaceLandmarker, portraits: list[Portrait]) -> SimulatedClip:
     rng = np.random.default_rng([seed, number])
     while True:
         portrait = portraits[rng.integers(len(portraits))]
         if portrait.smile and rng.random() < GRINNING:
-            portrait = Portrait.of(portrait.name, finder, portrait.smile.picture)
+            portrait = Portrait.of(portrait.name, landmarker, portrait.smile.picture)
         elif rng.random() < 0.4:
             portrait = reshaped(rng, portrait)
-        if clip := make_clip(rng, finder, portrait, Rig.drawn(rng)):
+        if clip := make_clip(rng, landmarker, portrait, Rig.drawn(rng)):
             return clip
 
 
@@ -165,7 +166,8 @@ class _Sheet:
             self.ages(part, self.span(start_s - 0.15, min(stop_s, start_s + 0.5)), movement.times_s[:2], LONG_SHARE)
 
     def expression(self, part: int, movement: Movement) -> None:
-        length_s, seen = movement.offset_s - movement.onset_s, movement.onset_s > 0
+        length_s = movement.offset_s - movement.onset_s
+        seen = movement.onset_s > 0
         if length_s > MAX_MICRO_S:
             self.long(out.HELD + part, part, movement, seen and length_s > out.BRIEF_S)
         if length_s < out.BRIEF_S + 0.15:
@@ -193,7 +195,8 @@ class _Sheet:
         recent = np.convolve(np.diff(levels, prepend=levels[0]), RECENT ** np.arange(100))[: len(levels)]
         pull = np.tanh(recent * movement.amplitude / 0.01)
         for unit, sides in movement.actions:
-            column, leaning = out.OUTPUTS + 2 * ACTION_UNITS.index(unit), (LEFT in sides) - (RIGHT in sides)
+            column = out.OUTPUTS + 2 * ACTION_UNITS.index(unit)
+            leaning = (LEFT in sides) - (RIGHT in sides)
             self.wanted[:, column] += pull
             self.wanted[:, column + 1] += pull * leaning
 

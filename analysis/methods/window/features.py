@@ -36,7 +36,8 @@ from fleeting.kernels.backends.portable import (
 )
 from fleeting.kernels.params import MEAN_LEVEL
 
-FEATURES_PER_POINT, FEATURES_PER_REGION = 6, 8
+FEATURES_PER_POINT = 6
+FEATURES_PER_REGION = 8
 _REGIONS_AT = FEATURES_PER_POINT * len(FLOW_POINTS)
 _HEAD_AT = _REGIONS_AT + FEATURES_PER_REGION * len(REGIONS)
 FEATURES = _HEAD_AT + HEAD_SIZE + 2
@@ -48,11 +49,22 @@ RECENT = math.exp(-1 / (0.35 * STEP_HZ))
 LOOK_DRIFT = 0.02 / STEP_HZ  # how fast a site's usual look may change, in log units a tick
 
 # The state has a row for each site. Then comes one with each region's usual change, and one with the head and the age.
-_POSITION, _NOISE, _DISPLACEMENT, _RESIDUE, _BRIGHTNESS, _CONTRAST, _DIMMED, _CHANGED = 0, 2, 4, 6, 7, 8, 9, 10
-_SITES, _REGIONS = len(FLOW_POINTS), len(REGIONS)
-_USUAL, _HEAD, _AGE = _SITES, _SITES + 1, HEAD_SIZE
+_POSITION = 0
+_NOISE = 2
+_DISPLACEMENT = 4
+_RESIDUE = 6
+_BRIGHTNESS = 7
+_CONTRAST = 8
+_DIMMED = 9
+_CHANGED = 10
+_SITES = len(FLOW_POINTS)
+_REGIONS = len(REGIONS)
+_USUAL = _SITES
+_HEAD = _SITES + 1
+_AGE = HEAD_SIZE
 _STATE = _SITES + 2, max(_CHANGED + 1, _REGIONS)
-_LARGEST_ZOOM, _DEFAULT_ZOOM = math.log(135), math.log(80)
+_LARGEST_ZOOM = math.log(135)
+_DEFAULT_ZOOM = math.log(80)
 
 
 def _squash(x: Number) -> Number:
@@ -69,7 +81,9 @@ def _track(state: DeviceArray, at: int, value: Number, rate: Number, limit: Numb
 
 
 def _site(out: DeviceArray, tick: DeviceArray, s: int, state: DeviceArray, age: Number) -> None:
-    to, at, rate = FEATURES_PER_POINT * s, FLOW_CHANNELS * s, max(1 / (age + 2), 1 / NOISE_TICKS)
+    to = FEATURES_PER_POINT * s
+    at = FLOW_CHANNELS * s
+    rate = max(1 / (age + 2), 1 / NOISE_TICKS)
     for axis in range(2):
         step = (tick[at + axis] - state[_POSITION + axis]) * (age > 0)
         noise = state[_NOISE + axis]
@@ -85,28 +99,38 @@ def _site(out: DeviceArray, tick: DeviceArray, s: int, state: DeviceArray, age: 
         state[_RESIDUE] = residue
     out[to + 5] = 0.5 * _track(state, _RESIDUE, residue, rate, rate)
     settling = 1 / (age + 1)
-    limit, level = max(100 * settling * settling * settling, LOOK_DRIFT), log(tick[at + BRIGHTNESS] + 0.02)
+    limit = max(100 * settling * settling * settling, LOOK_DRIFT)
+    level = log(tick[at + BRIGHTNESS] + 0.02)
     state[_DIMMED] = _track(state, _BRIGHTNESS, level, settling + 0.01, limit) * (age > 0)
     state[_CHANGED] = _track(state, _CONTRAST, log(contrast), settling + 0.01, limit) * (age > 0)
 
 
 def _region(out: DeviceArray, tick: DeviceArray, r: int, shares: DeviceArray, state: DeviceArray, age: Number) -> None:
-    to, at = _REGIONS_AT + FEATURES_PER_REGION * r, REGIONS_AT + REGION_SIZE * r
-    down, up, right, left = tick[at + DOWNWARD], tick[at + UPWARD], tick[at + RIGHTWARD], tick[at + LEFTWARD]
-    edges, rate = tick[at + EDGES] + 1e-3, max(1 / (age + 1), 1 / NOISE_TICKS)
-    out[to], out[to + 1] = _squash(20 * (down - up) / edges), _squash(20 * (right - left) / edges)
+    to = _REGIONS_AT + FEATURES_PER_REGION * r
+    at = REGIONS_AT + REGION_SIZE * r
+    down = tick[at + DOWNWARD]
+    up = tick[at + UPWARD]
+    right = tick[at + RIGHTWARD]
+    left = tick[at + LEFTWARD]
+    edges = tick[at + EDGES] + 1e-3
+    rate = max(1 / (age + 1), 1 / NOISE_TICKS)
+    out[to] = _squash(20 * (down - up) / edges)
+    out[to + 1] = _squash(20 * (right - left) / edges)
     change = log((down + up + right + left) / edges + 0.02)
     out[to + 2] = 0.7 * _track(state[_USUAL], r, change, rate, 10 / (age + 1) + 0.005) * (age > 0)
     out[to + 3] = log(edges / 0.012)
     out[to + 4] = 4 * (tick[at + UPRIGHT_EDGES] / edges - 0.25)
-    brightness, dimmed, changed = zero(), zero(), zero()
+    brightness = zero()
+    dimmed = zero()
+    changed = zero()
     for s in range(_SITES):
         if shares[s] > 0:
             brightness += shares[s] * tick[FLOW_CHANNELS * s + BRIGHTNESS]
             dimmed += shares[s] * abs(state[s, _DIMMED])
             changed += shares[s] * abs(state[s, _CHANGED])
     out[to + 5] = 2 * log(brightness / MEAN_LEVEL + 0.02)
-    out[to + 6], out[to + 7] = _squash(6 * dimmed), _squash(changed)
+    out[to + 6] = _squash(6 * dimmed)
+    out[to + 7] = _squash(changed)
 
 
 def derive(
@@ -115,7 +139,8 @@ def derive(
     """For the first `count[0]` ticks, by one team of threads."""
     head = state[_HEAD]
     for t in range(i32(count[0])):
-        age, tick = head[_AGE], ticks[t]
+        age = head[_AGE]
+        tick = ticks[t]
         for s in range(thread_index(), _SITES, BLOCK_ROWS * BLOCK_LANES):
             _site(out[t], tick, s, state[s], age)
         sync()
@@ -126,7 +151,8 @@ def derive(
             head[k] = tick[HEAD_AT + k]
         if thread_index() == 0:
             out[t, _HEAD_AT + HEAD_SIZE] = 2 * (min(tick[HEAD_AT + HEAD_ZOOM], _LARGEST_ZOOM) - _DEFAULT_ZOOM)
-            out[t, _HEAD_AT + HEAD_SIZE + 1], head[_AGE] = rate, age + 1
+            out[t, _HEAD_AT + HEAD_SIZE + 1] = rate
+            head[_AGE] = age + 1
         sync()
 
 
@@ -134,7 +160,8 @@ class NetworkInputs:
     def __init__(self, backend: Backend, fps: float) -> None:
         state = np.zeros(_STATE)
         state[:_SITES, _NOISE : _NOISE + 2] = FIRST_NOISE
-        self._backend, self.state = backend, backend.xp.asarray(state)
+        self._backend = backend
+        self.state = backend.xp.asarray(state)
         self._constants = np.float32(math.log(min(max(fps, 25), 500) / 70)), backend.xp.asarray(REGION_WEIGHTS)
 
     def fill(self, out: DeviceArray, ticks: DeviceArray, count: DeviceArray) -> None:

@@ -62,12 +62,12 @@ class _Segment:
 
     def lesson(self, network: Weights) -> tuple[Float32Array, Float32Array]:
         """The REFITTED outputs' answers and weights. A mark with no known unit goes where the network has it."""
-        start_s, script, doubts = self.times_s[0] - 0.5 / STEP_HZ, [], []
+        start_s = self.times_s[0] - 0.5 / STEP_HZ
+        script = []
+        doubts = []
         for mark in (m for m in self.video.marks if m.kind != NONE and start_s < m.offset_s and m.onset_s < self.end_s):
-            actions, times = (
-                tuple(a for a in mark.actions if a[0] in ACTION_UNITS),
-                np.array(mark.boundaries_s) - start_s,
-            )
+            actions = tuple(a for a in mark.actions if a[0] in ACTION_UNITS)
+            times = np.array(mark.boundaries_s) - start_s
             if mark.kind == UNSURE:
                 doubts.append((mark, slice(None)))
                 continue
@@ -86,12 +86,15 @@ class _Segment:
 
 def _refit(layer: Float32Array, states: Float32Array, wanted: Float32Array, weights: Float32Array) -> Float32Array:
     """Logistic regression for each output, by Newton's method, held near the weights that it had."""
-    refitted, usual = layer.copy(), states[:: len(states) // MAX_TICKS + 1].astype(float)
+    refitted = layer.copy()
+    usual = states[:: len(states) // MAX_TICKS + 1].astype(float)
     loyalty = REGULARIZATION * (usual.T @ usual / len(usual) + 1e-2 * np.eye(states.shape[1]) * usual.var(0).mean())
     for output, answers, counts in zip(REFITTED, wanted.T, weights.T, strict=True):
         step = np.count_nonzero(counts) // MAX_TICKS + 1
         counts = counts * np.where(answers > 0, 1, step * (np.arange(len(counts)) % step == 0))
-        inputs, answers, counts = states[counts > 0], answers[counts > 0], counts[counts > 0]
+        inputs = states[counts > 0]
+        answers = answers[counts > 0]
+        counts = counts[counts > 0]
         change = np.zeros(states.shape[1])
         for _ in range(NEWTON_STEPS):
             fitted = sigmoid(inputs @ (layer[output] + change).astype(np.float32))
@@ -110,7 +113,8 @@ def _refit(layer: Float32Array, states: Float32Array, wanted: Float32Array, weig
 
 def _judge(network: Weights, state: Float32Array) -> tuple[float, str]:
     logits = (network.exit @ state).astype(float)
-    half, (slope, offset) = int(logits[out.ENDED :][:2].argmax()), network.calibration
+    half = int(logits[out.ENDED :][:2].argmax())
+    (slope, offset) = network.calibration
     units = name_units(sigmoid(logits[out.UNITS : out.AGES]), (half,))
     return float(sigmoid(slope * logits[out.ENDED + half] + offset)), format_without_sides(units)
 
@@ -127,8 +131,10 @@ def finetune_window(
     for segment in segments:
         by_video.setdefault((segment.video.corpus, segment.video.name), []).append(segment)
     answers = [max((s.answer(x.mark) for s in by_video[x.video.corpus, x.video.name]), key=len) for x in samples]
-    lessons, people = [segment.lesson(network) for segment in segments], [sample.person for sample in samples]
-    models, predictions = [], []
+    lessons = [segment.lesson(network) for segment in segments]
+    people = [sample.person for sample in samples]
+    models = []
+    predictions = []
     for done, fold in enumerate(folds, 1):
         train = [(segments[i].states, *lessons[i]) for i in among([s.video.person for s in segments], fold.train)]
         refitted = replace(network, exit=_refit(network.exit, *map(np.concatenate, zip(*train, strict=True))))

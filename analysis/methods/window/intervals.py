@@ -35,7 +35,8 @@ class Run:
     last_s: float = 0.0
 
     def add(self, now: NetworkOutput, score: float) -> None:
-        self.first, self.last_s = [*self.first, now][:GUESS_TICKS], now.time_s
+        self.first = [*self.first, now][:GUESS_TICKS]
+        self.last_s = now.time_s
         self.best = sorted([*self.best, score])[-SURE_TICKS:]
 
     @property
@@ -49,7 +50,8 @@ class Run:
 class MacroDecoder:
     def __init__(self, context: DecodingContext, brief: dict[int, Event]) -> None:
         """`brief` is each half's last brief event, which may be the same movement."""
-        self._context, self._brief = context, brief
+        self._context = context
+        self._brief = brief
         self._runs: dict[int, Run] = {}
         self._spent = [False, False]  # by half: its expression outlasted LONGEST_S, and has not let go since
 
@@ -61,7 +63,8 @@ class MacroDecoder:
             if high and not self._spent[half] and now.time_s <= self._context.end_s + out.LETS_GO_S:
                 self._runs.setdefault(half, Run()).add(now, score)
         for half in UPPER_FACE, LOWER_FACE:
-            run, twin = self._runs.get(half), self._runs.get(1 - half)
+            run = self._runs.get(half)
+            twin = self._runs.get(1 - half)
             if run is None or not self._over(run, now):
                 continue
             self._spent[half] = run.last_s - run.first[0].time_s >= LONGEST_S - BRIDGE_S
@@ -102,13 +105,16 @@ class IntervalDecoder:
     """Speech or head motion. A spell may outlast the history, so its onset and apex are fixed as they pass."""
 
     def __init__(self, context: DecodingContext, kind: str) -> None:
-        self._context, self._kind = context, kind
+        self._context = context
+        self._kind = kind
         self._run: Run | None = None
         self._event: Event | None = None
-        self._apex, self._last_s = (0.0, 0), 0.0
+        self._apex = (0.0, 0)
+        self._last_s = 0.0
 
     def step(self, now: NetworkOutput) -> Iterator[Event]:
-        context, speech = self._context, self._kind == "speech"
+        context = self._context
+        speech = self._kind == "speech"
         score = float(now.chances[out.SPEAKING]) if speech else now.head_speed / (now.head_speed + MOVING)
         lag_s = out.LETS_GO_S if speech else HEAD_WINDOW_S / 2
         if score > (0.3 if self._run else 0.5) and now.time_s <= context.end_s + lag_s:
@@ -116,7 +122,8 @@ class IntervalDecoder:
             if self._run is None:
                 onset_s = float(now.boundaries_s(LOWER_FACE)[0]) if speech else now.time_s - HEAD_WINDOW_S
                 onset_s = min(max(onset_s, context.start_s), at_s)
-                self._run, self._event = Run(), make_event(context.history, -1, self._kind, onset_s, at_s, at_s)
+                self._run = Run()
+                self._event = make_event(context.history, -1, self._kind, onset_s, at_s, at_s)
             if score > max(self._run.best, default=0):
                 self._apex = round(at_s, 4), context.history.frame_at(at_s)
             self._run.add(now, score)
@@ -124,10 +131,14 @@ class IntervalDecoder:
             yield from self.finish(now)
 
     def finish(self, now: NetworkOutput) -> Iterator[Event]:
-        run, event, self._run, self._event = self._run, self._event, None, None
+        run = self._run
+        event = self._event
+        self._run = None
+        self._event = None
         shortest_s = SHORTEST_SPEECH_S if self._kind == "speech" else 0
         if run and event and run.confidence >= 0.5 and round(self._last_s, 4) - event.onset_s > shortest_s:
-            (apex_s, apex), offset = self._apex, self._context.history.frame_at(self._last_s)
+            (apex_s, apex) = self._apex
+            offset = self._context.history.frame_at(self._last_s)
             event = replace(event, apex_s=apex_s, apex_frame=apex, offset_s=round(self._last_s, 4), offset_frame=offset)
             cut = run.last_s >= self._context.end_s or event.onset_s <= self._context.start_s
             confidence, regions = (round(run.confidence, 3), "mouth") if self._kind == "speech" else (1.0, "")

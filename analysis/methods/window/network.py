@@ -8,6 +8,7 @@ import numpy as np
 from fleeting.analysis.methods.window.features import FEATURES
 from fleeting.analysis.methods.window.outputs import OUTPUTS
 from fleeting.arrays import DeviceArray, Float32Array
+from fleeting.errors import FleetingError
 from fleeting.kernels.backends.cpu import aligned
 from fleeting.kernels.backends.cpu_compiler import kernel
 from fleeting.kernels.backends.portable import f32, load
@@ -31,7 +32,8 @@ class Weights:
     calibration: tuple[float, float] = (1.0, 0.0)  # slope and offset, from a brief movement's logit to its confidence's
 
     def __post_init__(self) -> None:
-        blocks, width = len(self.dilations), len(self.entry)
+        blocks = len(self.dilations)
+        width = len(self.entry)
         shapes = (
             (width, FEATURES + 1),
             (blocks, width, TAPS * width + 1),
@@ -39,10 +41,10 @@ class Weights:
             (OUTPUTS, width + 1),
         )
         if tuple(matrix.shape for matrix in self.matrices) != shapes or len(self.calibration) != 2:
-            raise ValueError("its weights do not fit this release's classifier")
+            raise FleetingError("its weights do not fit this release's classifier")
         finite = all(np.isfinite(array).all() for array in (*self.matrices, self.calibration))
         if not finite or not blocks or not all(1 <= dilation <= MAX_DILATION for dilation in self.dilations):
-            raise ValueError("its weights are damaged")
+            raise FleetingError("its weights are damaged")
 
     @property
     def matrices(self) -> tuple[Float32Array, Float32Array, Float32Array, Float32Array]:
@@ -79,16 +81,22 @@ def _put(row: DeviceArray, at: int, sums: DeviceArray) -> None:
 
 def _apply(out: DeviceArray, panels: DeviceArray, values: DeviceArray) -> None:
     """Three ticks share each read of the weights. A last one or two are repeated, so all take the very same steps."""
-    inputs, last = values.shape[1], len(values) - 1
+    inputs = values.shape[1]
+    last = len(values) - 1
     for index in range(len(panels)):
         panel = panels[index]
         for t in range(0, len(values), 3):
-            second, third = min(t + 1, last), min(t + 2, last)
-            x, y, z = values[t], values[second], values[third]
+            second = min(t + 1, last)
+            third = min(t + 2, last)
+            x = values[t]
+            y = values[second]
+            z = values[third]
             a = b = c = _four(panel, inputs * PANEL)
             for k in range(inputs):
                 weights = _four(panel, k * PANEL)
-                a, b, c = _add(a, weights, x[k]), _add(b, weights, y[k]), _add(c, weights, z[k])
+                a = _add(a, weights, x[k])
+                b = _add(b, weights, y[k])
+                c = _add(c, weights, z[k])
             _put(out[t], index * PANEL, a)
             _put(out[second], index * PANEL, b)
             _put(out[third], index * PANEL, c)
@@ -116,7 +124,10 @@ def _run(
     depth, width = past.shape[1:]
     for start in range(0, len(out), AT_ONCE):
         ticks = min(AT_ONCE, len(out) - start)
-        state, hidden, change, taps = scratch[0, :ticks], scratch[1, :ticks], scratch[2, :ticks], all_taps[:ticks]
+        state = scratch[0, :ticks]
+        hidden = scratch[1, :ticks]
+        change = scratch[2, :ticks]
+        taps = all_taps[:ticks]
         _apply(state, entry, features[start : start + ticks])
         for block in range(len(dilations)):
             for t in range(ticks):
@@ -138,7 +149,8 @@ class Network:
     """Each tick's sums run in the same order, so chunk sizes change nothing."""
 
     def __init__(self, model: Weights) -> None:
-        width, depth = len(model.entry), (TAPS - 1) * max(model.dilations) + 1
+        width = len(model.entry)
+        depth = (TAPS - 1) * max(model.dilations) + 1
         room = aligned(len(model.dilations), depth, width), aligned(3, AT_ONCE, width), aligned(AT_ONCE, TAPS * width)
         self._arguments = *model.panels, np.array(model.dilations, np.int64), *room
         self._ticks = 0

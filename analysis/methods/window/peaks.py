@@ -88,7 +88,8 @@ class PeakDecoder:
         confidence = float(now.chances[out.PEAKED + half])
         if confidence < min(self._context.threshold + ALERT_MARGIN, 0.97) or now.time_s > self._context.end_s:
             return
-        fresh, self._alerted_s[half] = now.time_s - self._alerted_s[half] > 0.2, now.time_s
+        fresh = now.time_s - self._alerted_s[half] > 0.2
+        self._alerted_s[half] = now.time_s
         if fresh and half not in self._alerts:
             apex_s = max(now.time_s - out.PEAKED_S[0], self._context.start_s)
             onset_s = min(max(float(now.boundaries_s(half)[0]), self._context.start_s), apex_s)

@@ -19,8 +19,11 @@ from fleeting.kernels.backends.cpu import CpuBackend
 
 WIDTH = 128
 DILATIONS = (1, 2, 4, 8, 1, 3, 16, 48)
-BATCH, TICKS = 8, 600
-LEARNING_RATE, WEIGHT_DECAY, DROPOUT = 3e-3, 0.1, 0.05
+BATCH = 8
+TICKS = 600
+LEARNING_RATE = 3e-3
+WEIGHT_DECAY = 0.1
+DROPOUT = 0.05
 
 
 class TorchNetwork(nn.Module):
@@ -28,7 +31,8 @@ class TorchNetwork(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.entry, self.exit = nn.Linear(FEATURES, WIDTH), nn.Linear(WIDTH, TAUGHT)
+        self.entry = nn.Linear(FEATURES, WIDTH)
+        self.exit = nn.Linear(WIDTH, TAUGHT)
         self.windows = nn.ModuleList(nn.Linear(TAPS * WIDTH, WIDTH) for _ in DILATIONS)
         self.mixes = nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in DILATIONS)
         with torch.no_grad():
@@ -36,7 +40,8 @@ class TorchNetwork(nn.Module):
             self.exit.weight *= 0.1
 
     def forward(self, features: Tensor) -> Tensor:
-        state, ticks = self.entry(features), features.shape[1]
+        state = self.entry(features)
+        ticks = features.shape[1]
         for dilation, window, mix in zip(DILATIONS, self.windows, self.mixes, strict=True):
             past = functional.pad(state, (0, 0, (TAPS - 1) * dilation, 0))
             taps = [past[:, (TAPS - 1 - tap) * dilation :][:, :ticks] for tap in range(TAPS)]
@@ -68,7 +73,8 @@ def batch(rng: Generator, lessons: list[Example], graft: EventInjector) -> list[
 def losses(logits: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:
     """The loss of each output."""
     cuts = [out.AGES, out.OUTPUTS]
-    (odds, ages, pulls), (facts, true_ages, true_pulls) = logits.tensor_split(cuts, -1), wanted.tensor_split(cuts, -1)
+    (odds, ages, pulls) = logits.tensor_split(cuts, -1)
+    (facts, true_ages, true_pulls) = wanted.tensor_split(cuts, -1)
     parts = [
         functional.binary_cross_entropy_with_logits(odds, facts, reduction="none"),
         functional.smooth_l1_loss(ages, true_ages, reduction="none", beta=0.03),
@@ -86,7 +92,9 @@ def pretrain(
 ) -> Weights:
     torch.manual_seed(seed)
     torch.set_num_threads(1)  # batches are made in a second thread; more would also change the order of sums
-    rng, net, graft = np.random.default_rng(seed), TorchNetwork(), EventInjector(shapes)
+    rng = np.random.default_rng(seed)
+    net = TorchNetwork()
+    graft = EventInjector(shapes)
     optimiser = torch.optim.AdamW(net.parameters(), LEARNING_RATE, (0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, LEARNING_RATE, steps, pct_start=0.08, cycle_momentum=False

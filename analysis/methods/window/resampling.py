@@ -29,7 +29,8 @@ _RADIANS = math.pi / 180
 # The state's rows: the last frame's channels, this one's, the tick so far, and the progress, which holds the head's
 # last place in pixels and then these.
 _LAST, _NOW, _TOTAL, _PROGRESS = range(4)
-_CLOCK, _TICKS = 2, 3
+_CLOCK = 2
+_TICKS = 3
 
 
 def split(ticks: DeviceArray) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
@@ -44,7 +45,9 @@ def split(ticks: DeviceArray) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
 def _channels(
     state: DeviceArray, sites: DeviceArray, bins: DeviceArray, head: DeviceArray, bin_sums: DeviceArray, time_s: Number
 ) -> None:
-    now, last, place = state[_NOW], state[_LAST], state[_PROGRESS]
+    now = state[_NOW]
+    last = state[_LAST]
+    place = state[_PROGRESS]
     for s in range(thread_index(), i32(sites.shape[0]), BLOCK_ROWS * BLOCK_LANES):
         for k in range(FLOW_CHANNELS):
             now[s * FLOW_CHANNELS + k] = sites[s, k] + last[s * FLOW_CHANNELS + k] * (k < 2)
@@ -71,29 +74,39 @@ def resample(
     state: DeviceArray,
 ) -> None:
     """A tick is the mean, over its span, of straight lines between the frames. One team of threads does them all."""
-    last, now, total, progress = state[_LAST], state[_NOW], state[_TOTAL], state[_PROGRESS]
-    at, earlier, made = progress[_CLOCK], progress[_TICKS], i32(zero())
+    last = state[_LAST]
+    now = state[_NOW]
+    total = state[_TOTAL]
+    progress = state[_PROGRESS]
+    at = progress[_CLOCK]
+    earlier = progress[_TICKS]
+    made = i32(zero())
     for t in range(thread_index(), i32(times.shape[0]), BLOCK_ROWS * BLOCK_LANES):
         read_pose(heads[t], poses[t])
     sync()
     for t in range(i32(times.shape[0])):
-        start, time_s = at, times[t]
+        start = at
+        time_s = times[t]
         _channels(state, sites[t], bins[t], heads[t], bin_sums, time_s)
         while at < time_s:
             end = (earlier + made + 1) / STEP_HZ
             stop = min(end, time_s)
-            share, span = ((at + stop) / 2 - start) / (time_s - start), (stop - at) * STEP_HZ
+            share = ((at + stop) / 2 - start) / (time_s - start)
+            span = (stop - at) * STEP_HZ
             for k in range(thread_index(), STEP_SIZE, BLOCK_ROWS * BLOCK_LANES):
                 total[k] += span * (last[k] + share * (now[k] - last[k]))
             if stop == end:
                 for k in range(thread_index(), STEP_SIZE, BLOCK_ROWS * BLOCK_LANES):
-                    ticks[made, k], total[k] = total[k], 0
+                    ticks[made, k] = total[k]
+                    total[k] = 0
                 made += 1
             at = stop
         for k in range(thread_index(), STEP_SIZE, BLOCK_ROWS * BLOCK_LANES):
             last[k] = now[k]
         if thread_index() == 0:
-            progress[_CLOCK], progress[_TICKS], done[t] = at, earlier + made, made
+            progress[_CLOCK] = at
+            progress[_TICKS] = earlier + made
+            done[t] = made
         sync()
 
 
@@ -101,7 +114,8 @@ class Resampler:
     """Tick k spans k / STEP_HZ to (k + 1) / STEP_HZ seconds after the segment's first frame."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._bin_sums = backend, backend.xp.asarray(BIN_SUMS)
+        self._backend = backend
+        self._bin_sums = backend.xp.asarray(BIN_SUMS)
         self.state = backend.xp.zeros((_PROGRESS + 1, STEP_SIZE))
 
     def room(self, frames: int) -> tuple[DeviceArray, DeviceArray]:
@@ -132,8 +146,10 @@ def resample_segment(
     times_s: Float64Array, poses: Float32Array, bins: Float32Array, sites: Float32Array
 ) -> tuple[Float32Array, DeviceArray]:
     """What `Resampler.fill` gives, for a whole segment that is already on the host."""
-    ticker, times_s = Resampler(CpuBackend()), times_s - times_s[0]
-    ticks, done = np.empty((max_steps(times_s[-1]), STEP_SIZE), np.float32), np.empty(len(times_s), np.float32)
+    ticker = Resampler(CpuBackend())
+    times_s = times_s - times_s[0]
+    ticks = np.empty((max_steps(times_s[-1]), STEP_SIZE), np.float32)
+    done = np.empty(len(times_s), np.float32)
     ticker.fill(ticks, done, times_s, poses.reshape(len(poses), -1), bins, sites, ticker.room(len(poses))[1])
     return ticks[: int(done[-1])], done.astype(np.intp)
 

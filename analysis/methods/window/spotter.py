@@ -51,7 +51,8 @@ def _interpret(
         for region in range(covered.shape[1]):
             hidden = chances[t, out.COVERED + region] > (UNCOVERED if covered[t, region] else COVERED)
             covered[t + 1, region] = hidden or out_of_view[t, region]
-        now, then = heads[(first + t) % len(heads)], heads[max(first + t + 1 - len(heads), 0) % len(heads)]
+        now = heads[(first + t) % len(heads)]
+        then = heads[max(first + t + 1 - len(heads), 0) % len(heads)]
         squares = 0.0
         for k in range(HEAD_SIZE):
             now[k] = ticks[t, HEAD_AT + k]
@@ -75,7 +76,8 @@ class WindowSpotter:
         )
         self._watchers = self._brief, *self._lasting
         self._heads = np.zeros((round(HEAD_WINDOW_S * STEP_HZ) + 1, HEAD_SIZE))
-        self._ticks, self._last_tick = 0, np.empty((0, STEP_SIZE), np.float32)
+        self._ticks = 0
+        self._last_tick = np.empty((0, STEP_SIZE), np.float32)
         nothing = [0.0] * out.OUTPUTS
         self._now = NetworkOutput(context.start_s, nothing, nothing, np.zeros(len(REGIONS), bool), 0.0)
 
@@ -101,15 +103,21 @@ class WindowSpotter:
         self, ticks: Float32Array, features: Float32Array, out_of_view: NDArray[np.bool_]
     ) -> tuple[Float32Array, NDArray[np.bool_], list[Event]]:
         """Each tick's score and covered regions, after those that stood before, and the events that they settle."""
-        count, events = len(ticks), list[Event]()
-        scores, covered = np.empty(count + 1, np.float32), np.empty((count + 1, len(REGIONS)), bool)
-        scores[0], covered[0] = max(self._now.chances[out.PEAKED : out.HELD]), self._now.covered
+        count = len(ticks)
+        events = list[Event]()
+        scores = np.empty(count + 1, np.float32)
+        covered = np.empty((count + 1, len(REGIONS)), bool)
+        scores[0] = max(self._now.chances[out.PEAKED : out.HELD])
+        covered[0] = self._now.covered
         if not count:
             return scores, covered, events
-        logits, chances, speeds = self._network(features), np.empty((count, out.OUTPUTS)), np.empty(count)
+        logits = self._network(features)
+        chances = np.empty((count, out.OUTPUTS))
+        speeds = np.empty(count)
         _interpret(chances, scores, covered, speeds, logits, ticks, out_of_view, self._heads, self._ticks)
         times = self._context.start_s + step_times(self._ticks, count)
-        self._ticks, self._last_tick = self._ticks + count, ticks[-1:]
+        self._ticks = self._ticks + count
+        self._last_tick = ticks[-1:]
         for now in map(NetworkOutput, times.tolist(), logits.tolist(), chances.tolist(), covered[1:], speeds.tolist()):
             for watcher in self._watchers:
                 events += watcher.step(now)
@@ -132,7 +140,9 @@ class WindowClassifier:
 
 class _Labelling:
     def __init__(self, spotter: Spotter, labels: dict[str, str]) -> None:
-        self._spotter, self._labels, self.delay_s = spotter, labels, spotter.delay_s
+        self._spotter = spotter
+        self._labels = labels
+        self.delay_s = spotter.delay_s
 
     def push(self, measured: Measurements) -> SpotterOutput:
         spotted = self._spotter.push(measured)

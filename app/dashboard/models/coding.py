@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fleeting.analysis.coding import CodedEvent, ReviewStatus, merge_with_detections
+from fleeting.errors import FleetingError
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import Review
 
@@ -12,7 +13,9 @@ class CodingModel:
     """With no coder's name, the detections can be looked at but not edited."""
 
     def __init__(self, opened: ResultsFolder, coder: str, blind: bool, frame: Callable[[], int]) -> None:
-        self._opened, self._clock, self._frame = opened, opened.clock, frame
+        self._opened = opened
+        self._clock = opened.clock
+        self._frame = frame
         self.review = Review(opened.folder, coder, blind) if coder.strip() else None
         self.blind = blind or bool(self.review and self.review.blind)
         self.entries: dict[str, CodedEvent] = {}
@@ -42,7 +45,9 @@ class CodingModel:
         """From the far end of where the boundary is, to the frame shown."""
 
         def spanned(entry: CodedEvent) -> CodedEvent:
-            at, half, here = entry.moments[boundary], entry.spans[boundary] / 2, self._frame()
+            at = entry.moments[boundary]
+            half = entry.spans[boundary] / 2
+            here = self._frame()
             far = round(at - half if here > at else at + half)
             return entry.moved(boundary, (far + here) / 2, self._clock, abs(far - here))
 
@@ -58,7 +63,7 @@ class CodingModel:
 
     def _named(self) -> Review:
         if self.review is None:
-            raise ValueError("Type your name in Coder, at the top right, and your edits will be saved under it.")
+            raise FleetingError("Type your name in Coder, at the top right, and your edits will be saved under it.")
         return self.review
 
     def _edit(self, change: Callable[[CodedEvent], CodedEvent]) -> None:

@@ -20,6 +20,7 @@ from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.files.inputs import is_same_input, open_input, stem
 from fleeting.camera.files.options import InputOptions
 from fleeting.camera.files.recording import is_recording
+from fleeting.errors import FleetingError
 from fleeting.storage.files import numbered_paths
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.run_info import EVENTS, RUN
@@ -67,12 +68,12 @@ def _work(pipe: Connection, paused: Any) -> None:
 def _analyse(task: QueuedAnalysis, show: Callable[[float], None]) -> dict[str, Any]:
     from fleeting.app import demo  # which only the worker should wait for
 
-    tools = Engine(model=task.model, settings=task.settings)
+    engine = Engine(model=task.model, settings=task.settings)
     folder = task.folder if task.video else demo.new_folder(task.folder)
-    video = task.video or demo.render_demo_video(tools, folder, lambda frames: show(frames / demo.FRAMES))
+    video = task.video or demo.render_demo_video(engine, folder, lambda frames: show(frames / demo.FRAMES))
     with open_input(video, task.take.fps, task.take.rotate) as source:
         total = source.frames_expected
-        job = AnalysisJob(tools, source, task.choices, task.take)
+        job = AnalysisJob(engine, source, task.choices, task.take)
         run = job.write(folder, lambda frames: show(frames / total if total else 0), task.pictures)
     words = " ".join(filter(None, [messages.no_face(run), *messages.warnings(run)]))
     return {"stage": Stage.DONE, "folder": folder, "share": 1, "words": words}
@@ -107,9 +108,10 @@ class AnalysisQueue:
         self, opened: ResultsFolder, out: Path, settings: dict[str, Any], choices: list[FaceSelection] | None
     ) -> QueuedAnalysis:
         """The same analysis with these changes. A session's, another person's and another model's results are kept."""
-        run, folder = opened.run, opened.folder
+        run = opened.run
+        folder = opened.folder
         if opened.video is None:
-            raise ValueError("Analysing again needs the video. Use Locate video.")
+            raise FleetingError("Analysing again needs the video. Use Locate video.")
         other_model = self.model is not None and not _made_by(run, self.model)
         if choices or other_model or is_recording(folder):
             taken = {task.folder for task in self.unfinished}
@@ -139,7 +141,8 @@ class AnalysisQueue:
         if task.stage is Stage.RUNNING:
             self._end()
         if task in self.unfinished:
-            task.stage, task.words = Stage.CANCELLED, ""
+            task.stage = Stage.CANCELLED
+            task.words = ""
 
     def pause(self, paused: bool) -> None:
         """A live session needs the cores."""
@@ -152,7 +155,8 @@ class AnalysisQueue:
                 while task.stage is Stage.RUNNING and self._worker[1].poll():
                     vars(task).update(self._worker[1].recv())
             except (EOFError, OSError):
-                task.stage, task.words = Stage.FAILED, "The analysis crashed. Memory may have run out."
+                task.stage = Stage.FAILED
+                task.words = "The analysis crashed. Memory may have run out."
                 self._end()
         elif self.unfinished and not self._paused.value:
             if self._worker is None:
@@ -161,7 +165,8 @@ class AnalysisQueue:
                 self._worker[0].start()
                 theirs.close()
             task = self.unfinished[0]
-            task.stage, task.words = Stage.RUNNING, "A first run compiles its kernels."
+            task.stage = Stage.RUNNING
+            task.words = "A first run compiles its kernels."
             self._worker[1].send(task)
         else:
             self._end()
@@ -173,7 +178,8 @@ class AnalysisQueue:
 
     def _end(self) -> None:
         if self._worker:
-            (process, pipe), self._worker = self._worker, None
+            (process, pipe) = self._worker
+            self._worker = None
             process.kill()
             process.join()
             pipe.close()

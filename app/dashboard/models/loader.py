@@ -24,7 +24,8 @@ class LatestOnlyLoader(Generic[T]):
     def answer(self) -> T | None:
         """The newest that is ready, once. Raises what its work raised."""
         done = sum(job.done() for job in self._asked)
-        ready, self._asked = self._asked[:done], self._asked[done:]
+        ready = self._asked[:done]
+        self._asked = self._asked[done:]
         return ready[-1].result() if ready else None
 
     def close(self, at_last: Callable[[], None] = lambda: None) -> None:

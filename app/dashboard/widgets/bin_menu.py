@@ -23,7 +23,9 @@ def _temporal(plane: str, ways: tuple[str, str], arrows: str, sides: tuple[str, 
     """The angle rises from a positive gradient through a rise in brightness, which is motion against the gradient."""
     bins = []
     for k in range(12):
-        way, speed, falling = k % 6 // 3, ("slow", "medium", "fast")[min(k % 6, 5 - k % 6)], 3 <= k < 9
+        way = k % 6 // 3
+        speed = ("slow", "medium", "fast")[min(k % 6, 5 - k % 6)]
+        falling = 3 <= k < 9
         long = f"{ways[way]}, {speed}, edges that are brighter {sides[falling]}"
         bins.append(Bin(f"{arrows[way]}{speed}{'+-'[falling]}", long, f"{plane} {ways[way]} {'+-'[falling]}"))
     return bins
@@ -46,7 +48,8 @@ class BinMenu(QToolButton):
         self.setText("Bins ▾")
         self.setToolTip("Choose the bins that are drawn as lines. + and - are the two polarities of an edge.")
         self.setMenu(menu := QMenu(self))
-        shown, self.choices = str(remembered().value("bins", " ".join(map(str, USUAL)))).split(), []
+        shown = str(remembered().value("bins", " ".join(map(str, USUAL)))).split()
+        self.choices = []
         for plane, members in PLANES.items():
             submenu = menu.addMenu(f"{plane}: {PLANE_WORDS[plane]}")
             for index in members:

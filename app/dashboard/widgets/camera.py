@@ -17,12 +17,14 @@ from fleeting.app.live.remote import SessionPhase, SessionReport
 from fleeting.camera.chunk import ROTATIONS
 from fleeting.camera.drivers.connect import SEARCHES
 from fleeting.camera.interface import ADDRESSES, CameraError, CameraRequest, parse_region
+from fleeting.errors import FleetingError
 
 REMEMBERED = "fps", "exposure", "gain", "region", "pixel_format", "trigger", "minutes", "marker_port"
 
 
 def _search() -> tuple[list[str], list[str]]:
-    addresses, troubles = list[str](), []
+    addresses = list[str]()
+    troubles = []
     for kind, search in SEARCHES.items():
         try:
             addresses += [camera.address for camera in search()]
@@ -38,8 +40,10 @@ def _text(value: float | None) -> str:
 class CameraForm(QWidget):
     def __init__(self, banner: Banner) -> None:
         super().__init__()
-        self._banner, self._searcher = banner, LatestOnlyLoader[tuple[list[str], list[str]]]("cameras")
-        self.camera, self.rotate = QComboBox(editable=True), QComboBox()
+        self._banner = banner
+        self._searcher = LatestOnlyLoader[tuple[list[str], list[str]]]("cameras")
+        self.camera = QComboBox(editable=True)
+        self.rotate = QComboBox()
         self.camera.addItems(list(SEARCHES))
         self.camera.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.camera.setToolTip(ADDRESSES)
@@ -48,21 +52,17 @@ class CameraForm(QWidget):
         )
         self.rotate.addItems([f"turn {degrees}°" for degrees in ROTATIONS])
         self.rotate.setToolTip("Clockwise, to make the face upright")
-        self.fps, self.trigger = (
-            field("usual", "Frames a second"),
-            field("none", "Such as Line1. Empty runs free."),
-        )
-        self.exposure, self.gain = (
-            field("as is", "Exposure in milliseconds"),
-            field("as is", "Gain in decibels"),
-        )
-        self.region, self.pixel_format = (
-            field("x,y,width,height", "The part of the sensor to read"),
-            field("Mono8", "Such as Mono12 or BayerRG8"),
-        )
-        self.participant, self.condition = field("code", "A participant's code"), field("", "The condition")
+        self.fps = field("usual", "Frames a second")
+        self.trigger = field("none", "Such as Line1. Empty runs free.")
+        self.exposure = field("as is", "Exposure in milliseconds")
+        self.gain = field("as is", "Gain in decibels")
+        self.region = field("x,y,width,height", "The part of the sensor to read")
+        self.pixel_format = field("Mono8", "Such as Mono12 or BayerRG8")
+        self.participant = field("code", "A participant's code")
+        self.condition = field("", "The condition")
         self.minutes = field("until stopped", "The planned length. Empty goes on until you stop.")
-        self.marker_port, self.lsl = field("off", "Take markers from programs on this computer"), QCheckBox("LSL")
+        self.marker_port = field("off", "Take markers from programs on this computer")
+        self.lsl = QCheckBox("LSL")
         self.lsl.setToolTip("Send events, and record markers, on Lab Streaming Layer")
         form = QFormLayout(self, horizontalSpacing=6, verticalSpacing=4)
         form.setContentsMargins(0, 0, 0, 0)
@@ -107,9 +107,10 @@ class CameraForm(QWidget):
             90 * self.rotate.currentIndex(),
             base.request.features,
         )
-        minutes, port = number(self.minutes, "The length"), self.marker_port.text().strip()
+        minutes = number(self.minutes, "The length")
+        port = self.marker_port.text().strip()
         if port and not port.isdecimal():
-            raise ValueError(f"The marker port must be a number such as 5577, not {port!r}.")
+            raise FleetingError(f"The marker port must be a number such as 5577, not {port!r}.")
         plan = replace(
             base,
             camera=self.camera.currentText().strip(),
@@ -164,7 +165,8 @@ class HealthStrip(QFrame):
         self.cells["state"].setText("No camera is open")
 
     def show_report(self, report: SessionReport) -> None:
-        health, recording = report.health, report.phase is SessionPhase.RECORDING
+        health = report.health
+        recording = report.phase is SessionPhase.RECORDING
         cells = {"state": (report.phase.value, False)}
         if health and report.setup:
             running = report.phase in (SessionPhase.RECORDING, SessionPhase.WATCHING)

@@ -20,7 +20,8 @@ from fleeting.app.palette import KIND_COLOURS
 Index = QModelIndex | QPersistentModelIndex
 ROOT = QModelIndex()
 HEADINGS = "Onset", "Kind", "AUs", "ms", "Conf.", "Review"
-EXPRESSIONS, EVERYTHING = "expressions", "all kinds"
+EXPRESSIONS = "expressions"
+EVERYTHING = "all kinds"
 
 
 class Line(NamedTuple):
@@ -68,11 +69,16 @@ class EventTable(QWidget):
     def __init__(self, on_choice: Callable[[str], None]) -> None:
         super().__init__()
         self._all: list[Line] = []
-        self._model, self.table, self._count, self._chosen = _Model(), QTableView(), label(role="faint"), ""
-        self.kind, self.search = QComboBox(), field("Filter", "Show events with these AUs, regions, labels or verdicts")
+        self._model = _Model()
+        self.table = QTableView()
+        self._count = label(role="faint")
+        self._chosen = ""
+        self.kind = QComboBox()
+        self.search = field("Filter", "Show events with these AUs, regions, labels or verdicts")
         self.kind.addItems([EVERYTHING, EXPRESSIONS, *KINDS])
         self.kind.setToolTip("The kinds that are listed, and that Up and Down step through")
-        table, header = self.table, self.table.horizontalHeader()
+        table = self.table
+        header = self.table.horizontalHeader()
         table.setModel(self._model)
         table.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
         table.setSelectionMode(QTableView.SelectionMode.SingleSelection)
@@ -111,9 +117,11 @@ class EventTable(QWidget):
 
     def _list(self) -> None:
         kinds = {EVERYTHING: KINDS, EXPRESSIONS: KINDS[:2]}.get(self.kind.currentText(), (self.kind.currentText(),))
-        header, wanted = self.table.horizontalHeader(), self.search.text().casefold().replace("+", " ").split()
+        header = self.table.horizontalHeader()
+        wanted = self.search.text().casefold().replace("+", " ").split()
         lines = [line for line in self._all if line.kind in kinds and all(_has(line, word) for word in wanted)]
-        by, falling = header.sortIndicatorSection(), header.sortIndicatorOrder() == Qt.SortOrder.DescendingOrder
+        by = header.sortIndicatorSection()
+        falling = header.sortIndicatorOrder() == Qt.SortOrder.DescendingOrder
         lines.sort(key=lambda line: line[by] if line[by] == line[by] else -math.inf, reverse=falling)
         self._model.beginResetModel()
         self._model.lines = lines
@@ -145,14 +153,16 @@ class Coder(Protocol):
 class CodingPanel(QWidget):
     def __init__(self, banner: Banner, coder: Coder, leave_field: Callable[[], None]) -> None:
         super().__init__()
-        self._coder, self._facts = coder, label(role="faint", wrap=True)
+        self._coder = coder
+        self._facts = label(role="faint", wrap=True)
         self._entry: CodedEvent | None = None
         self.accept = banner.button(self, "Accept", "Keep this event, and go to the next", coder.accept, "A")
         self.reject = banner.button(self, "Reject", "Strike this event out, and go to the next", coder.reject, "X")
         self.add = banner.button(self, "Add", "Add an event that starts at this frame", coder.add, "N")
         self.undo = banner.button(self, "Undo", "Take back the last edit", coder.undo, "Ctrl+Z")
         self.redo = banner.button(self, "Redo", "Make it again", coder.redo, "Ctrl+Shift+Z")
-        self.kind, self.aus = QComboBox(), field("AUs", "Action units, such as 4, L12 or 1+2B (U)")
+        self.kind = QComboBox()
+        self.aus = field("AUs", "Action units, such as 4, L12 or 1+2B (U)")
         self.label = field("Label", "A class of your own, such as an emotion")
         self.kind.addItems(KINDS)
         self.kind.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -205,7 +215,8 @@ class CodingPanel(QWidget):
         self._coder.set_boundary(boundary, self.as_span.isChecked())
 
     def _relabel(self) -> None:
-        entry, typed = self._entry, (self.kind.currentText(), self.aus.text(), self.label.text())
+        entry = self._entry
+        typed = (self.kind.currentText(), self.aus.text(), self.label.text())
         if entry and typed != (entry.kind, entry.aus, entry.label):
             self.show_event(entry, self._facts.text())  # which is how it stays if the edit is refused
             self._coder.relabel(*typed)

@@ -20,6 +20,8 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from fleeting.errors import FleetingError
+
 Part = QWidget | QLayout | None  # None is a stretch of empty room
 SHOWN_MESSAGES = 3
 
@@ -52,7 +54,7 @@ def number(widget: QLineEdit, what: str) -> float | None:
     try:
         return float(text.replace(",", ".")) if (text := widget.text().strip()) else None
     except ValueError:
-        raise ValueError(f"{what} must be a number, not {widget.text()!r}.") from None
+        raise FleetingError(f"{what} must be a number, not {widget.text()!r}.") from None
 
 
 def _box(direction: QBoxLayout.Direction, parts: tuple[Part, ...], grows: Part) -> QBoxLayout:
@@ -134,7 +136,8 @@ class Banner(QFrame):
     def tell(self, message: str) -> None:
         if message not in self.messages[-SHOWN_MESSAGES:]:
             self.messages.append(message)
-        first, hidden = self.messages[:1], len(self.messages) - SHOWN_MESSAGES
+        first = self.messages[:1]
+        hidden = len(self.messages) - SHOWN_MESSAGES
         lines = self.messages if hidden <= 0 else [f"{first[0]} ({hidden} more, then:)", *self.messages[-2:]]
         self._words.setText("\n".join(lines))
         self.show()
@@ -168,7 +171,8 @@ class Banner(QFrame):
         role: str = "",
         checkable: bool = False,
     ) -> QToolButton:
-        button, action = QToolButton(), self.action(page, text, tip, work, keys)
+        button = QToolButton()
+        action = self.action(page, text, tip, work, keys)
         action.setCheckable(checkable)
         button.setDefaultAction(action)
         button.setProperty("role", role)

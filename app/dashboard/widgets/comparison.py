@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QComboBox, QDialog, QHeaderView, QTableWidget, QTa
 from fleeting.analysis.agreement import EventPair, adjudicate, inter_rater_agreement, pair_events
 from fleeting.analysis.coding import CodedEvent
 from fleeting.app.dashboard.widgets.common import Banner, clock_words, column, label, row
+from fleeting.errors import FleetingError
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import ADJUDICATED, Review, list_coders
 
@@ -24,8 +25,12 @@ class CompareDialog(QDialog):
         names = [name for name in list_coders(opened.folder) if name != ADJUDICATED]
         self.setWindowTitle("Compare two coders")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self._opened, self._on_settled, self.banner = opened, on_settled, Banner()
-        self.scores, self.table, self._names = label(wrap=True), QTableWidget(0, 4), (QComboBox(), QComboBox())
+        self._opened = opened
+        self._on_settled = on_settled
+        self.banner = Banner()
+        self.scores = label(wrap=True)
+        self.table = QTableWidget(0, 4)
+        self._names = (QComboBox(), QComboBox())
         for index, box in enumerate(self._names):
             box.addItems(names)
             box.setCurrentIndex(index)
@@ -58,7 +63,8 @@ class CompareDialog(QDialog):
         self._compare()
 
     def _compare(self) -> None:
-        clock, names = self._opened.clock, [box.currentText() for box in self._names]
+        clock = self._opened.clock
+        names = [box.currentText() for box in self._names]
         self._entries = [Review(self._opened.folder, name).entries for name in names]
         self._pairs = pair_events(*self._entries)
         self._disputes = [pair for pair in self._pairs if not pair.agreed]
@@ -95,7 +101,7 @@ class CompareDialog(QDialog):
 
     def _settle(self) -> None:
         if undecided := sum(box.currentIndex() == UNDECIDED for box in self.choices):
-            raise ValueError(f"Choose what to keep in each row. Undecided: {undecided}.")
+            raise FleetingError(f"Choose what to keep in each row. Undecided: {undecided}.")
 
         def kept(pair: EventPair, box: QComboBox) -> CodedEvent | None:
             return {FIRST: pair.first, SECOND: pair.second}.get(box.currentIndex())

@@ -29,6 +29,7 @@ from fleeting.app.dashboard.widgets.common import Banner, column, label, row
 from fleeting.app.dashboard.widgets.face_view import FaceView
 from fleeting.app.palette import SKY, YELLOW
 from fleeting.app.traces import Overlay
+from fleeting.errors import FleetingError
 from fleeting.storage import face_models
 from fleeting.storage.config import load_regions, save_regions
 
@@ -52,7 +53,8 @@ class _Canvas(FaceView):
         )
 
     def region_to_frame(self, region: int) -> QTransform:
-        now, then = self.fits[region], self._measured_with[region]
+        now = self.fits[region]
+        then = self._measured_with[region]
         return super().region_to_frame(region).translate(now.right - then.right, now.down - then.down)
 
     def handle(self) -> QPointF:
@@ -65,7 +67,8 @@ class _Canvas(FaceView):
         else:
             sizing = (event.position() - self.handle()).manhattanLength() < 3 * HANDLE_PX
             if (region := self.region if sizing else self.region_at(event.position())) is not None:
-                self.region, self._drag = region, (sizing, event.position(), self.fits[region])
+                self.region = region
+                self._drag = (sizing, event.position(), self.fits[region])
         self.update()
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
@@ -104,12 +107,10 @@ class RegionEditor(QDialog):
         super().__init__(parent)
         self.setWindowTitle("Adjust the regions")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self._face, self.canvas, self._prompt, banner = (
-            face,
-            _Canvas(picture, overlay, fits),
-            label(wrap=True),
-            Banner(),
-        )
+        self._face = face
+        self.canvas = _Canvas(picture, overlay, fits)
+        self._prompt = label(wrap=True)
+        banner = Banner()
         self.by_hand = banner.button(self, "Place 12 points", "As Polikovsky et al. 2013 did", self._begin_points)
         self.by_hand.setEnabled(face is not None)
         self.reset = banner.button(self, "Reset", "Go back to the usual regions", lambda: self._set(DEFAULT_REGIONS))
@@ -126,7 +127,9 @@ class RegionEditor(QDialog):
         self._set(fits)
 
     def _set(self, fits: RegionAdjustments) -> None:
-        self.canvas.fits, self.canvas.points, self.canvas.marked = fits, None, True
+        self.canvas.fits = fits
+        self.canvas.points = None
+        self.canvas.marked = True
         self._prompt.setText(
             "Drag a region to move it, and its square to size it. The default model learned on the usual regions, so "
             "use this to correct their placing, not to measure elsewhere."
@@ -134,7 +137,8 @@ class RegionEditor(QDialog):
         self.canvas.update()
 
     def _begin_points(self) -> None:
-        self.canvas.points, self.canvas.marked = [], False
+        self.canvas.points = []
+        self.canvas.marked = False
         self._next_point()
 
     def _next_point(self) -> None:
@@ -155,12 +159,12 @@ class RegionEditor(QDialog):
 
 
 @cache
-def _finder() -> FaceLandmarker:
+def _landmarker() -> FaceLandmarker:
     return FaceLandmarker(*face_models.load())
 
 
 def face_at(picture: NDArray[Any], x: float, y: float) -> Face | None:
-    return next((face for faces in _finder().search(picture) for face in faces if face.covers(x, y)), None)
+    return next((face for faces in _landmarker().search(picture) for face in faces if face.covers(x, y)), None)
 
 
 class FacePanel(QWidget):
@@ -172,7 +176,9 @@ class FacePanel(QWidget):
         close_up: bool,
     ) -> None:
         super().__init__()
-        self._banner, self._on_regions, self._on_face = banner, on_regions, on_face
+        self._banner = banner
+        self._on_regions = on_regions
+        self._on_face = on_face
         self._search: LatestOnlyLoader[Face | None] = LatestOnlyLoader("faces")
         self.view = view = FaceView()
         self.close_up = banner.button(self, "Close-up", "The face, or the whole picture", self._restyle, "Z", "", True)
@@ -186,12 +192,14 @@ class FacePanel(QWidget):
         self._restyle()
 
     def tick(self) -> None:
-        face, followed = self._search.answer(), self.view.face
+        face = self._search.answer()
+        followed = self.view.face
         if face and not (followed and face.covers(*followed.centres.mean(0))):
             self._on_face(*face.points.mean(0).round(1).tolist())
 
     def _restyle(self) -> None:
-        self.view.close_up, self.view.marked = self.close_up.isChecked(), self.marked.isChecked()
+        self.view.close_up = self.close_up.isChecked()
+        self.view.marked = self.marked.isChecked()
         self.view.reframe()
 
     def _look_for_face(self, x: float, y: float) -> None:
@@ -199,9 +207,10 @@ class FacePanel(QWidget):
             self._search.ask(lambda: face_at(picture, x, y))
 
     def _edit(self) -> None:
-        picture, overlay = self.view.picture, self.view.face
+        picture = self.view.picture
+        overlay = self.view.face
         if picture is None or overlay is None:
-            raise ValueError("Regions are adjusted on a frame in which the face was measured. Find one first.")
+            raise FleetingError("Regions are adjusted on a frame in which the face was measured. Find one first.")
         if self._search.busy:
             return
         face = face_at(picture, *overlay.centres.mean(0))

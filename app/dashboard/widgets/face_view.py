@@ -40,11 +40,17 @@ class FaceView(QWidget):
         self.picture: NDArray[np.uint8] | None = None
         self.overlay: Overlay | None = None
         self.fits: RegionAdjustments = DEFAULT_REGIONS
-        self.region, self.close_up, self.marked, self.caption = 1, True, True, ""
-        self._image, self._shown = QImage(), QRectF(0, 0, 640, 480)
+        self.region = 1
+        self.close_up = True
+        self.marked = True
+        self.caption = ""
+        self._image = QImage()
+        self._shown = QRectF(0, 0, 640, 480)
 
     def show_frame(self, picture: NDArray[np.uint8] | None, overlay: Overlay | None, caption: str = "") -> None:
-        self.picture, self.overlay, self.caption = picture, overlay, caption
+        self.picture = picture
+        self.overlay = overlay
+        self.caption = caption
         self._image = QImage() if picture is None else grey_image(picture)
         self.reframe()
 
@@ -118,7 +124,8 @@ class FaceView(QWidget):
                 painter.drawText(strip.adjusted(6, 0, -6, 0), Qt.AlignmentFlag.AlignVCenter, words)
 
     def _paint_region(self, painter: QPainter, face: Overlay, region: int) -> None:
-        activity, fit = float(face.activity[region]), self.fits[region]
+        activity = float(face.activity[region])
+        fit = self.fits[region]
         painter.setTransform(self.region_to_frame(region) * self.to_screen())
         pen = QPen(QColor(SKY) if region == self.region else theme.clear("white", 0.85), 1 + (region == self.region))
         pen.setCosmetic(True)

@@ -20,6 +20,7 @@ from fleeting.app.dashboard.models.loader import LatestOnlyLoader
 from fleeting.app.dashboard.widgets import theme
 from fleeting.app.dashboard.widgets.common import Banner, clock_words, column, grey_image, label, row
 from fleeting.app.traces import Traces
+from fleeting.errors import FleetingError
 from fleeting.storage.results_reader import ResultsFolder
 
 SPEEDS = {"1/20": 0.05, "1/10": 0.1, "1/5": 0.2, "1/2": 0.5, "1x": 1.0}
@@ -28,10 +29,12 @@ SPEEDS = {"1/20": 0.05, "1/10": 0.1, "1/5": 0.2, "1/2": 0.5, "1x": 1.0}
 class Transport(QWidget):
     def __init__(self, banner: Banner, on_frame: Callable[[], None], jump: Callable[[int], None]) -> None:
         super().__init__()
-        self._on_frame, self.frame = on_frame, 0
+        self._on_frame = on_frame
+        self.frame = 0
         self.traces: Traces | None = None
         self.loop_s: tuple[float, float] | None = None  # about the chosen event
-        self._playhead_s, self._ticked_at = 0.0, 0.0
+        self._playhead_s = 0.0
+        self._ticked_at = 0.0
         self.play = banner.button(self, "Play", "Play or pause", self._restart, "Space", checkable=True)
         self.loop = banner.button(self, "Loop", "Play the chosen event over and over", self._loop, "L", checkable=True)
         self.previous = banner.button(self, "|◀", "The event before", lambda: jump(-1), "Up")
@@ -40,7 +43,8 @@ class Transport(QWidget):
         self.forward = banner.button(self, "▷", "On a frame, or ten with Shift", lambda: self.step(1), "Right")
         banner.action(self, "", "Back ten frames", lambda: self.step(-10), "Shift+Left")
         banner.action(self, "", "On ten frames", lambda: self.step(10), "Shift+Right")
-        self.speed, self._place = QComboBox(), label()
+        self.speed = QComboBox()
+        self._place = label()
         self.speed.addItems(list(SPEEDS))
         self.speed.setCurrentText("1/5")
         self.speed.setToolTip("The speed of play ([ and ])")
@@ -54,7 +58,8 @@ class Transport(QWidget):
         self.setLayout(column(self.slider, row(*buttons, None, self._place)))
 
     def open(self, traces: Traces) -> None:
-        self.traces, self.frame = traces, -1
+        self.traces = traces
+        self.frame = -1
         self.pause()
         self.slider.blockSignals(True)
         self.slider.setRange(0, len(traces.times_s) - 1)
@@ -80,7 +85,8 @@ class Transport(QWidget):
             return
         now = time.perf_counter()
         self._playhead_s += (now - self._ticked_at) * SPEEDS[self.speed.currentText()]
-        self._ticked_at, end_s = now, self.traces.times_s[-1]
+        self._ticked_at = now
+        end_s = self.traces.times_s[-1]
         if self.loop.isChecked() and self.loop_s:
             if not self.loop_s[0] <= self._playhead_s <= min(self.loop_s[1], end_s):
                 self._playhead_s = max(self.loop_s[0], 0)
@@ -104,7 +110,7 @@ class Transport(QWidget):
     def _loop(self) -> None:
         if self.loop_s is None:
             self.loop.defaultAction().setChecked(False)
-            raise ValueError("Choose an event to loop first.")
+            raise FleetingError("Choose an event to loop first.")
         self.play.defaultAction().setChecked(self.loop.isChecked())
         self._restart()
 
@@ -144,7 +150,8 @@ class _Tiles(QWidget):
         super().__init__()
         self.setMinimumHeight(150)
         self.images: list[QImage] = []
-        self.titles, self.words = list(TITLES), ""
+        self.titles = list(TITLES)
+        self.words = ""
 
     def paintEvent(self, event: QPaintEvent) -> None:
         """The three stand in a row, and the magnified one, which needs the size, fills the room that is left."""
@@ -171,7 +178,8 @@ class KeyFrames(QWidget):
         self._cutter: LatestOnlyLoader[tuple[CodedEvent, _Clip | str]] = LatestOnlyLoader("key frames")
         self._entry: CodedEvent | None = None
         self.clip: _Clip | None = None
-        self.tiles, self._showing = _Tiles(), -1
+        self.tiles = _Tiles()
+        self._showing = -1
         self.gain = QSlider(Qt.Orientation.Horizontal)
         self.gain.setRange(1, 20)
         self.gain.setValue(6)
@@ -182,7 +190,9 @@ class KeyFrames(QWidget):
     def show_event(self, opened: ResultsFolder, entry: CodedEvent | None) -> None:
         if entry and self._entry and entry.moments == self._entry.moments:
             return
-        self._entry, self.clip, self.tiles.images = entry, None, []
+        self._entry = entry
+        self.clip = None
+        self.tiles.images = []
         self.tiles.words = "…" if entry else "Choose an event to see its key frames."
         self.tiles.update()
 
@@ -200,7 +210,8 @@ class KeyFrames(QWidget):
             self.clip, self.tiles.words = (None, answer[1]) if isinstance(answer[1], str) else (answer[1], "")
             self.tiles.update()
         if self.clip and (step := int(time.perf_counter() * PICTURES_A_SECOND)) != self._showing:
-            self._showing, count = step, len(self.clip.magnifier.faces)
+            self._showing = step
+            count = len(self.clip.magnifier.faces)
             picture = self.clip.magnifier.picture(min(step % (count + 6), count - 1), self.gain.value())
             self.tiles.images = [*self.clip.images, grey_image(picture)]
             names = [f"{title} {frame}" for title, frame in zip(TITLES, self.clip.frames, strict=False)]

@@ -39,7 +39,8 @@ QFrame[role="strip"] {{ background: {PANEL}; border-radius: 4px; }}
 
 
 def apply(application: QApplication) -> None:
-    role, palette = QPalette.ColorRole, QPalette(QColor(RAISED), QColor(BACKGROUND))
+    role = QPalette.ColorRole
+    palette = QPalette(QColor(RAISED), QColor(BACKGROUND))
     colours = {
         role.Base: PANEL, role.AlternateBase: BACKGROUND, role.Text: TEXT, role.WindowText: TEXT,
         role.ButtonText: TEXT, role.PlaceholderText: "#7a8390", role.Highlight: BLUE, role.HighlightedText: "white",

@@ -17,7 +17,9 @@ from fleeting.app.palette import TOP_DOWN
 from fleeting.app.traces import RegionTraces, Series, Traces
 from fleeting.storage.tables import BIN_NAMES
 
-AXIS_PX, BETWEEN_PX, GRIP_PX = 22, 4, 6
+AXIS_PX = 22
+BETWEEN_PX = 4
+GRIP_PX = 6
 MIN_FRAMES = 8
 
 
@@ -48,16 +50,20 @@ class Timelines(pg.GraphicsView):
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.traces: Traces | None = None
         self.region: RegionTraces | None = None
-        self.span_s, self.stale, self.with_score = (0.0, 10.0), True, True
+        self.span_s = (0.0, 10.0)
+        self.stale = True
+        self.with_score = True
         self._drag: tuple[str, Any] | None = None
         self.overview = Heat(2.7, [region_words(REGION_NAMES[index]) for index in TOP_DOWN], TOP_DOWN)
         self.planes = {plane: Curves(f"{plane} {PLANE_WORDS[plane]}", 1.2, 1e-4) for plane in PLANES}
         self.heat = Heat(3.7, [one.group for one in BINS], range(len(BINS)), list(PLANES.values()))
-        self.displacement, self.score = Curves("displacement", 1.2, 0.5, True, " px"), Curves("micro score", 0.8, 1)
+        self.displacement = Curves("displacement", 1.2, 0.5, True, " px")
+        self.score = Curves("micro score", 0.8, 1)
         self.phases = Heat(0.7, ["onset", "apex", "offset"], range(3))
         self.displacement.choose({0: "to the right", 1: "down"})
         self.score.choose({0: ""})
-        self.marks, self._axis = Marks(), _TimeAxis("bottom", pen=theme.LINE, textPen=theme.FAINT)
+        self.marks = Marks()
+        self._axis = _TimeAxis("bottom", pen=theme.LINE, textPen=theme.FAINT)
         self._axis.setStyle(tickFont=theme.small(self.font()))
         self._all = self.overview, *self.planes.values(), self.heat, self.displacement, self.phases, self.score
         for item in *(lane.box for lane in self._all), self._axis, self.marks:
@@ -77,10 +83,12 @@ class Timelines(pg.GraphicsView):
 
     def look_at(self, start_s: float, length_s: float) -> None:
         if self.traces:
-            (first_s, last_s), period = self.traces.times_s[[0, -1]].tolist(), 1 / self.traces.fps
+            (first_s, last_s) = self.traces.times_s[[0, -1]].tolist()
+            period = 1 / self.traces.fps
             length_s = max(min(length_s, last_s - first_s + period), MIN_FRAMES * period)
             start_s = max(min(start_s, last_s + period / 2 - length_s), first_s - period / 2)
-        self.span_s, self.stale = (start_s, start_s + length_s), True
+        self.span_s = (start_s, start_s + length_s)
+        self.stale = True
 
     def zoom(self, factor: float, about_s: float) -> None:
         share = (about_s - self.span_s[0]) / self.length_s
@@ -97,7 +105,9 @@ class Timelines(pg.GraphicsView):
         if self.region and self._with_phases != bool(self.region.phases):
             self._with_phases = not self._with_phases
             self._stack()
-        traces, region, self.stale = self.traces, self.region, False
+        traces = self.traces
+        region = self.region
+        self.stale = False
         times_s = traces.times_s if traces else np.zeros(1)
         start, stop = np.searchsorted(times_s, self.span_s).tolist()
         frames = slice(max(0, start - 1), min(len(times_s), stop + 1))
@@ -132,7 +142,8 @@ class Timelines(pg.GraphicsView):
             lane.box.setBackgroundColor(theme.BACKGROUND)
             top += unit * lane.weight
         self._axis.setGeometry(QRectF(area.left(), area.bottom(), area.width(), AXIS_PX))
-        self.marks.lanes, self.stale = list(self._lanes), True
+        self.marks.lanes = list(self._lanes)
+        self.stale = True
 
     def _boundary_at(self, point: QPointF) -> int | None:
         if not self.marks.selected or point.y() < self.overview.rect.bottom():
@@ -142,7 +153,8 @@ class Timelines(pg.GraphicsView):
         return int(away.argmin()) if away.min() < GRIP_PX else None
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
-        point, overview = event.position(), self.overview.rect
+        point = event.position()
+        overview = self.overview.rect
         if event.button() != Qt.MouseButton.LeftButton:
             self._drag = "pan", self.marks.time_at(point.x())
         elif drawn := self.marks.event_at(point):
@@ -177,7 +189,8 @@ class Timelines(pg.GraphicsView):
                 self.sought.emit(time_s)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        drag, self._drag = self._drag, None
+        drag = self._drag
+        self._drag = None
         if drag and drag[0] == "boundary" and self.marks.selected is not drag[1][1]:
             self.marks.selected = drag[1][1]
             self.boundary_dragged.emit(drag[1][0], self.marks.time_at(event.position().x()))

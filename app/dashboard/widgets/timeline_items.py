@@ -28,7 +28,9 @@ LEGEND_SHARE = 0.25  # of a lane's height is kept clear for its legend
 
 class Lane:
     def __init__(self, title: str, weight: float) -> None:
-        self.title, self.weight, self.scale = title, weight, ""
+        self.title = title
+        self.weight = weight
+        self.scale = ""
         self.legend: list[tuple[str, str]] = []  # words and colours
         self.rows: list[str] = []  # the names of rows, where it has them
         self.box = pg.ViewBox(enableMouse=False, enableMenu=False, defaultPadding=0)
@@ -42,13 +44,17 @@ class Lane:
 class Curves(Lane):
     def __init__(self, title: str, weight: float, least: float, signed: bool = False, unit: str = "") -> None:
         super().__init__(title, weight)
-        self._least, self._signed, self._unit, self._top = least, signed, unit, least
+        self._least = least
+        self._signed = signed
+        self._unit = unit
+        self._top = least
         self._curves: dict[int, Any] = {}
 
     def choose(self, channels: dict[int, str]) -> None:
         for curve in self._curves.values():
             self.box.removeItem(curve)
-        self._curves, self.legend = {}, []
+        self._curves = {}
+        self.legend = []
         for place, (channel, words) in enumerate(channels.items()):
             colour = COLOURS[place % len(COLOURS)]
             style = Qt.PenStyle.SolidLine if place < len(COLOURS) else Qt.PenStyle.DotLine
@@ -62,9 +68,11 @@ class Curves(Lane):
         if series is None or not self._curves:
             return
         firsts, lows, highs = series.window(frames.start, frames.stop, max(100, int(self.rect.width())))
-        x, y = times_s[firsts], highs[list(self._curves)]
+        x = times_s[firsts]
+        y = highs[list(self._curves)]
         if len(firsts) < frames.stop - frames.start:
-            x, y = x.repeat(2), np.stack([lows[list(self._curves)], y], axis=-1).reshape(len(y), -1)
+            x = x.repeat(2)
+            y = np.stack([lows[list(self._curves)], y], axis=-1).reshape(len(y), -1)
         for curve, values in zip(self._curves.values(), y, strict=True):
             curve.setData(x, values, connect="finite")
         peak = max(float(np.fmax.reduce(np.abs(y), None, initial=0)), self._least)
@@ -85,7 +93,9 @@ class Heat(Lane):
     def __init__(self, weight: float, rows: list[str], order: Sequence[int], scaled_by: Sequence[range] = ()) -> None:
         """Each range of rows in `scaled_by` is scaled to its own peak. Without any, values run from 0 to 1."""
         super().__init__("", weight)
-        self.rows, self.order, self._scaled_by = rows, list(order), scaled_by
+        self.rows = rows
+        self.order = list(order)
+        self._scaled_by = scaled_by
         colours = pg.colormap.get("inferno" if not scaled_by else "viridis").getLookupTable(nPts=256, alpha=False)
         colours[0] = pg.mkColor(theme.LINE).getRgb()[:3]  # not measured
         colours[1] = pg.mkColor(theme.BACKGROUND).getRgb()[:3]  # before the first frame
@@ -103,7 +113,8 @@ class Heat(Lane):
         for rows in self._scaled_by:
             values[rows] = np.sqrt(values[rows] / np.fmax.reduce(values[rows], None, initial=1e-9))
         shades = np.nan_to_num(2 + 253 * values).astype(np.uint8)
-        columns_s, starts_s = np.linspace(*span_s, width), times_s[firsts]
+        columns_s = np.linspace(*span_s, width)
+        starts_s = times_s[firsts]
         half_s = (times_s[-1] - times_s[0]) / len(times_s) / 2
         picture = shades[:, np.maximum(np.searchsorted(starts_s, columns_s + half_s, "right") - 1, 0)]
         picture[:, (columns_s < times_s[0] - half_s) | (columns_s > times_s[-1] + half_s)] = 1
@@ -114,7 +125,8 @@ class Heat(Lane):
         return self.order[min(int((y - self.rect.top()) / self.rect.height() * len(self.order)), len(self.order) - 1)]
 
 
-LEFT_PX, ROW_PX = 104, 17
+LEFT_PX = 104
+ROW_PX = 17
 ROWS = "markers", "long events", "brief events"
 BRIEF = "micro", "blink"
 PHASE_OPACITY = 0.13, 0.3, 0.13  # onset, apex and offset
@@ -209,7 +221,8 @@ class Marks(QGraphicsItem):
         for row, words in enumerate(ROWS):
             name(words, self._row(row).top(), ROW_PX - 2, theme.FAINT)
         for lane in self.lanes:
-            top, height = lane.rect.top(), lane.rect.height()
+            top = lane.rect.top()
+            height = lane.rect.height()
             if not lane.rows:
                 name(lane.title, top + height / 2 - 13, 13, theme.TEXT)
                 name(lane.scale, top + height / 2, 13, theme.FAINT)
@@ -224,7 +237,8 @@ class Marks(QGraphicsItem):
         """At least two pixels each, and each pixel once, however many runs there are."""
         if not len(runs_s):
             return
-        width, ends = int(within.width()), self.x_of(runs_s) - within.left()
+        width = int(within.width())
+        ends = self.x_of(runs_s) - within.left()
         ends = np.rint(ends[(ends[:, 1] >= 0) & (ends[:, 0] < width)].clip(0, width)).astype(int)
         starts, stops = (
             np.bincount(e, minlength=width + 3) for e in (ends[:, 0], np.maximum(ends[:, 1], ends[:, 0] + 2))
@@ -247,8 +261,10 @@ class Marks(QGraphicsItem):
             self._paint_event(painter, event)
         free_from = [-np.inf] * len(ROWS)
         for event in sorted(events, key=lambda event: event.row):
-            left, right = self.x_of(event.boundaries_s[0]), self.x_of(event.boundaries_s[-1])
-            left, wide = max(left, self.area.left()), painter.fontMetrics().horizontalAdvance(event.words)
+            left = self.x_of(event.boundaries_s[0])
+            right = self.x_of(event.boundaries_s[-1])
+            left = max(left, self.area.left())
+            wide = painter.fontMetrics().horizontalAdvance(event.words)
             inside = right - left > wide + 6
             x = left + 3 if inside else right + 3
             if x >= free_from[event.row]:
@@ -257,8 +273,11 @@ class Marks(QGraphicsItem):
                 free_from[event.row] = x + wide + 4
 
     def _paint_event(self, painter: QPainter, event: Drawn) -> None:
-        xs, colour, row = self.x_of(np.array(event.boundaries_s)), KIND_COLOURS[event.kind], self._row(event.row)
-        xs, top = xs.clip(-10, 1e4).tolist(), self.lanes[0].rect.bottom()
+        xs = self.x_of(np.array(event.boundaries_s))
+        colour = KIND_COLOURS[event.kind]
+        row = self._row(event.row)
+        xs = xs.clip(-10, 1e4).tolist()
+        top = self.lanes[0].rect.bottom()
         painter.fillRect(
             QRectF(xs[0], row.top(), max(xs[-1] - xs[0], 2), row.height()),
             theme.clear(colour, 0.25 if event.faded else 1),

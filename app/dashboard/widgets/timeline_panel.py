@@ -14,8 +14,11 @@ from fleeting.app.dashboard.widgets.timeline import Timelines
 class TimelinePanel(QWidget):
     def __init__(self, banner: Banner, face: FaceView, on_region: Callable[[], None], *more: QWidget) -> None:
         super().__init__()
-        self._face, self._on_region, self._title = face, on_region, label(role="heading")
-        self.view, self.bins = Timelines(), BinMenu(self.arrange)
+        self._face = face
+        self._on_region = on_region
+        self._title = label(role="heading")
+        self.view = Timelines()
+        self.bins = BinMenu(self.arrange)
         self.heat_map = banner.button(self, "Heat map", "Show all 32 bins as rows", self.arrange, "H", checkable=True)
         self.heat_map.defaultAction().setChecked(remembered().value("heat_map") == "yes")
         self.setLayout(column(row(self._title, None, self.bins, self.heat_map, *more), self.view, grows=self.view))
@@ -35,7 +38,9 @@ class TimelinePanel(QWidget):
 
     def choose_region(self, region: int) -> None:
         if region != self.region:
-            self._face.region, self.view.region, self.view.stale = region, None, True
+            self._face.region = region
+            self.view.region = None
+            self.view.stale = True
             self._face.update()
             self._name_region()
             self._on_region()

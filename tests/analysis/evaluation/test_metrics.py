@@ -51,11 +51,13 @@ def test_too_few_people_and_shared_people_are_refused():
 @given(st.integers(0, 999))
 def test_uf1_and_uar_are_scikit_learns(seed):
     rng = np.random.default_rng(seed)
-    true, guessed = rng.choice(list("abc"), 60, p=[0.6, 0.3, 0.1]), rng.choice(list("abcz"), 60)
+    true = rng.choice(list("abc"), 60, p=[0.6, 0.3, 0.1])
+    guessed = rng.choice(list("abcz"), 60)
     rows = pd.DataFrame(
         {"subject": np.arange(60) % 6, "true": true, "predicted": np.where(rng.random(60) < 0.5, true, guessed)}
     )
-    scores, how = recognition(rows).set_index("measure"), {"labels": np.unique(true), "average": "macro"}
+    scores = recognition(rows).set_index("measure")
+    how = {"labels": np.unique(true), "average": "macro"}
     assert scores.value["UF1"] == pytest.approx(f1_score(true, rows.predicted, **how))
     assert scores.value["UAR"] == pytest.approx(recall_score(true, rows.predicted, **how))
     assert (scores.low < scores.value).all() and (scores.value < scores.high).all()

@@ -29,7 +29,8 @@ NEUTRAL, ONSET, APEX, OFFSET = Phase
 @given(st.integers(0, 999))
 def test_lwm_reproduces_a_quadratic_warp(seed):
     rng = np.random.default_rng(seed)
-    terms, places = rng.normal(size=(6, 2)), rng.uniform((-0.9, -0.4), (0.9, 1.5), (200, 2))
+    terms = rng.normal(size=(6, 2))
+    places = rng.uniform((-0.9, -0.4), (0.9, 1.5), (200, 2))
 
     def warp(points):
         x, y = points.T
@@ -39,7 +40,8 @@ def test_lwm_reproduces_a_quadratic_warp(seed):
 
 
 def test_lwm_is_affine_where_no_weight_reaches_and_local_where_one_does():
-    far, moved = np.array([[30.0, -20]]), MODEL_FACE.copy()
+    far = np.array([[30.0, -20]])
+    moved = MODEL_FACE.copy()
     np.testing.assert_allclose(lwm_matrix(MODEL_FACE, far) @ (2 * MODEL_FACE + 1), 2 * far + 1)
     moved[MODEL_FACE[:, 1] < -0.2, 1] -= 0.1  # the brows
     shifts = lwm_matrix(MODEL_FACE, np.array([[0.5, -0.39], [0, 1.1]])) @ (moved - MODEL_FACE)
@@ -55,10 +57,8 @@ def test_the_crop_is_that_of_the_paper():
 
 def test_the_kernels_are_equations_2_and_3_with_a_unit_diagonal():
     rows = np.random.default_rng(0).dirichlet(np.ones(59), (5, 4)).reshape(5, -1).astype(np.float32)
-    got, polynomial = (
-        kernels(CpuBackend(), rows, rows, squares(CpuBackend(), rows)),
-        (1 + rows.astype(float) @ rows.T) ** 6,
-    )
+    got = kernels(CpuBackend(), rows, rows, squares(CpuBackend(), rows))
+    polynomial = (1 + rows.astype(float) @ rows.T) ** 6
     np.testing.assert_allclose(got[0], np.minimum(rows[:, None], rows).sum(-1) / 4, rtol=1e-5)
     np.testing.assert_allclose(got[2], polynomial / np.sqrt(np.outer(*[polynomial.diagonal()] * 2)), rtol=1e-5)
     np.testing.assert_allclose(np.einsum("kii->ki", got), 1, rtol=1e-5)
@@ -66,7 +66,8 @@ def test_the_kernels_are_equations_2_and_3_with_a_unit_diagonal():
 
 @pytest.mark.parametrize(("classes", "informative"), [(2, 7), (4, 0)])
 def test_mkl_finds_the_one_informative_kernel_among_noise(classes, informative):
-    rng, labels = np.random.default_rng(classes), np.arange(160) % classes
+    rng = np.random.default_rng(classes)
+    labels = np.arange(160) % classes
     views = rng.normal(size=(12, 160, 20)) * rng.uniform(0.1, 10, (12, 1, 1))
     views[informative, :, :classes] += 5 * views[informative].std() * np.eye(classes)[labels]
     gram = views @ views.transpose(0, 2, 1)
@@ -79,14 +80,16 @@ def test_mkl_finds_the_one_informative_kernel_among_noise(classes, informative):
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_stored_machines_answer_as_the_library_does(classes, monkeypatch):
-    rng, labels = np.random.default_rng(0), np.arange(90) % classes
+    rng = np.random.default_rng(0)
+    labels = np.arange(90) % classes
     points = (rng.normal(size=(90, 50)) + np.eye(50)[labels]).astype(np.float32)
     support, coefficients, intercepts = train.fit_svm((points @ points.T)[:60, :60], labels[:60])
     library = SVC(kernel="linear", C=train.COST, decision_function_shape="ovo").fit(points[:60], labels[:60])
     want = library.decision_function(points[60:]).reshape(30, -1) * (-1 if classes == 2 else 1)
     np.testing.assert_allclose(points[60:] @ points[support].T @ coefficients.T + intercepts, want, atol=0.01)
 
-    grown, fit = [], DecisionTreeClassifier.fit
+    grown = []
+    fit = DecisionTreeClassifier.fit
     monkeypatch.setattr(DecisionTreeClassifier, "fit", lambda tree, *a, **k: grown.append(tree) or fit(tree, *a, **k))
     got = train.fit_forest(points[:60], labels[:60]).scores(points[60:])
     np.testing.assert_allclose(got, np.mean([tree.predict_proba(points[60:]) for tree in grown], 0), atol=1e-6)
@@ -103,7 +106,8 @@ def test_the_vote_gives_figure_9s_totals():
 def sections(runs, size=1000):
     """Of one region at 200 fps, from (phase, frames)."""
     phases = np.repeat(*np.array(runs).T)[:, None]
-    sectioner, times = Sectioner(np.ones(1)), np.arange(len(phases)) / 200
+    sectioner = Sectioner(np.ones(1))
+    times = np.arange(len(phases)) / 200
     parts = (slice(at, at + size) for at in range(0, len(times), size))
     found = [one for part in parts for one in sectioner.push(times[part], 0 * phases[part], phases[part])]
     return [section for section, whole in [*found, *sectioner.finish()] if whole]
@@ -128,7 +132,8 @@ def test_several_apexes_make_one_section_and_a_blip_makes_no_event():
 def test_frames_get_their_unit_phase_and_transitions():
     mark = Annotation("micro", (0.1, 0.2, 0.3, 0.4), ((2, (LEFT,)), (17, BOTH_SIDES)), spans_s=(0.04, 0, 0, 0))
     times = np.array([0.05, 0.09, 0.11, 0.15, 0.25, 0.35, 0.45])
-    tagged, left = tag_frames((mark,), times, np.zeros((7, 12, 32))), REGION_NAMES.index("brow_left")
+    tagged = tag_frames((mark,), times, np.zeros((7, 12, 32)))
+    left = REGION_NAMES.index("brow_left")
     assert tagged.tags[:, left].tolist() == ["", "", "2", "2", "2", "2", ""]
     assert tagged.phases[:, left].tolist() == [0, 0, 1, 1, 2, 3, 0]
     assert tagged.other_phases[:, left].tolist() == [0, 1, 0, 1, 2, 3, 0]

@@ -40,7 +40,8 @@ def test_muscles_pull_the_way_they_lie(portrait, unit, where, out, down):
     u, v = np.array([landmark_position(portrait.shape, where, side)[:2] for side in (RIGHT, LEFT)], np.float32).T[
         ..., None
     ]
-    skin, rng = Skin(u, v, portrait.shape), np.random.default_rng(0)
+    skin = Skin(u, v, portrait.shape)
+    rng = np.random.default_rng(0)
     right, left = skin_field(rng, skin, ((unit, BOTH_SIDES),), True)[:, 0, :2]
     for pull, wanted in (right, (-out, down)), (left, (out, down)):
         assert pull @ wanted > 0.85 * np.linalg.norm(pull) * np.linalg.norm(wanted)

@@ -25,10 +25,14 @@ def sums_of(steps_px, rng):
 
 
 def followed(backend, steps_px, parts=(FRAMES,), overshoot=0):  # noqa: F811
-    rng, queue = np.random.default_rng(1), backend.queue()
+    rng = np.random.default_rng(1)
+    queue = backend.queue()
     fits = np.array([90, 2, 9, 300, -2, 90, 5, 200, 1, 0]) + rng.normal(0, 0.2, (FRAMES, FIT_SIZE))
     arrays = fits, rng.random((FRAMES, len(REGIONS), BINS)) / 100, sums_of(steps_px, rng)
-    follower, times_s, results, at = Follower(backend, queue, FPS), 7 + np.arange(FRAMES) / FPS, [], 0
+    follower = Follower(backend, queue, FPS)
+    times_s = 7 + np.arange(FRAMES) / FPS
+    results = []
+    at = 0
     follower.lay_out(PLACES)
     for count in parts:
         described = DeviceBatch(*(backend.xp.asarray(a[at:].astype(np.float32)) for a in arrays), None, at)

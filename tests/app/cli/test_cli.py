@@ -16,7 +16,7 @@ from fleeting.app.demo import SCRIPT
 from fleeting.camera.files.video_writer import write_video
 from fleeting.kernels.selection import choose_backend
 
-pytestmark = pytest.mark.usefixtures("tools")
+pytestmark = pytest.mark.usefixtures("engine")
 
 
 def call(*arguments):
@@ -30,7 +30,8 @@ def contents(folder):
 def test_results_are_never_overwritten_unasked(video, tmp_path):
     first = call("analyze", video, "--out", tmp_path)
     assert (first.exit_code, "2 micro" in first.stdout, video.name in first.stdout) == (0, True, True)
-    before, again = contents(tmp_path / video.stem), call("analyze", video, "--out", tmp_path)
+    before = contents(tmp_path / video.stem)
+    again = call("analyze", video, "--out", tmp_path)
     assert (again.exit_code, "--overwrite" in again.stderr) == (1, True)
     assert contents(tmp_path / video.stem) == before
     assert call("analyze", video, "--out", tmp_path, "--overwrite", "--fps", 50).exit_code == 0
@@ -70,7 +71,8 @@ def interrupted(monkeypatch, *arguments):
 
 
 def test_ctrl_c_leaves_nothing_that_looks_complete_and_spoils_nothing_that_was(video, tmp_path, monkeypatch):
-    folder, arguments = tmp_path / video.stem, ("analyze", video, "--out", tmp_path)
+    folder = tmp_path / video.stem
+    arguments = ("analyze", video, "--out", tmp_path)
     assert interrupted(monkeypatch, *arguments).exit_code == 1
     assert json.loads((folder / "run.json").read_text())["complete"] is False
     assert not (folder / "events.csv").exists()

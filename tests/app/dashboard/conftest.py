@@ -14,7 +14,8 @@ class User:
     """Real clicks and keys."""
 
     def __init__(self, qtbot, study):
-        self.bot, self.study = qtbot, study
+        self.bot = qtbot
+        self.study = study
         self.open_window()
 
     def open_window(self):
@@ -62,7 +63,7 @@ class User:
 
 
 @pytest.fixture
-def user(qtbot, qapp, tmp_path, tools):
+def user(qtbot, qapp, tmp_path, engine):
     QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, str(tmp_path / "settings"))
     if not qapp.styleSheet():
         theme.apply(qapp)

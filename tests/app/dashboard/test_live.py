@@ -21,7 +21,8 @@ def record(user, video):
 
 def test_a_session_from_set_up_to_review(user, video, frames):
     user.click(user.page.camera)
-    page, banner = user.page, user.window.banner
+    page = user.page
+    banner = user.window.banner
     user.type(page.form.camera.lineEdit(), "replay:nowhere")
     user.click(page.apply)
     user.until(lambda: banner.isVisible() and page.apply.isEnabled())
@@ -38,7 +39,8 @@ def test_a_session_from_set_up_to_review(user, video, frames):
     user.click(page.record)
     user.until(lambda: page.phase is SessionPhase.RECORDING and page.timelines.view.traces.times_s[-1] < 1)
     user.until(lambda: page.log.count())
-    face, pressed = page.face.view, time.perf_counter()
+    face = page.face.view
+    pressed = time.perf_counter()
     frame = round(page.timelines.view.traces.times_s[-1] * 100)
     assert any(np.array_equal(face.picture, frames[frame - late]) for late in range(30))
     user.press("2", "7", "M")
@@ -68,7 +70,8 @@ def test_a_loss_stays_until_it_is_acknowledged(user, video, tmp_path):
             if not 70 <= n < 80:
                 packet.stream = stream
                 holed.mux(packet)
-    page, banner = record(user, tmp_path / "holed.nut"), user.window.banner
+    page = record(user, tmp_path / "holed.nut")
+    banner = user.window.banner
     user.until(lambda: page.phase is SessionPhase.ENDED)
     assert banner.isVisible() and "10 transport" in banner.messages[0]
     assert page.timelines.view.marks.missing_s.ravel() == pytest.approx([0.695, 0.795])
@@ -102,11 +105,13 @@ def test_the_death_of_the_session_is_shown_and_its_folder_opens(user, video):
 
 def test_a_face_that_is_clicked_live_is_followed_again_by_analysis(user, frames, tmp_path):
     write_video(tmp_path / "two.avi", np.concatenate([frames[:500], frames[:500, :, ::-1]], axis=2), 100)
-    page, middle = record(user, tmp_path / "two.avi"), frames.shape[2]
+    page = record(user, tmp_path / "two.avi")
+    middle = frames.shape[2]
     user.press("Z")
     x, y = (view := page.face.view).overlay.centres.mean(0)
     user.click(view, on_face(view, 2 * middle - x, y))
     user.until(lambda: page.phase is SessionPhase.ENDED)
-    live, (choice,) = fleeting.load(page.folder), Recording(page.folder).choices
+    live = fleeting.load(page.folder)
+    (choice,) = Recording(page.folder).choices
     assert ((live.frames.head_x_px > middle) == (x > middle)).tolist() == [n < choice.frame for n in range(500)]
     assert fleeting.analyze(page.folder).frames.equals(live.frames)

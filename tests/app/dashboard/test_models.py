@@ -6,7 +6,8 @@ from fleeting.analysis.face.regions import REGION_NAMES
 
 
 def test_a_models_phases_and_classes_are_shown_but_not_to_a_blind_coder(user, folder):
-    table, phases = pq.read_table(folder / "frames.parquet"), np.repeat(np.float32([0, 1, 2, 3]), 150)
+    table = pq.read_table(folder / "frames.parquet")
+    phases = np.repeat(np.float32([0, 1, 2, 3]), 150)
     for name in (f"{region}_phase" for region in REGION_NAMES):
         table = table.set_column(table.schema.get_field_index(name), name, pa.array(phases))
     pq.write_table(table, folder / "frames.parquet")

@@ -56,7 +56,8 @@ def test_redrawing_loses_no_references(user, page):
 
 
 def test_every_way_of_moving_shows_the_exact_frame(user, page, frames, folder):
-    stored, view = fleeting.load(folder).frames, page.timelines.view
+    stored = fleeting.load(folder).frames
+    view = page.timelines.view
 
     def shows(frame):
         user.until(lambda: page.shown.frame == page.transport.frame == frame, 5)
@@ -100,7 +101,9 @@ def test_every_way_of_moving_shows_the_exact_frame(user, page, frames, folder):
 
 
 def test_the_curves_are_the_chosen_regions_bins(user, page, folder):
-    face, view, chin = page.face.view, page.timelines.view, REGION_NAMES.index("chin")
+    face = page.face.view
+    view = page.timelines.view
+    chin = REGION_NAMES.index("chin")
     user.click(face, on_face(face, *face.overlay.centres[chin]))
     page.timelines.bins.choices[11].trigger()
     user.press("Equal", "Equal")
@@ -121,14 +124,17 @@ def test_key_frames_magnify_the_movement(user, page):
     user.until(lambda: page.key_frames.tiles.images)
     clip = page.key_frames.clip
     assert clip.frames == pytest.approx([180, 192, 210], abs=2)
-    magnifier, apex = clip.magnifier, len(clip.magnifier.faces) * 2 // 5
+    magnifier = clip.magnifier
+    apex = len(clip.magnifier.faces) * 2 // 5
     plain, large = (np.abs(magnifier.picture(apex, gain) - magnifier.faces[0].astype(int)) for gain in (1, 8))
-    corner, other = np.s_[160:210, 130:175], np.s_[160:210, 33:78]
+    corner = np.s_[160:210, 130:175]
+    other = np.s_[160:210, 33:78]
     assert large[corner].mean() > 2 * max(plain[corner].mean(), large[other].mean())
 
 
 def test_the_table_sorts_and_filters(user, page):
-    table, header = page.table, page.table.table.horizontalHeader()
+    table = page.table
+    header = page.table.table.horizontalHeader()
     user.click(header.viewport(), QPointF(header.sectionPosition(3) + 10, 5))
     assert [line.length_ms for line in table.lines] == sorted(line.length_ms for line in table.lines)
     user.type(table.search, "au4")
@@ -141,7 +147,8 @@ def test_the_table_sorts_and_filters(user, page):
 
 
 def test_coding_is_stored_at_once_and_outlives_another_analysis(user, page, folder, video, monkeypatch, tmp_path):
-    before, view = (folder / "events.csv").read_bytes(), page.timelines.view
+    before = (folder / "events.csv").read_bytes()
+    view = page.timelines.view
 
     def stored(*columns):
         return [tuple(row) for row in fleeting.load(folder).events[list(columns)].to_numpy()]
@@ -246,9 +253,11 @@ def test_a_blind_coder_sees_nothing_and_two_reviews_are_settled(user, page, fold
 
 
 def test_regions_are_dragged_set_from_points_saved_and_measured_with(user, page, folder, monkeypatch, tmp_path):
-    before, chin = fleeting.load(folder).frames, REGION_NAMES.index("chin")
+    before = fleeting.load(folder).frames
+    chin = REGION_NAMES.index("chin")
     user.click(page.face.adjust)
-    editor, canvas = page.face.editor, page.face.editor.canvas
+    editor = page.face.editor
+    canvas = page.face.editor.canvas
     face = face_at(canvas.picture, *canvas.overlay.centres[0])
     user.click(editor.by_hand)
     for side, name in ((side, name) for side in (0, 1) for name in MANUAL_POINTS):
@@ -283,7 +292,8 @@ def test_a_click_on_another_face_analyses_that_person(user, frames, tmp_path, mo
     choose_file(monkeypatch, "getOpenFileNames", ([str(tmp_path / "two.avi")], ""))
     user.click(user.page.videos)
     user.until(lambda: getattr(user.page, "shown", None))
-    first, view = user.page, user.page.face.view
+    first = user.page
+    view = user.page.face.view
     x, y = view.overlay.centres.mean(0)
     user.press("Z")
     user.click(view, on_face(view, 2 * width - x, y))

@@ -21,11 +21,12 @@ from fleeting.storage.tables import Marker
 from tests.acts import FPS
 from tests.app.cli.test_cli import call
 
-NAME, SCRIPT = "=1+1 é & co", "<script>alert(1)</script>"
+NAME = "=1+1 é & co"
+SCRIPT = "<script>alert(1)</script>"
 
 
 @pytest.fixture(scope="module")
-def analysed(frames, tools, tmp_path_factory):
+def analysed(frames, engine, tmp_path_factory):
     """Slow motion on its side, so that its own times and its own way up are both wrong."""
     root = tmp_path_factory.mktemp("mes données")
     tags = {"com.android.capture.fps": str(FPS)}
@@ -57,7 +58,9 @@ def decoded(path, layout="gray"):
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.links, self.text = [], [], ""
+        self.tags = []
+        self.links = []
+        self.text = ""
         self.feed(path.read_text("utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -77,7 +80,8 @@ def test_the_report_stands_alone_and_text_stays_text(analysed, exported):
 
 
 def test_the_report_keeps_reviewed_counts_apart_and_can_leave_the_face_out(folder):
-    opened, review = ResultsFolder(folder), Review(folder, SCRIPT)
+    opened = ResultsFolder(folder)
+    review = Review(folder, SCRIPT)
     review.put(opened.detections[0].accepted(opened.clock))
     review.put(replace(opened.detections[2], verdict=ReviewStatus.REJECTED))
     run = opened.run | {"model": {"method": "window", "false_alarms_a_minute": 0.25, "measured_on": "a test"}}
@@ -91,7 +95,8 @@ def test_the_report_keeps_reviewed_counts_apart_and_can_leave_the_face_out(folde
 
 
 def test_elans_times_are_those_of_the_copy_whose_frames_are_the_results(analysed, exported, frames):
-    eaf, events = Eaf(str(exported / f"{NAME}.eaf")), fleeting.load(analysed).events
+    eaf = Eaf(str(exported / f"{NAME}.eaf"))
+    events = fleeting.load(analysed).events
     times_s, pictures = decoded(exported / eaf.media_descriptors[0]["RELATIVE_MEDIA_URL"])
     np.testing.assert_allclose(times_s, np.arange(330) / FPS, atol=1e-6)
     assert np.abs(pictures[274] - frames[:330]).mean((1, 2)).argmin() == 274
@@ -151,7 +156,8 @@ def test_boris_gets_pairs_of_rows_even_for_events_that_overlap(folder):
     opened = ResultsFolder(folder)
     Review(folder, "Ann").put(CodedEvent.added(90, opened.clock))
     project = json.loads(export(folder, "boris", overwrite=True)[0].read_text())
-    rows, codes = project["observations"][NAME]["events"], {b["code"] for b in project["behaviors_conf"].values()}
+    rows = project["observations"][NAME]["events"]
+    codes = {b["code"] for b in project["behaviors_conf"].values()}
     times = {code: [row[0] for row in rows if row[2] == code] for code in codes}
     assert (times["micro 2"], len(rows)) == ([0.9, 1.2], sum(map(len, times.values())))
     np.testing.assert_allclose(
@@ -168,7 +174,8 @@ def test_a_workbook_holds_no_formula(exported):
 
 
 def test_the_wide_table_is_every_frame_with_its_events(analysed, exported):
-    wide, result = pd.read_csv(exported / f"{NAME}-frames.csv"), fleeting.load(analysed)
+    wide = pd.read_csv(exported / f"{NAME}-frames.csv")
+    result = fleeting.load(analysed)
     pd.testing.assert_frame_equal(wide[result.frames.columns], result.frames, check_dtype=False, rtol=1e-6)
     assert (
         wide.frame[wide.micro_event == 2].agg(["min", "max"]).tolist()
@@ -177,7 +184,8 @@ def test_the_wide_table_is_every_frame_with_its_events(analysed, exported):
 
 
 def test_clips_are_slowed_and_the_overlay_is_on_the_face(analysed, exported, frames):
-    result, clips = fleeting.load(analysed), sorted((exported / f"{NAME}-clips").iterdir())
+    result = fleeting.load(analysed)
+    clips = sorted((exported / f"{NAME}-clips").iterdir())
     assert [clip.name.split("-")[1] for clip in clips] == ["micro", "micro", "blink"]
     times_s, _ = decoded(clips[0])
     np.testing.assert_allclose(np.diff(times_s), 8 / FPS, atol=1e-4)

@@ -9,7 +9,9 @@ def test_a_trial_write_leaves_nothing(tmp_path):
 
 
 def test_a_file_that_another_program_holds_does_not_stop_the_others_being_forced_to_disk(tmp_path, monkeypatch):
-    paths, synced, plain = [tmp_path / "markers.csv", tmp_path / "times.bin"], [], Path.open
+    paths = [tmp_path / "markers.csv", tmp_path / "times.bin"]
+    synced = []
+    plain = Path.open
     for path in paths:
         path.touch()
 

@@ -26,7 +26,7 @@ from fleeting.camera.interface import GrabResult
 from fleeting.storage.results_writer import ResultsWriter
 from tests.app.live.test_session import pictures
 
-pytestmark = pytest.mark.usefixtures("tools")
+pytestmark = pytest.mark.usefixtures("engine")
 
 
 def run(tmp_path, **options):
@@ -55,7 +55,8 @@ def lost(result):
 
 def at_call(monkeypatch, owner, name, fault):
     """`fault` hears the number of each call, before it is made."""
-    original, calls = getattr(owner, name), iter(range(10**9))
+    original = getattr(owner, name)
+    calls = iter(range(10**9))
 
     def faulty(*arguments):
         if threading.current_thread() is not threading.main_thread():  # which only warms up
@@ -95,7 +96,10 @@ def test_losses_have_their_causes_and_no_event_spans_one(rig, frames, tmp_path, 
 @pytest.mark.parametrize("hangs", [False, True])
 def test_an_unplugged_camera_comes_back_into_a_new_segment(rig, frames, tmp_path, monkeypatch, caplog, hangs):
     monkeypatch.setattr(acquisition, "QUIET_S", 0.6)
-    rig.speed, rig.count, rig.unplugged, rig.hangs = 1, 400, range(60, 130), hangs
+    rig.speed = 1
+    rig.count = 400
+    rig.unplugged = range(60, 130)
+    rig.hangs = hangs
     with fleeting.Session("sim", out=tmp_path) as session:
         while session.health().frames < 70:
             time.sleep(0.05)
@@ -112,7 +116,8 @@ def test_an_unplugged_camera_comes_back_into_a_new_segment(rig, frames, tmp_path
 
 def test_a_camera_that_never_comes_back_loses_the_rest_of_the_plan(rig, tmp_path, monkeypatch):
     monkeypatch.setattr(acquisition, "QUIET_S", 0.6)
-    rig.speed, rig.unplugged = 1, range(60, 10**6)
+    rig.speed = 1
+    rig.unplugged = range(60, 10**6)
     result = fleeting.load(run(tmp_path, seconds=1.004))
     assert (len(result.frames), lost(result)) == (60, {"transport": 40})
 
@@ -120,7 +125,8 @@ def test_a_camera_that_never_comes_back_loses_the_rest_of_the_plan(rig, tmp_path
 def test_a_trigger_may_be_slow_to_start(rig, tmp_path, monkeypatch):
     monkeypatch.setattr(acquisition, "QUIET_S", 0.5)
     monkeypatch.setattr(acquisition, "OPENING_S", 0.5)
-    pulses, rig.count = rig.frames, 50
+    pulses = rig.frames
+    rig.count = 50
 
     def frames():
         yield from (time.sleep(0.05) for _ in range(25))

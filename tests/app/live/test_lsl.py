@@ -34,7 +34,10 @@ def main():
     from tests.app.live.lsl_peer import raise_loopback
 
     raise_loopback()
-    texts, notices, free, ended = [], SimpleQueue(), threading.Event(), threading.Event()
+    texts = []
+    notices = SimpleQueue()
+    free = threading.Event()
+    ended = threading.Event()
 
     def mark(text, *_):
         free.wait()  # as on a busy computer
@@ -46,7 +49,8 @@ def main():
             pass
         return outlet
 
-    lsl, crew = Lsl(mark, notices.put), ThreadSupervisor(notices.put)
+    lsl = Lsl(mark, notices.put)
+    crew = ThreadSupervisor(notices.put)
     listener = crew.spawn("LSL", lambda: lsl.listen(ended, crew.spawn))
     outlet = sender()
     for text in "start café".encode("cp1252"), "answer", "end":

@@ -17,7 +17,7 @@ from fleeting.camera.files import recorder
 from fleeting.camera.files.recording import Recording
 from tests.references import mortal, references_lost
 
-pytestmark = pytest.mark.usefixtures("tools")
+pytestmark = pytest.mark.usefixtures("engine")
 
 
 def pictures(folder):
@@ -40,7 +40,8 @@ def test_a_session_keeps_every_frame_and_analysis_repeats_it(rig, frames, tmp_pa
     settings = fleeting.Settings(sensitivity=0.6, sigma_ms=6)
     session = fleeting.Session("sim", out=tmp_path, participant="../P 01", condition="calm", settings=settings)
     heard = sorted((event.onset_s, event.kind, event.aus) for event in session)
-    live, again = fleeting.load(session.folder), fleeting.analyze(session.folder, out=tmp_path / "again")
+    live = fleeting.load(session.folder)
+    again = fleeting.analyze(session.folder, out=tmp_path / "again")
 
     assert session.folder.parent == tmp_path and session.folder.name.endswith("_P-01_calm")
     assert heard == list(zip(live.events.onset_s, live.events.kind, live.events.aus, strict=True))
@@ -74,7 +75,8 @@ def test_a_session_keeps_every_frame_and_analysis_repeats_it(rig, frames, tmp_pa
 def test_a_deep_colour_camera_on_its_side(rig, frames, tmp_path):
     tint = np.tile([[15, 11], [11, 6]], np.array(frames.shape[:0:-1]) // 2)
     rig.pictures = (np.rot90(frames[:260], 1, (1, 2)) * tint).astype(np.uint16)
-    rig.count, rig.pixel_format = 260, "BayerRG12"
+    rig.count = 260
+    rig.pixel_format = "BayerRG12"
     with fleeting.Session("sim", out=tmp_path, rotate=90) as session:
         assert [event.aus for event in session if event.kind == "micro"] == ["4", "L12"]
     assert np.array_equal(pictures(session.folder), rig.pictures)
@@ -100,7 +102,9 @@ def test_nothing_need_be_stored(rig, tmp_path, monkeypatch):
 
 def test_markers_land_on_their_frames_and_stay_text(rig, tmp_path):
     texts = ["=1+1", "-5", " =x", "'quoted", 'a, "b"', "été 顔", "007", "NA", "two\nlines"]
-    rig.speed, rig.count, bounds = 1, 200, []
+    rig.speed = 1
+    rig.count = 200
+    bounds = []
     with fleeting.Session("sim", out=tmp_path) as session:
         time.sleep(0.3)
         for text in texts:
@@ -123,7 +127,8 @@ def test_the_example_marks_its_trials_from_a_bare_python(rig, tmp_path):
         port = taken.getsockname()[1]
         with pytest.raises(ValueError, match="another --marker-port"):
             fleeting.Session("sim", out=tmp_path, marker_port=port)
-    rig.speed, rig.count = 1, 6000
+    rig.speed = 1
+    rig.count = 6000
     example = Path(__file__).parents[3] / "examples" / "mark_trials.py"
     with fleeting.Session("sim", out=tmp_path, marker_port=port) as session:
         subprocess.run([sys.executable, "-I", "-S", example, str(port)], check=True, capture_output=True)

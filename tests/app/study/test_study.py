@@ -29,7 +29,7 @@ from fleeting.storage.tables import Marker
 from tests.acts import FPS
 from tests.app.cli.test_cli import call
 
-pytestmark = pytest.mark.usefixtures("tools")
+pytestmark = pytest.mark.usefixtures("engine")
 TABLES = "study_events.csv", "study_trials.csv"
 
 

@@ -36,7 +36,8 @@ def fleeting_(*arguments):
 @pytest.fixture(scope="module")
 def own(film, tmp_path_factory):
     """A table of three sitters' videos. They are one portrait before three rigs."""
-    root, rows = tmp_path_factory.mktemp("own"), ["video,subject,onset_s,apex_s,offset_s,aus,label,fps"]
+    root = tmp_path_factory.mktemp("own")
+    rows = ["video,subject,onset_s,apex_s,offset_s,aus,label,fps"]
     for person in range(3):
         script = [micro(unit, 0.5 + 1.2 * k, amplitude=0.035) for k, unit in enumerate([*CLASSES] * 2)]
         np.save(root / f"p{person}.npy", film(script, 7.6, person, eye_px=66 + 4 * person))
@@ -80,27 +81,29 @@ def test_a_trained_model_is_scored_and_then_finds_new_events(models, film, metho
     phases = result.frames.mouth_corner_left_phase
     assert phases[[30, 75, 104 - 9]].tolist() == [0, 1, 3] if method == "polikovsky" else phases.isna().all()
 
-    tools = Engine("cpu", models[method])
-    (rows, whole), (few_rows, in_sevens) = run(tools, frames), run(tools, frames, size=7)
+    engine = Engine("cpu", models[method])
+    (rows, whole) = run(engine, frames)
+    (few_rows, in_sevens) = run(engine, frames, size=7)
     assert (rows.tobytes(), repr(whole)) == (few_rows.tobytes(), repr(in_sevens))
     alerts = {event.id for event in whole if event.state == "provisional"}
     assert {event.id for event in finals(whole) if event.kind == "micro"} <= alerts
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_no_test_subject_reaches_training(own, models, tools, tmp_path, method):
+def test_no_test_subject_reaches_training(own, models, engine, tmp_path, method):
     """Whatever is done to the left-out person's pixels and labels, their fold's model is the same, byte for byte."""
 
     def first_folds_model(corpus):
-        syllabus = ExperimentConfig(corpus, frozenset(), False, Settings(), own / "cache")
-        (course,) = start_experiments(syllabus, [method], tools.backend, Workers(0))
+        experiment_config = ExperimentConfig(corpus, frozenset(), False, Settings(), own / "cache")
+        (course,) = start_experiments(experiment_config, [method], engine.backend, Workers(0))
         learned = course.learn(leave_one_out(video.person for video in corpus.videos), lambda _: None)
         save_model(tmp_path / "model.npz", learned.model(0))
         with np.load(tmp_path / "model.npz") as arrays:
             return {name: array.tobytes() for name, array in arrays.items()}
 
     def spoilt(corpus, index):
-        ours, other = corpus.videos[index], corpus.videos[2]
+        ours = corpus.videos[index]
+        other = corpus.videos[2]
         marks = tuple(replace(m, actions=((26, (0, 1)),), label="other") for m in other.marks[:3]) + other.marks[3:]
         return replace(
             corpus, videos=[replace(v, footage=other.footage, marks=marks) if v is ours else v for v in corpus.videos]
@@ -131,7 +134,9 @@ def test_shuffled_labels_fall_to_chance(own, models, tmp_path):
 def test_tight_crops_that_start_at_the_onset_can_be_learnt_from(own, tmp_path):
     rows = ["Subject,Filename,OnsetFrame,ApexFrame,OffsetFrame,Action Units,Estimated Emotion"]
     for person, k in np.ndindex(3, 6):
-        frames, first, eye_px = np.load(own / f"p{person}.npy", "r"), 50 + 120 * k, 66 + 4 * person
+        frames = np.load(own / f"p{person}.npy", "r")
+        first = 50 + 120 * k
+        eye_px = 66 + 4 * person
         y, x = np.array(frames.shape[1:]) // 2
         (folder := tmp_path / "Cropped" / f"sub0{person + 1}" / f"EP0{k}_01").mkdir(parents=True)
         for number in range(first, first + 31):

@@ -28,7 +28,8 @@ class StandInWebcam:
     """What OpenCV gives for a V4L2 device."""
 
     def __init__(self, index):
-        self.index, self.properties = index, {cv2.CAP_PROP_FPS: 30.0, cv2.CAP_PROP_EXPOSURE: 100}
+        self.index = index
+        self.properties = {cv2.CAP_PROP_FPS: 30.0, cv2.CAP_PROP_EXPOSURE: 100}
 
     def isOpened(self):
         return self.index == 0
@@ -303,7 +304,8 @@ def test_an_older_camera_is_set_by_its_own_names_and_stamps_lines_and_ages():
     symbolics = ("BayerRG12Packed", "BayerRG8", "Off", "LineStatusAll")
     nodes = {name: SimpleNamespace(value=v, symbolics=symbolics, min=1.0, max=1e5) for name, v in values.items()}
     for node in nodes.values():
-        node.set_value, node.execute = (lambda value, node=node: setattr(node, "value", value)), int
+        node.set_value = lambda value, node=node: setattr(node, "value", value)
+        node.execute = int
     features = GenICamFeatures(NodeMap(nodes.get, bool, bool, str, ()))
     setup = features.configure(CameraRequest(fps=120))
     assert (setup.fps, setup.exposure_ms, setup.pixel_format, setup.notes) == (120, 7.5, "BayerRG8", ())

@@ -39,7 +39,8 @@ def test_a_raised_rate_is_brought_back_in_chunks_of_any_size(true_fps, size):
 @given(st.integers(1, 70))
 def test_a_freeze_is_unmeasured_and_a_single_repeat_is_held(size):
     origins = np.arange(200)
-    origins[100:150], origins[30] = 100, 29
+    origins[100:150] = 100
+    origins[30] = 29
     _, fresh, gaps, frozen = sift(NOISY[origins], size=size)
     assert (fresh, gaps, frozen) == (sorted(set(origins)), [150], list(range(104, 150)))
 

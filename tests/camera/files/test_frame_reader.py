@@ -22,7 +22,8 @@ FORMATS = {
 def check_seeks(path):
     with VideoFile(path, 50) as video:
         wanted = [to_8_bit(frame, chunk.bit_depth) for chunk in video.chunks() for frame in chunk.upright()]
-    rng, stamps = np.random.default_rng(0), video.columns()["video_s"]
+    rng = np.random.default_rng(0)
+    stamps = video.columns()["video_s"]
     for frame in [0, len(wanted) - 1, *rng.integers(len(wanted), size=14)]:
         film = FrameReader(path, stamps)  # a new one, which has nothing kept
         for near in frame, max(frame - 1, 0), min(frame + 2, len(wanted) - 1):

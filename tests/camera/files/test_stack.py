@@ -130,9 +130,11 @@ def test_a_real_cine_is_the_same_way_up_as_ffmpeg_has_it(samples):
 
 @pytest.mark.parametrize("name", ["Phantom", "StreamPix", "TIFF, 10 bits packed"])
 def test_a_stack_that_is_damaged_at_random_gives_frames_or_a_clear_error(tmp_path, name):
-    form, random = formats.FORMS[name], np.random.default_rng(1)
+    form = formats.FORMS[name]
+    random = np.random.default_rng(1)
     form.save(path := tmp_path / form.file, (DEEP[:8] >> 4).astype(np.uint8), 100)
-    content, opened = np.fromfile(path, np.uint8), 0
+    content = np.fromfile(path, np.uint8)
+    opened = 0
     for _ in range(60):
         copy = content[: random.integers(len(content) // 2, 2 * len(content))].copy()
         copy[random.integers(min(len(copy), random.choice([90, 900, 10**6])), size=3)] = random.integers(256, size=3)

@@ -23,7 +23,8 @@ def write(path, codec="ffv1", layout="gray", stamps=None, prepare=None, options=
         for index, frame in enumerate(frames):
             picture = av.VideoFrame.from_ndarray(frame, "gray")
             if stamps is not None:
-                picture.pts, picture.time_base = int(stamps[index]), Fraction(1, 1000)
+                picture.pts = int(stamps[index])
+                picture.time_base = Fraction(1, 1000)
             container.mux(stream.encode(picture))
         container.mux(stream.encode())
     return path

@@ -52,7 +52,8 @@ class CompilingCuda(HostCuda):
 
 @pytest.mark.parametrize(("dtype", "sigma"), [(np.uint8, (1, 1, 1)), (np.uint16, (0, 4, 4))])
 def test_the_pipelines_kernels_build(dtype, sigma):
-    backend, frames = CompilingCuda(), np.zeros((1, 32, 32), dtype)
+    backend = CompilingCuda()
+    frames = np.zeros((1, 32, 32), dtype)
     _, cells = RegionHistograms(backend, (32, 32), frames.dtype, DescriptorParams(sigma), cells=True)(frames, 0, 1)
     CellPooler(backend, np.ones((1, 8, 8), np.float32))(cells)
     steady(backend, frames, make_head(), POSE)
@@ -62,7 +63,8 @@ def test_the_pipelines_kernels_build(dtype, sigma):
 
 def test_displacement_ticks_and_features_build():
     backend = CompilingCuda()
-    follower, shapes = Follower(backend, backend.queue(), 200), ((1, 10), (1, 12, 32), (1, 60, 10))
+    follower = Follower(backend, backend.queue(), 200)
+    shapes = ((1, 10), (1, 12, 32), (1, 60, 10))
     follower.lay_out(np.ones((60, 4)))
     follower.start(DeviceBatch(*(np.zeros(shape, np.float32) for shape in shapes), None, None), np.zeros(1))
     assert len(backend.binaries) == 3
@@ -70,7 +72,8 @@ def test_displacement_ticks_and_features_build():
 
 
 def test_the_other_kernels_build():
-    backend, patches = CompilingCuda(), np.zeros((7, 8, 8), np.float32)
+    backend = CompilingCuda()
+    patches = np.zeros((7, 8, 8), np.float32)
     RegionHistograms(backend, (8, 8), patches.dtype, DescriptorParams())(patches, 0, 1)
     count_patterns(backend, patches[None].astype(np.uint8), (1, 1, 1), 3)
     mix_frames(backend, patches, np.arange(7), np.eye(7, dtype=np.float32))

@@ -68,7 +68,8 @@ def test_any_size_and_setting_on_the_cpu(shape, sigma, dtype, no_change_deg):
 
 
 def test_masks_cells_and_sites_match_the_reference(backend):
-    rng, descriptor = np.random.default_rng(2), DescriptorParams((0.5, 1, 1), time_scale=0.3)
+    rng = np.random.default_rng(2)
+    descriptor = DescriptorParams((0.5, 1, 1), time_scale=0.3)
     cube = rng.random((4, 12, 40), np.float32)
     masks = [Mask(0, 1, rng.random((7, 35), np.float32)), Mask(5, 30, rng.random((7, 10), np.float32))]
     sites = rng.random((3, 3, 10), np.float32) * (rng.random((3, 3, 10)) < 0.3)

@@ -322,7 +322,8 @@ def test_reviews_are_a_corpus(video, tmp_path):
     result = fleeting.analyze(video, out=tmp_path)
     stored = StoredRun(folder := tmp_path / video.stem)
     assert "not been reviewed" in load_corpus(tmp_path).problems[0]
-    clock, review = Timebase(result.frames.time_s.to_numpy()), Review(folder, "first coder")
+    clock = Timebase(result.frames.time_s.to_numpy())
+    review = Review(folder, "first coder")
     frown, smile, *_ = (CodedEvent.of(event, clock) for event in stored.events if event.kind != "head")
     review.put(frown.relabelled("micro", "4B", "Negative", clock).moved(0, 79, clock, span=6))
     review.put(replace(smile, verdict=ReviewStatus.REJECTED))

@@ -19,8 +19,8 @@ from tests.acts import micro
 
 
 @pytest.fixture(scope="module")
-def clips(tools, portrait):
-    return [make_clip(np.random.default_rng(seed), tools.finder, portrait, Rig(30, 80)) for seed in range(4)]
+def clips(engine, portrait):
+    return [make_clip(np.random.default_rng(seed), engine.landmarker, portrait, Rig(30, 80)) for seed in range(4)]
 
 
 def test_a_clip_survives_the_cache(clips, tmp_path):
@@ -47,16 +47,19 @@ def test_a_mirror_swaps_the_sides_and_undoes_itself(clips):
 
 
 def test_variation_adds_events_and_leaves_the_lesson_alone(clips, portrait):
-    lesson, rng, graft = Example.of(clips[0]), np.random.default_rng(0), EventInjector([portrait.shape])
-    before, variants = lesson.ticks.copy(), [augment_example(rng, lesson, graft) for _ in range(8)]
+    lesson = Example.of(clips[0])
+    rng = np.random.default_rng(0)
+    graft = EventInjector([portrait.shape])
+    before = lesson.ticks.copy()
+    variants = [augment_example(rng, lesson, graft) for _ in range(8)]
     assert all(np.isfinite(NetworkInputs(CpuBackend(), variant.fps)(variant.ticks)).all() for variant in variants)
     assert np.median([len(variant.script) for variant in variants]) > len(lesson.script)
     np.testing.assert_array_equal(lesson.ticks, before)
 
 
-def test_calibration_lowers_confidence_in_what_was_not_there(tools, clips):
+def test_calibration_lowers_confidence_in_what_was_not_there(engine, clips):
     honest, fooled = (
-        calibrate(tools.model.classifier.network, chosen).calibration
+        calibrate(engine.model.classifier.network, chosen).calibration
         for chosen in (clips, [replace(c, script=[]) for c in clips])
     )
     assert np.dot(fooled, (4, 1)) < 0 < np.dot(honest, (4, 1))
@@ -66,7 +69,9 @@ def test_training_learns_repeats_and_exports_its_twin(clips, portrait):
     torch = pytest.importorskip("torch", reason="training needs the train extra")
     from fleeting.analysis.methods.window.pretrain import batch, losses, pretrain
 
-    lessons, nets, scores = [Example.of(clip) for clip in clips], [], []
+    lessons = [Example.of(clip) for clip in clips]
+    nets = []
+    scores = []
     features, *answers = batch(np.random.default_rng(1), lessons, EventInjector([portrait.shape]))
 
     def watch(_, net):

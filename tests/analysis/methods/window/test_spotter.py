@@ -18,8 +18,8 @@ from fleeting.analysis.tracking.flow import FLOW_CHANNELS
 from tests.acts import FPS, SCRIPT, blink, finals, micro, run
 
 
-def test_it_names_places_and_times_what_was_filmed(tools, frames):
-    found = finals(run(tools, frames)[1])
+def test_it_names_places_and_times_what_was_filmed(engine, frames):
+    found = finals(run(engine, frames)[1])
     assert [(e.kind, e.aus) for e in found] == [("micro", "4"), ("micro", "L12"), ("blink", "45"), ("macro", "15")]
     assert found[1].regions.startswith("mouth_corner_left")
     for event, put in zip(found[:2], SCRIPT, strict=False):
@@ -33,39 +33,41 @@ def test_it_names_places_and_times_what_was_filmed(tools, frames):
 
 
 @pytest.mark.parametrize("fps", [25, 60, 500])
-def test_one_model_serves_every_rate(tools, film, fps):
+def test_one_model_serves_every_rate(engine, film, fps):
     script = [micro(2, 0.7, (RIGHT,))]
-    found = finals(run(tools, film(script, 1.6, fps=fps), fps=fps)[1])
+    found = finals(run(engine, film(script, 1.6, fps=fps), fps=fps)[1])
     assert [event.aus for event in found] == ["R2"]
     assert match_by_overlap(script, found)
 
 
-def test_a_resting_face_under_a_flickering_lamp_gives_nothing(tools, film):
-    assert finals(run(tools, film([], 8, flicker=0.05, restless=1.5, noise=4, gaze=0.03))[1]) == []
+def test_a_resting_face_under_a_flickering_lamp_gives_nothing(engine, film):
+    assert finals(run(engine, film([], 8, flicker=0.05, restless=1.5, noise=4, gaze=0.03))[1]) == []
 
 
-def test_a_blink_or_speech_does_not_hide_a_brow(tools, film):
+def test_a_blink_or_speech_does_not_hide_a_brow(engine, film):
     script = [blink(0.9), micro(1, 0.85), Movement("speech", (), 0.12, 2, 2.1, 4.4, 4.5), micro(4, 3)]
-    found = finals(run(tools, film(script, 5.2))[1])
+    found = finals(run(engine, film(script, 5.2))[1])
     assert sorted(event.kind for event in found) == ["blink", "micro", "micro", "speech"]
     assert len(match_by_overlap(script, found)) == 4
 
 
-def test_a_face_held_from_the_start_does_not_stay_the_neutral_one(tools, film):
+def test_a_face_held_from_the_start_does_not_stay_the_neutral_one(engine, film):
     script = [Movement("", ((15, BOTH_SIDES),), 0.06, -9, -8, 1, 1.5), micro(15, 4)]
-    rows, events = run(tools, film(script, 30, fps=25), fps=25)
+    rows, events = run(engine, film(script, 30, fps=25), fps=25)
     corner = rows["displacement_px"][:, REGION_NAMES.index("mouth_corner_left"), 1]
     assert abs(corner[-1]) < 0.25 * abs(corner[45])
     assert [(e.kind, e.aus) for e in finals(events) if e.offset_s > 2.5] == [("micro", "15")]
 
 
 @pytest.mark.parametrize("prop", ["hand", "hair"])
-def test_a_covered_region_is_not_measured(tools, portrait, prop):
-    right, total = np.zeros(2), np.zeros(2)
+def test_a_covered_region_is_not_measured(engine, portrait, prop):
+    right = np.zeros(2)
+    total = np.zeros(2)
     for seed in range(4):
         scene = Scene(np.random.default_rng(seed), portrait, [], Rig(30, 70, **{prop: True}), 8)
-        rows, _ = run(tools, np.array(list(scene.frames())), fps=30)
-        marked, covered = np.isnan(rows["bins"][..., 0]), scene.covered()
+        rows, _ = run(engine, np.array(list(scene.frames())), fps=30)
+        marked = np.isnan(rows["bins"][..., 0])
+        covered = scene.covered()
         clear = (covered == 0) & (rows["status"] == 0)[:, None] & ["forehead" not in name for name in REGION_NAMES]
         right += marked[covered > 0.9].sum(), (~marked[clear]).sum()  # her own fringe covers her forehead
         total += (covered > 0.9).sum(), clear.sum()
@@ -74,7 +76,8 @@ def test_a_covered_region_is_not_measured(tools, portrait, prop):
 
 @given(rise=st.floats(0.04, 0.2), hold=st.floats(0, 0.15), fall=st.floats(0.05, 0.25), back=st.floats(0.6, 1))
 def test_the_fit_recovers_a_course(rise, hold, fall, back):
-    moments, times = np.cumsum([0.3, rise, hold, fall]), np.arange(240) / 200
+    moments = np.cumsum([0.3, rise, hold, fall])
+    times = np.arange(240) / 200
     up, down = (np.sin(np.pi / 2 * np.interp(times, span, (0, 1))) ** 2 for span in (moments[:2], moments[2:]))
     signal = 2 * (up - back * down) + 0.3 * times + np.random.default_rng(0).normal(0, 0.01, len(times))
     course = fit_time_course(times, signal, moments + np.array([0.015, -0.01, 0.01, -0.02]), np.full(4, 0.02))
@@ -87,23 +90,19 @@ def test_ticks_keep_a_steady_speed_at_any_rate(fps, unevenness):
     steps = np.append(0, 1 + unevenness * np.sin(np.arange(40))) / fps
     sites = np.zeros((len(steps), len(FLOW_POINTS), FLOW_CHANNELS), np.float32)
     sites[:, 0, 0] = 3 * steps
-    poses, bins = (
-        np.tile(np.eye(2, 4, dtype=np.float32), (len(steps), 1, 1)),
-        np.zeros((len(steps), len(REGIONS), 32), np.float32),
-    )
+    poses = np.tile(np.eye(2, 4, dtype=np.float32), (len(steps), 1, 1))
+    bins = np.zeros((len(steps), len(REGIONS), 32), np.float32)
     ticks, done = resample_segment(7 + steps.cumsum(), poses, bins, sites)
     assert done[-1] == len(ticks) > 0
     np.testing.assert_allclose(ticks[:, 0], 3 * step_times(0, len(ticks)), atol=1e-5)
 
 
-def test_the_streaming_network_is_a_causal_convolution(tools):
+def test_the_streaming_network_is_a_causal_convolution(engine):
     def layer(matrix, values):
         return values @ matrix[:, :-1].T + matrix[:, -1]
 
-    model, features = (
-        tools.model.classifier.network,
-        np.random.default_rng(0).normal(0, 0.5, (300, FEATURES)).astype(np.float32),
-    )
+    model = engine.model.classifier.network
+    features = np.random.default_rng(0).normal(0, 0.5, (300, FEATURES)).astype(np.float32)
     state = layer(model.entry, features.astype(float))
     for window, mix, dilation in zip(model.windows, model.mixes, model.dilations, strict=True):
         taps = [np.pad(state, ((k * dilation, 0), (0, 0)))[: len(state)] for k in range(3)]
