@@ -21,6 +21,8 @@ MAX_STORED_FPS = 1_000_000  # a file that is faster than MAX_FPS is thinned
 MIN_SIDE = 32
 MAX_SIDE = 8192
 GAP_FRAMES = 3.5  # a pause longer than this is a gap; variable-rate video makes shorter ones all the time
+UNEVEN_FRAMES = 1.5
+SKIPPED_CHUNK_FRAMES = 1024
 CHUNK_FRAMES = 64
 CHUNK_BYTES = 12 << 20
 

@@ -44,7 +44,7 @@ def open_container(path: Path) -> InputContainer:
         raise SourceError(f"{path} is not a video, or is too damaged to open ({error.strerror}).") from error
 
 
-def decoded(packet: "av.Packet[Any]") -> list[Any]:
+def decode_packet(packet: "av.Packet[Any]") -> list[Any]:
     try:
         return list(packet.decode())
     except av.FFmpegError:

@@ -1,4 +1,7 @@
-"""Writes a recording. Each frame goes to the system as it comes, and no file needs a footer."""
+"""Writes the recording of a live session. `recording.py` describes the files.
+
+Each frame is handed to the operating system as it comes, and no file needs a footer, so a recording survives a crash.
+"""
 
 import json
 import time
@@ -24,7 +27,7 @@ from fleeting.camera.files.recording import (
     LOSSES,
     TIMES,
     VIDEO,
-    VIDEO_TICK,
+    VIDEO_TIME_BASE,
     Loss,
     frame_records,
     pts,
@@ -35,126 +38,150 @@ from fleeting.camera.interface import CameraSettings
 from fleeting.camera.ring_buffer import RingBuffer
 from fleeting.camera.timestamps import DISK, FrameMetadata
 
-FILE_S = 180.0
-ATTEMPTS = 3  # files in which to try one frame
+FILE_S = 180.0  # a new video file is started after this long
+MAX_ATTEMPTS = 3  # to write one frame, each in a new file
+TIMING_RUNS = 4  # encodings of one frame that `recording_cost` times
 
 
 class VideoPart:
-    """One file of a recording."""
+    """One video file of a recording. Its timestamps count from the capture time `start_s`."""
 
-    def __init__(self, path: Path, setup: CameraSettings, start_s: float) -> None:
+    def __init__(self, path: Path, settings: CameraSettings, start_s: float) -> None:
         self.start_s = start_s
+        self._pixel_format = "gray" if settings.bit_depth == 8 else "gray16le"
         self._container = av.open(f"file:{path.absolute()}", "w", "nut", container_options={"flush_packets": "1"})
-        rate = Fraction(setup.fps).limit_denominator(1001)
-        self._stream = stream = cast(VideoStream, self._container.add_stream(LOSSLESS.name, rate))
-        codec = stream.codec_context
-        self._format = "gray" if setup.bit_depth == 8 else "gray16le"
-        (codec.height, codec.width) = setup.shape
-        codec.pix_fmt = self._format
-        stream.time_base = codec.time_base = VIDEO_TICK
-        codec.thread_count = 1  # more would hold frames back
+        rate = Fraction(settings.fps).limit_denominator(1001)
+        self._stream = cast(VideoStream, self._container.add_stream(LOSSLESS.name, rate))
+        self._stream.time_base = VIDEO_TIME_BASE
+        encoder = self._stream.codec_context
+        encoder.height, encoder.width = settings.shape
+        encoder.pix_fmt = self._pixel_format
+        encoder.time_base = VIDEO_TIME_BASE
+        encoder.thread_count = 1  # more threads would hold frames back
 
     def encode(self, pixels: NDArray[Any], time_s: float) -> "av.Packet[Any]":
-        picture = av.VideoFrame.from_numpy_buffer(pixels, self._format)
-        picture.pts = int(pts(time_s, self.start_s))
-        picture.time_base = VIDEO_TICK
-        (packet,) = self._stream.encode(picture)
+        """Compress one frame, (height, width), without writing it."""
+        frame = av.VideoFrame.from_numpy_buffer(pixels, self._pixel_format)
+        frame.pts = int(pts(time_s, self.start_s))
+        frame.time_base = VIDEO_TIME_BASE
+        (packet,) = self._stream.encode(frame)
         return packet
 
     def write(self, pixels: NDArray[Any], time_s: float) -> int:
+        """Compress and write one frame, and return its size in bytes."""
         packet = self.encode(pixels, time_s)
         size = packet.size
         self._container.mux(packet)
         return size
 
     def close(self) -> None:
-        with suppress(av.FFmpegError, OSError):  # all that this adds is an index, which no reader needs
+        """Close the file. Errors are ignored, since closing only adds an index, which no reader needs."""
+        with suppress(av.FFmpegError, OSError):
             self._container.close()
 
 
-def recording_cost(setup: CameraSettings, picture: NDArray[Any]) -> tuple[int, float]:
-    """The bytes and the seconds that recording a picture like this takes."""
-    part = VideoPart(Path("unwritten"), setup, 0)
-    times = []
-    for n in range(4):
-        start = time.perf_counter()
-        size = part.encode(picture, n).size
-        times.append(time.perf_counter() - start)
+def recording_cost(settings: CameraSettings, pixels: NDArray[Any]) -> tuple[int, float]:
+    """Measure the bytes and the seconds that it takes to record a frame like this one. No file is written."""
+    part = VideoPart(Path("unwritten"), settings, 0)
+    durations_s = []
+    for run in range(TIMING_RUNS):
+        start_s = time.perf_counter()
+        size = part.encode(pixels, run).size
+        durations_s.append(time.perf_counter() - start_s)
     part.close()
-    return size, min(times)
+    return size, min(durations_s)
 
 
 class Recorder:
-    """A frame's stamp is written after its picture, so the stamps never promise a picture that is not there."""
+    """Writes the frames of a ring buffer to a recording's folder.
 
-    def __init__(self, folder: Path, setup: CameraSettings, about: dict[str, Any], tell: Callable[[str], None]) -> None:
-        self._folder = folder
-        self._setup = setup
-        self._tell = tell
-        self._with_video = about["video"]
-        self.frames = self.bytes = self.unwritten = 0
+    A frame's row in `times.bin` is written after its pixels, so that file never lists a frame that was not stored.
+    `metadata` goes into `recording.json`, and its "video" key says whether to store pixels at all. `notify` is called
+    with messages for the user.
+    """
+
+    def __init__(
+        self, folder: Path, settings: CameraSettings, metadata: dict[str, Any], notify: Callable[[str], None]
+    ) -> None:
+        self.frames = 0  # written so far
+        self.bytes = 0  # of video written so far
+        self.unwritten = 0  # frames that reached the ring buffer but not the disk; set by `settle`
         self.part: VideoPart | None = None
+        self._folder = folder
+        self._settings = settings
+        self._notify = notify
+        self._with_video = metadata["video"]
         self._connection = 0
-        self._time_s = 0.0
-        header = {"format_version": FORMAT_VERSION, **about, "setup": asdict(setup)}
+        self._last_time_s = 0.0
+        self._logged_losses: Counter[str] = Counter()
+
+        header = {"format_version": FORMAT_VERSION, **metadata, "setup": asdict(settings)}
         (folder / HEADER).write_text(json.dumps(header, indent=2) + "\n")
         self._losses = CsvAppender(folder / LOSSES, Loss._fields)
         self.choices = CsvAppender(folder / CHOICES, FaceSelection._fields)
-        self._logged: Counter[str] = Counter()
         (folder / TIMES).touch()
         if self._with_video:
             (folder / VIDEO).mkdir()
 
     def run(self, ring: RingBuffer) -> None:
+        """Write each frame as it is published, until the ring buffer is closed."""
         try:
-            with (self._folder / TIMES).open("ab") as times:
-                while stamp := ring.to_recorder.get():
+            with (self._folder / TIMES).open("ab") as times_file:
+                while metadata := ring.to_recorder.get():
                     if self._with_video:
-                        self._write_picture(ring.slot(self.frames), stamp)
-                    self._write_losses(stamp.lost, stamp.time_s)
-                    times.write(frame_records([stamp]).tobytes())
-                    times.flush()
-                    ring.recorded = self.frames = self.frames + 1
-                    self._time_s = stamp.time_s
+                        self._write_pixels(ring.slot(self.frames), metadata)
+                    self._write_losses(metadata.lost, metadata.time_s)
+                    times_file.write(frame_records([metadata]).tobytes())
+                    times_file.flush()
+                    self.frames += 1
+                    ring.recorded = self.frames
+                    self._last_time_s = metadata.time_s
         finally:
-            self._end_part()
+            self._close_part()
 
     def settle(self, ring: RingBuffer, lost: dict[str, int]) -> None:
-        """Once the ring is closed and `run` has ended. `lost` is all that the ledger counted, by cause."""
+        """Log the losses that came after the last frame written, including frames that never reached the disk.
+
+        Call this once the ring buffer is closed and `run` has ended. `lost` is the frame clock's total by cause.
+        """
         self.frames = len(whole_rows(self._folder / TIMES, FRAME_RECORD))
         self.unwritten = ring.published - self.frames
-        rest = Counter(lost | {DISK: self.unwritten}) - self._logged
-        self._write_losses(rest, self._time_s + 1 / self._setup.fps)
+        not_yet_logged = Counter(lost | {DISK: self.unwritten}) - self._logged_losses
+        self._write_losses(not_yet_logged, self._last_time_s + 1 / self._settings.fps)
 
     def close(self) -> None:
+        """Close the CSV files."""
         self._losses.close()
         self.choices.close()
 
     def _write_losses(self, lost: dict[str, int], time_s: float) -> None:
         for cause, frames in lost.items():
             self._losses.add(Loss(self.frames, round(time_s, 6), cause, frames))
-            self._logged[cause] += frames
+            self._logged_losses[cause] += frames
 
-    def _write_picture(self, pixels: NDArray[Any], stamp: FrameMetadata) -> None:
-        if self.part and (stamp.time_s - self.part.start_s >= FILE_S or stamp.connection != self._connection):
-            self._end_part()
-        self._connection = stamp.connection
-        for attempts_left in reversed(range(ATTEMPTS)):
+    def _write_pixels(self, pixels: NDArray[Any], metadata: FrameMetadata) -> None:
+        """Write one frame. Start a new file after `FILE_S`, after a reconnection, or after an error."""
+        if self.part is not None:
+            is_full = metadata.time_s - self.part.start_s >= FILE_S
+            if is_full or metadata.connection != self._connection:
+                self._close_part()
+        self._connection = metadata.connection
+        for attempt in range(1, MAX_ATTEMPTS + 1):
             try:
-                self.part = self.part or VideoPart(
-                    self._folder / VIDEO / f"{self.frames:09}.nut", self._setup, stamp.time_s
-                )
-                self.bytes += self.part.write(pixels, stamp.time_s)
+                if self.part is None:
+                    path = self._folder / VIDEO / f"{self.frames:09}.nut"
+                    self.part = VideoPart(path, self._settings, metadata.time_s)
+                self.bytes += self.part.write(pixels, metadata.time_s)
                 return
             except (av.FFmpegError, OSError) as error:
-                self._end_part()
-                if not attempts_left:
+                self._close_part()
+                if attempt == MAX_ATTEMPTS:
                     raise
-                if attempts_left == ATTEMPTS - 1:
-                    self._tell(f"Frame {self.frames} could not be written ({error.strerror}). Trying a new file.")
+                if attempt == 1:
+                    self._notify(f"Frame {self.frames} could not be written ({error.strerror}). Trying a new file.")
 
-    def _end_part(self) -> None:
+    def _close_part(self) -> None:
         part = self.part
         self.part = None
-        if part:
+        if part is not None:
             part.close()

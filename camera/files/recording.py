@@ -1,4 +1,13 @@
-"""Reads a recording, whether or not its session ended well."""
+"""Reads the recording of a live session, whether or not that session ended well.
+
+A recording is a folder that holds:
+
+- `recording.json`: the format version, the camera's settings and other metadata.
+- `times.bin`: one `FRAME_RECORD` per frame.
+- `losses.csv`: the frames that were lost, by cause.
+- `choices.csv`: each change of the face to follow.
+- `video/*.nut`: the pixels, losslessly compressed. Each file is named for the number of its first frame.
+"""
 
 import json
 from collections.abc import Iterator
@@ -14,6 +23,8 @@ from numpy.typing import NDArray
 
 from fleeting.camera.chunk import (
     ROTATIONS,
+    SKIPPED_CHUNK_FRAMES,
+    UNEVEN_FRAMES,
     Chunk,
     FaceSelection,
     Losses,
@@ -33,14 +44,26 @@ TIMES = "times.bin"
 LOSSES = "losses.csv"
 CHOICES = "choices.csv"
 VIDEO = "video"
-VIDEO_TICK = Fraction(1, 1_000_000)
-FRAME_RECORD = np.dtype([
-    ("time_s", "<f8"), ("device_id", "<i8"), ("device_s", "<f8"), ("host_s", "<f8"), ("capture_host_s", "<f8"),
-    ("lines", "<i8"), ("connection", "<i4"), ("gap", "<i4"),
-])  # fmt: skip
+VIDEO_TIME_BASE = Fraction(1, 1_000_000)  # the unit of the video files' timestamps, in seconds
+
+# A row of `times.bin`: the fields of `FrameMetadata`, apart from the last.
+FRAME_RECORD = np.dtype(
+    [
+        ("time_s", "<f8"),
+        ("device_id", "<i8"),
+        ("device_s", "<f8"),
+        ("host_s", "<f8"),
+        ("capture_host_s", "<f8"),
+        ("lines", "<i8"),
+        ("connection", "<i4"),
+        ("gap", "<i4"),
+    ]
+)
 
 
 class Loss(NamedTuple):
+    """A row of `losses.csv`: a run of frames that were lost to one cause."""
+
     before_frame: int
     time_s: float
     cause: str
@@ -48,35 +71,60 @@ class Loss(NamedTuple):
 
 
 def is_recording(path: Path) -> bool:
+    """Return whether `path` is the folder of a recording."""
     return (path / HEADER).is_file()
 
 
-def frame_records(stamps: list[FrameMetadata]) -> NDArray[Any]:
-    """As they are stored, which is without their losses."""
-    return np.array([stamp[:-1] for stamp in stamps], FRAME_RECORD)
+def frame_records(metadata: list[FrameMetadata]) -> NDArray[Any]:
+    """Convert frames' metadata to `FRAME_RECORD` rows. Their losses are left out, since `losses.csv` holds those."""
+    return np.array([frame[:-1] for frame in metadata], FRAME_RECORD)
 
 
 def pts(time_s: Any, start_s: float) -> Any:
-    """A frame's timestamp in the video file that starts at `start_s`."""
-    return np.rint((time_s - start_s) * VIDEO_TICK.denominator)
+    """Convert capture times to timestamps in the video file that starts at `start_s`, in `VIDEO_TIME_BASE` units."""
+    return np.rint((time_s - start_s) * VIDEO_TIME_BASE.denominator)
 
 
 def whole_rows(path: Path, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """The binary rows of a file that is appended to, mapped, without one that a crash tore."""
+    """Memory-map the rows of an append-only binary file, leaving out a last row that a crash cut short."""
     count = path.stat().st_size // dtype.itemsize
-    return np.memmap(path, dtype, "r", shape=count) if count else np.empty(0, dtype)
+    if count == 0:
+        return np.empty(0, dtype)
+    return np.memmap(path, dtype, "r", shape=count)
 
 
 def read_losses(folder: Path) -> list[Loss]:
-    return list(map(Loss._make, read_csv_log(folder / LOSSES, get_type_hints(Loss))))
+    """Read the `losses.csv` of a recording."""
+    return [Loss(*row) for row in read_csv_log(folder / LOSSES, get_type_hints(Loss))]
 
 
 def total_losses(losses: list[Loss]) -> dict[str, int]:
+    """Return the number of frames lost to each cause."""
     return {cause: sum(loss.frames for loss in losses if loss.cause == cause) for cause in CAUSES}
 
 
+def chunk_from_camera(settings: CameraSettings, rotate: int, pixels: NDArray[Any], records: NDArray[Any]) -> Chunk:
+    """Make a chunk from a camera's pixels, (frames, height, width), and their `FRAME_RECORD` rows.
+
+    Live and recorded frames both go through here, so that a replay is given the same input as its session.
+    """
+    return Chunk(
+        pixels=pixels,
+        times_s=np.ascontiguousarray(records["time_s"]),
+        ids=records["device_id"],
+        gaps=records["gap"] != 0,
+        bit_depth=settings.bit_depth,
+        orientation=ROTATIONS[rotate],
+        mosaic=settings.mosaic,
+    )
+
+
 class Recording:
-    """A frame whose picture is gone keeps its number, and comes in a chunk with no pixels."""
+    """A recording, as a `Source` of frames.
+
+    A frame whose pixels are gone keeps its number, and comes in a chunk with no pixels. Times and losses can be read
+    from a recording that has no video, but a `with` statement refuses it.
+    """
 
     fps_from = "camera"
 
@@ -86,95 +134,143 @@ class Recording:
         self.name = str(folder)
         self.folder = folder
         try:
-            self.about: dict[str, Any] = dict(json.loads((folder / HEADER).read_bytes()))
-            if (version := self.about.pop("format_version")) > FORMAT_VERSION:
-                raise SourceError(f"{folder} has format version {version}, which is too new. Upgrade fleeting.")
+            self.about = _read_header(folder)
             self.setup = CameraSettings(**self.about["setup"])
             self._orientation = ROTATIONS[self.about["rotate"]].turned(rotate)
             self.fps = check_rate(self.name, self.setup.fps)
             check_size(self.name, *self.setup.shape)
-            self._blank = np.zeros(self.setup.shape, self.setup.dtype)
-            self.stamps = np.array(whole_rows(folder / TIMES, FRAME_RECORD))
-            lost = total_losses(read_losses(folder))
-            self.choices = list(map(FaceSelection._make, read_csv_log(folder / CHOICES, get_type_hints(FaceSelection))))
+            self._blank_frame = np.zeros(self.setup.shape, self.setup.dtype)
+            records = np.array(whole_rows(folder / TIMES, FRAME_RECORD))
+            lost_by_cause = total_losses(read_losses(folder))
+            self.choices = _read_face_selections(folder)
         except SourceError:
             raise
         except (OSError, ValueError, TypeError, LookupError) as error:
             raise SourceError(f"The recording in {folder} is damaged ({error!r}). Copy it again, whole.") from error
-        steps = np.diff(self.stamps["time_s"])
-        if torn := not (steps > 0).all():  # after a power cut, a file can end in zeros
-            self.stamps = self.stamps[: np.argmin(steps > 0) + 1]
-        gaps = self.stamps["gap"][1:] != 0
-        uneven = (np.diff(self.stamps["time_s"]) > 1.5 / self.fps) & ~gaps
-        self.about |= {"input_path": str(folder.resolve()), "frames_lost_by_cause": lost}
-        self.losses = Losses(sum(lost.values()), int(gaps.sum()), int(uneven.sum()), truncated=torn)
+
+        self.stamps = _drop_damaged_tail(records)
         self.frames_expected: int | None = len(self.stamps)
-        numbered = {int(path.stem): path for path in folder.glob(f"{VIDEO}/*.nut") if path.stem.isdecimal()}
-        self._files = sorted((first, path) for first, path in numbered.items() if first < len(self.stamps))
+        self.about["input_path"] = str(folder.resolve())
+        self.about["frames_lost_by_cause"] = lost_by_cause
+        gaps = self.stamps["gap"][1:] != 0
+        uneven = (np.diff(self.stamps["time_s"]) > UNEVEN_FRAMES / self.fps) & ~gaps
+        self.losses = Losses(
+            frames_lost=sum(lost_by_cause.values()),
+            gaps=int(gaps.sum()),
+            uneven_intervals=int(uneven.sum()),
+            truncated=len(self.stamps) < len(records),
+        )
+        self._video_files = _list_video_files(folder, len(self.stamps))
 
     def __enter__(self) -> Self:
-        if not self._files:
-            why = "its video files are gone" if self.about.get("video") else "it was run with --no-record"
-            raise SourceError(f"{self.folder} holds no pictures: {why if len(self.stamps) else 'no frame came'}.")
-        return self
+        if self._video_files:
+            return self
+        if len(self.stamps) == 0:
+            reason = "no frame came"
+        elif self.about.get("video"):
+            reason = "its video files are gone"
+        else:
+            reason = "it was run with --no-record"
+        raise SourceError(f"{self.folder} holds no pictures: {reason}.")
 
     def __exit__(self, *_: object) -> None:
-        """A file is open only while it is read."""
+        """Do nothing, since a video file is open only while it is being read."""
 
     def columns(self) -> dict[str, NDArray[Any]]:
+        """Return each frame's id, clock readings and input lines, for the table of frames."""
         return {name: self.stamps[name] for name in ("device_id", "device_s", "host_s", "capture_host_s", "lines")}
 
-    def pictures(self, start: int = 0) -> Iterator[tuple[int, NDArray[Any] | None]]:
-        """Every frame from `start` on: its number, and its pixels as the camera gave them."""
-        stops = [first for first, _ in self._files[1:]] + [len(self.stamps)]
-        for (first, path), stop in zip(self._files, stops, strict=False):
-            for frame, pixels in self._read(path, first, start, stop) if start < stop else ():
-                yield from ((missing, None) for missing in range(start, frame))
-                yield frame, pixels
-                start = frame + 1
-        yield from ((missing, None) for missing in range(start, len(self.stamps)))
-
-    def _read(self, path: Path, first: int, start: int, stop: int) -> Iterator[tuple[int, NDArray[Any]]]:
-        import av  # which nothing but a recording's pictures needs
-
-        from fleeting.camera.files.ffmpeg import decoded, luma
-
-        times = self.stamps["time_s"][first:stop]
-        stamps = pts(times, times[0])
-        at = max(start - first, 0)
-        name = f"file:{path.absolute()}"
-        with suppress(av.FFmpegError), av.open(name, "r", "nut", metadata_errors="replace") as container:
-            for stream in container.streams.video[:1]:
-                stream.codec_context.thread_type = "AUTO"
-                if at:
-                    container.seek(int(stamps[at]), stream=stream)
-                for packet in container.demux(stream):
-                    for picture in () if packet.is_corrupt else decoded(packet):
-                        index = int(np.searchsorted(stamps, picture.pts or 0))
-                        pixels, _ = luma(picture)
-                        fits = (pixels.shape, pixels.dtype) == (self._blank.shape, self._blank.dtype)
-                        if fits and at <= index < len(stamps) and stamps[index] == picture.pts:
-                            yield first + index, pixels
-                            at = index + 1
+    def chunks(self, from_s: float = 0.0) -> Iterator[Chunk]:
+        """Yield every frame, in chunks. Frames before `from_s` come without their pixels."""
+        chunk_frames = frames_per_chunk(self.name, self._blank_frame)
+        first = int(np.searchsorted(self.stamps["time_s"], from_s))
+        for start in range(0, first, SKIPPED_CHUNK_FRAMES):
+            yield self.chunk(start, without_pixels(min(SKIPPED_CHUNK_FRAMES, first - start)))
+        for is_missing, run in groupby(self.pictures(first), key=lambda frame: frame[1] is None):
+            while batch := list(islice(run, chunk_frames)):
+                numbers, images = zip(*batch, strict=True)
+                if is_missing:
+                    self.losses.missing_pictures += len(batch)
+                    yield self.chunk(numbers[0], without_pixels(len(batch)))
+                else:
+                    yield self.chunk(numbers[0], np.array(images))
 
     def chunk(self, first: int, pixels: NDArray[Any]) -> Chunk:
-        chunk = chunk_from_camera(self.setup, 0, pixels, self.stamps[first : first + len(pixels)])
+        """Make a chunk of consecutive frames' pixels, starting at frame number `first`."""
+        records = self.stamps[first : first + len(pixels)]
+        chunk = chunk_from_camera(self.setup, 0, pixels, records)
         return replace(chunk, orientation=self._orientation)
 
-    def chunks(self, from_s: float = 0.0) -> Iterator[Chunk]:
-        size = frames_per_chunk(self.name, self._blank)
-        first = int(np.searchsorted(self.stamps["time_s"], from_s))
-        for start in range(0, first, 1024):
-            yield self.chunk(start, without_pixels(min(1024, first - start)))
-        for missing, run in groupby(self.pictures(first), lambda numbered: numbered[1] is None):
-            while batch := list(islice(run, size)):
-                self.losses.missing_pictures += missing * len(batch)
-                pixels = without_pixels(len(batch)) if missing else np.array([pixels for _, pixels in batch])
-                yield self.chunk(batch[0][0], pixels)
+    def pictures(self, start: int = 0) -> Iterator[tuple[int, NDArray[Any] | None]]:
+        """Yield each frame from `start` on: its number, and its pixels as the camera gave them (None if gone)."""
+        frame_count = len(self.stamps)
+        stops = [first for first, _ in self._video_files[1:]] + [frame_count]
+        next_frame = start
+        for (first, path), stop in zip(self._video_files, stops, strict=False):
+            if next_frame >= stop:
+                continue
+            for frame, pixels in self._decode_file(path, first, next_frame, stop):
+                for missing in range(next_frame, frame):
+                    yield missing, None
+                yield frame, pixels
+                next_frame = frame + 1
+        for missing in range(next_frame, frame_count):
+            yield missing, None
+
+    def _decode_file(self, path: Path, first: int, start: int, stop: int) -> Iterator[tuple[int, NDArray[Any]]]:
+        """Yield the number and pixels of each sound frame from `start` on, in the file of frames `first` to `stop`.
+
+        Frames are identified by their timestamps, so a damaged one cannot shift the numbers of those after it.
+        """
+        import av  # imported late, since only a recording's pixels need it
+
+        from fleeting.camera.files.ffmpeg import decode_packet, luma
+
+        times_s = self.stamps["time_s"][first:stop]
+        timestamps = pts(times_s, times_s[0])
+        next_index = max(start - first, 0)
+        url = f"file:{path.absolute()}"
+        with suppress(av.FFmpegError), av.open(url, "r", "nut", metadata_errors="replace") as container:
+            if not container.streams.video:
+                return
+            stream = container.streams.video[0]
+            stream.codec_context.thread_type = "AUTO"
+            if next_index > 0:
+                container.seek(int(timestamps[next_index]), stream=stream)
+            for packet in container.demux(stream):
+                if packet.is_corrupt:
+                    continue
+                for image in decode_packet(packet):
+                    index = int(np.searchsorted(timestamps, image.pts or 0))
+                    pixels, _ = luma(image)
+                    fits = pixels.shape == self._blank_frame.shape and pixels.dtype == self._blank_frame.dtype
+                    if fits and next_index <= index < len(timestamps) and timestamps[index] == image.pts:
+                        yield first + index, pixels
+                        next_index = index + 1
 
 
-def chunk_from_camera(setup: CameraSettings, rotate: int, pixels: NDArray[Any], stamps: NDArray[Any]) -> Chunk:
-    """The one way from a camera's frames to a chunk, live or recorded."""
-    times_s = np.ascontiguousarray(stamps["time_s"])
-    gaps = stamps["gap"] != 0
-    return Chunk(pixels, times_s, stamps["device_id"], gaps, setup.bit_depth, ROTATIONS[rotate], setup.mosaic)
+def _read_header(folder: Path) -> dict[str, Any]:
+    """Read `recording.json`, check its format version, and return the rest."""
+    header = dict(json.loads((folder / HEADER).read_bytes()))
+    version = header.pop("format_version")
+    if version > FORMAT_VERSION:
+        raise SourceError(f"{folder} has format version {version}, which is too new. Upgrade fleeting.")
+    return header
+
+
+def _read_face_selections(folder: Path) -> list[FaceSelection]:
+    return [FaceSelection(*row) for row in read_csv_log(folder / CHOICES, get_type_hints(FaceSelection))]
+
+
+def _drop_damaged_tail(records: NDArray[Any]) -> NDArray[Any]:
+    """Keep the rows for as long as their times rise. After a power cut, the file can end in zeros."""
+    rising = np.diff(records["time_s"]) > 0
+    if rising.all():
+        return records
+    return records[: np.argmin(rising) + 1]
+
+
+def _list_video_files(folder: Path, frame_count: int) -> list[tuple[int, Path]]:
+    """Return the first frame number and the path of each video file, in order."""
+    by_first_frame = {int(path.stem): path for path in folder.glob(f"{VIDEO}/*.nut") if path.stem.isdecimal()}
+    return sorted((first, path) for first, path in by_first_frame.items() if first < frame_count)
