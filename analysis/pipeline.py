@@ -55,15 +55,40 @@ class Update:
 
 
 class Pipeline:
+    """Turns the frames of one video or session into per-frame rows and events.
+
+    Call `push` with each chunk in order, then `finish`. Frames are numbered from `first_frame`, and events take their
+    ids from `event_ids`, which counts from 0 by default.
+
+    A pipeline whose backend has raised an error cannot go on. To continue on another backend, replace it::
+
+        failed.abandon()
+        pipeline = Pipeline(cpu, landmarker, model, settings, fps, first_frame=frame, event_ids=failed.event_ids)
+
+    Here `frame` is the number of the first frame that the new pipeline will be given. It starts a new segment there,
+    and knows neither the person who was followed nor the old pipeline's `choices`. The failed call returned nothing,
+    so the caller accounts for the frames that have no row yet (see `skipped_rows`), and for any provisional event
+    that is still open.
+    """
+
     def __init__(
-        self, backend: Backend, landmarker: FaceLandmarker, model: Classifier, settings: Settings, fps: float
+        self,
+        backend: Backend,
+        landmarker: FaceLandmarker,
+        model: Classifier,
+        settings: Settings,
+        fps: float,
+        *,
+        first_frame: int = 0,
+        event_ids: Iterator[int] | None = None,
     ) -> None:
-        self._tracker = Tracker(backend, landmarker, settings, fps)
+        self._tracker = Tracker(backend, landmarker, settings, fps, first_frame=first_frame)
         self._model = model
         self._context = (backend, settings, fps)
-        self._numbers = count()
+        self.event_ids = count() if event_ids is None else event_ids
         self._spotter: Spotter | None = None
-        self._frames, self.choices = 0, deque[FaceSelection]()  # those that are still to come, in order
+        self._frames = first_frame
+        self.choices = deque[FaceSelection]()  # those that are still to come, in order
 
     def push(self, chunk: Chunk) -> Update:
         return self._spot(self._track(chunk))
@@ -81,11 +106,15 @@ class Pipeline:
     def finish(self) -> Update:
         return self._spot(self._tracker.finish())
 
+    def abandon(self) -> None:
+        """Release the worker thread of a pipeline that has failed. Unlike `finish`, this never calls the backend."""
+        self._tracker.abandon()
+
     def _spot(self, tracked: Iterable[Tracked]) -> Update:
         update = Update()
         for item in tracked:
             if isinstance(item, Measurements):
-                self._spotter = self._spotter or self._model.spotter(*self._context, item, self._numbers)
+                self._spotter = self._spotter or self._model.spotter(*self._context, item, self.event_ids)
                 spotted = self._spotter.push(item)
                 update.rows.append(_measured_rows(item, spotted))
                 update.events += spotted.events

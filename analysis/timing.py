@@ -83,7 +83,7 @@ class MotionHistory:
             self._times[: len(kept)] = times
             self._first_frame = self._first_frame + stale
             self._count = len(kept)
-        _extend(self._rows, self._times, self._count, measured.times_s, measured.head, measured.sites)
+        _extend(self._rows, self._times, self._count, measured.times_s, measured.head, measured.flow)
         self._count += new
 
     @property

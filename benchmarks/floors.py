@@ -1,16 +1,13 @@
 """The least time that each kernel could take, from the bytes that it must move and the operations that it must do."""
 
-import itertools
-
 import numpy as np
 
 from benchmarks.harness import best_s, row
 from fleeting.analysis.face.masks import PATCH, RegionLayout, head_model
-from fleeting.analysis.tracking.follower import Follower
+from fleeting.analysis.tracking.flow import OpticalFlow
 from fleeting.kernels.backends.cpu_compiler import kernel
 from fleeting.kernels.backends.portable import zeros
 from fleeting.kernels.backends.simd import WIDTH, total
-from fleeting.kernels.batch import DeviceBatch
 from fleeting.kernels.hog3d.descriptor import CellPooler, RegionHistograms
 from fleeting.kernels.params import FIT_SIZE, DescriptorParams
 from fleeting.kernels.stabilize import Stabilizer
@@ -23,7 +20,7 @@ PATTERNS = 3 * (4 * 4 + 8 * 2 + 2)  # in each plane: four bilinear samples, eigh
 SAMPLING = 6 + 4 + 6 + 1  # the place, its clamps, the blend and the gain
 ALIGNING = SAMPLING + 14
 PYRAMID = 4 + (8 + 4) / 4  # a pixel of the face's box
-FOLLOWING = 50 + 72 * 2 + 14 + 50  # a site: its flow, its part in the head's fit, its step, and ticks and features
+FOLLOWING = 50 + 72 * 2 + 14  # a flow point: its flow, its part in the head's fit, and its step
 
 
 @kernel
@@ -94,15 +91,10 @@ class Floors:
         size = 4 * area + cells[0].nbytes
         self.report("bins and cells", lambda: describe(patches, 0, count), count, "frames", size, operations)
         self.report("pooling", lambda: pool(cells), count, "frames", cells[0].nbytes, 10 * (layout.windows > 0).sum())
-        described = DeviceBatch(fits, describe(patches, 0, count)[0], pool(cells), patches, None)
-        queue = backend.queue()
-        batches = itertools.count()
-        follower = Follower(backend, queue, fps)
-        follower.lay_out(layout.places)
-
-        def follow():
-            follower.start(described, (next(batches) * count + np.arange(count)) / fps)
-            queue.wait()
-
-        size = described.bins[0].nbytes + described.sums[0].nbytes
-        self.report("displacement, ticks and features", follow, count, "frames", size, len(layout.sites) * FOLLOWING)
+        if backend.name == "cpu":  # the optical flow runs on the host, so a GPU's ceilings do not apply to it
+            sums = pool(cells)
+            flow = OpticalFlow(fps)
+            operations = len(layout.places) * FOLLOWING
+            self.report(
+                "optical flow", lambda: flow.push(sums, layout.places), count, "frames", sums[0].nbytes, operations
+            )

@@ -9,7 +9,6 @@ import numpy as np
 
 from fleeting.analysis.face.masks import PATCH
 from fleeting.analysis.face.regions import FLOW_POINTS, REGIONS
-from fleeting.analysis.tracking.follower import Follower
 from fleeting.kernels.batch import BatchProcessor
 from fleeting.kernels.hog3d.descriptor import describe_frames
 from fleeting.kernels.lbp_top import count_patterns
@@ -19,7 +18,7 @@ from fleeting.kernels.selection import choose_backend
 from fleeting.kernels.tim import mix_frames, tim_matrix
 from fleeting.kernels.warp import remap
 
-MEASURED = "poses", "bins", "sites", "displacements", "ticks", "features"
+MEASURED = "poses", "bins", "sums"
 SANITIZERS = "memcheck", "racecheck", "synccheck", "initcheck"
 
 
@@ -40,17 +39,11 @@ def measured(backend, halvings, dtype):
     windows *= windows > 0.98
     masks = [Mask(3 + 9 * k, 70 - 5 * k, rng.random((41, 50), np.float32) / 1000) for k in range(len(REGIONS))]
     measurer.lay_out(DescriptorParams(), masks, windows / (16 * windows.sum((1, 2), keepdims=True)))
-    follower = Follower(backend, measurer.queue, 100)
     batches = []
-    times_s = np.arange(len(frames)) / 100
-    follower.lay_out(np.column_stack([rng.normal(0, 0.5, (len(FLOW_POINTS), 3)), np.ones(len(FLOW_POINTS))]))
     for part in frames[:9], *frames[9:, None], frames[:0]:
-        described = measurer.start(part)
-        now, times_s = np.split(times_s, [len(described.bins)])
-        follower.start(described, now)
+        measurer.start(part)
         batch = measurer.result()
-        (sites, displacements, ticked) = follower.result()
-        batches.append((batch.new_fits, batch.bins, sites, displacements, ticked.ticks, ticked.features))
+        batches.append((batch.new_fits, batch.bins, batch.sums))
     return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
 

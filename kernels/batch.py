@@ -1,6 +1,6 @@
 """Takes a face's frames up once, and brings only poses and bins back, while the caller does other work."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,31 +15,22 @@ from fleeting.kernels.stabilize import MAX_BATCH_FRAMES, Stabilizer
 BATCH_BYTES = 96 << 20
 
 
-class DeviceBatch(NamedTuple):
-    """The frames that a batch describes, which lag its own by the descriptor's delay.
-
-    These lie in the backend's memory, and are good for what is queued before the next `start`.
-    """
-
-    fits: DeviceArray
-    bins: DeviceArray
-    sums: DeviceArray  # (frames, sites, TERMS)
-    patches: DeviceArray  # good until the second `start` from now
-    key: Hashable  # the same for arrays in the same places
-
-
 class BatchResult(NamedTuple):
-    new_fits: Float32Array  # of the frames that were started
-    fits: Float32Array  # of those that were described
-    bins: Float32Array
+    """What one batch gave. The frames that it describes lag the frames that it was given by the descriptor's delay."""
+
+    new_fits: Float32Array  # (frames given, FIT_SIZE)
+    fits: Float32Array  # (frames described, FIT_SIZE)
+    bins: Float32Array  # (frames described, regions, BINS)
+    sums: Float32Array  # (frames described, flow points, TERMS)
+    patches: DeviceArray  # of the frames described, in the backend's memory. Valid until the second `start` from now
 
 
 class BatchProcessor:
-    """Call `lay_out`, then `start` and `result` in turn. Between those two, more work may only be put on `queue`."""
+    """Call `lay_out`, then `start` and `result` in turn."""
 
     def __init__(self, backend: Backend, head: HeadModel, pose: Float32Array, gain: float, frame: NDArray[Any]) -> None:
         self._backend = backend
-        self.queue = backend.queue()
+        self._queue = backend.queue()
         self._steadier = Stabilizer(backend, head, pose, gain)
         self._frame_shape = frame.shape
         self._dtype = frame.dtype
@@ -62,8 +53,8 @@ class BatchProcessor:
         self._delay = descriptor.delay
         self._room = self._describer.room(self._capacity + self._delay)
 
-    def _shapes(self, held: int, described: int) -> tuple[Shape, Shape]:
-        return (held, FIT_SIZE), (described, self._describer.regions, BINS)
+    def _shapes(self, held: int, described: int) -> tuple[Shape, ...]:
+        return (held, FIT_SIZE), (described, self._describer.regions, BINS), (described, self._pooler.sites, TERMS)
 
     def _grow(self, frames: int) -> None:
         self.close()
@@ -74,15 +65,14 @@ class BatchProcessor:
         self._frames = [empty((capacity, *self._frame_shape), self._dtype) for _ in range(2)]
         self._patches = [empty((held, *self._patch_shape), np.float32) for _ in range(2)]
         self._parcels = [StagingBuffer(self._backend, *self._shapes(held, described)) for _ in range(2)]
-        self._sums = empty((described, self._pooler.sites, TERMS), np.float32)
         self._room = self._describer.room(described)
         self._backend.copy(cube := self._patches[self._side][: len(self._cube)], self._cube)
         self._backend.copy(fits := self._parcels[self._side].divide(self._fits.shape)[0], self._fits)
-        self.queue.reset()
+        self._queue.reset()
         self._cube = cube
         self._fits = fits
 
-    def start(self, frames: NDArray[Any], following: NDArray[Any] | None = None) -> DeviceBatch:
+    def start(self, frames: NDArray[Any], following: NDArray[Any] | None = None) -> None:
         """`following` will be the next call's `frames`, and goes up meanwhile. No frames means that none will come."""
         count = len(frames)
         most = max(len(frames), 0 if following is None else len(following), 1)
@@ -91,7 +81,7 @@ class BatchProcessor:
         self._side = side = 1 - self._side
         ahead = self._ahead
         self._ahead = None
-        pixels = ahead[1] if ahead and ahead[0] is frames else self.queue.upload(frames, self._frames[side])
+        pixels = ahead[1] if ahead and ahead[0] is frames else self._queue.upload(frames, self._frames[side])
         old_cube = self._cube
         old_fits = self._fits
         stale = max(0, self._next - self._delay)
@@ -100,8 +90,7 @@ class BatchProcessor:
         cube = self._patches[side][: kept + count]
         parcel = self._parcels[side]
         described = max(0, len(cube) - first - (self._delay if count else 0))
-        (fits, bins) = parcel.divide(*self._shapes(len(cube), described))
-        sums = self._sums[:described]
+        fits, bins, sums = parcel.divide(*self._shapes(len(cube), described))
 
         def work() -> None:
             if kept:
@@ -115,20 +104,20 @@ class BatchProcessor:
                 self._pooler.fill(sums, cells)
             parcel.send()
 
-        self.queue.start(work, count, key := (count, side, stale, kept, first))
+        self._queue.start(work, count, (count, side, stale, kept, first))
         self._cube = cube
         self._fits = fits
         self._next = first + described
         self._new = count
         self._described = described
         if following is not None:
-            self._ahead = following, self.queue.upload(following, self._frames[1 - side])
-        return DeviceBatch(fits[first : self._next], bins, sums, cube[first : self._next], key)
+            self._ahead = following, self._queue.upload(following, self._frames[1 - side])
 
     def result(self) -> BatchResult:
-        self.queue.wait()
-        fits, bins = self._parcels[self._side].opened()
-        return BatchResult(fits[len(fits) - self._new :], fits[self._next - len(bins) : self._next], bins)
+        self._queue.wait()
+        fits, bins, sums = self._parcels[self._side].opened()
+        described = slice(self._next - len(bins), self._next)
+        return BatchResult(fits[len(fits) - self._new :], fits[described], bins, sums, self._cube[described])
 
     def take_back(self, frames: int) -> int:
         """Forget the last result's newest frames. Returns how many of those that it described still hold."""
@@ -141,5 +130,5 @@ class BatchProcessor:
 
     def close(self) -> None:
         """Wait until nothing reads the caller's frames."""
-        self.queue.reset()
+        self._queue.reset()
         self._ahead = None

@@ -62,6 +62,8 @@ def load_features(path: Path) -> dict[int, FeatureArrays] | None:
 
 
 CLIP_CACHE_VERSION = 1
+# The key in a clip's file of each per-frame field of `Measurements`.
+_CLIP_KEYS = {name: name for name in PER_FRAME} | {"flow": "sites"}
 
 
 def save_clip(path: Path, clip: SimulatedClip) -> None:
@@ -75,7 +77,7 @@ def save_clip(path: Path, clip: SimulatedClip) -> None:
             file,
             header=json.dumps(header),
             covered=clip.covered,
-            **{name: getattr(clip.measured, name) for name in PER_FRAME},
+            **{key: getattr(clip.measured, name) for name, key in _CLIP_KEYS.items()},
         )
 
 
@@ -88,5 +90,5 @@ def load_clip(path: Path) -> SimulatedClip:
             for m in header["script"]
         ]
         return SimulatedClip(
-            header["fps"], Measurements(0, *(arrays[name] for name in PER_FRAME)), script, arrays["covered"]
+            header["fps"], Measurements(0, *(arrays[key] for key in _CLIP_KEYS.values())), script, arrays["covered"]
         )

@@ -11,6 +11,7 @@ from fleeting.analysis.evaluation.samples import ClipExtractor, ExtractedClip, F
 from fleeting.analysis.events import Event
 from fleeting.analysis.face.masks import PATCH
 from fleeting.analysis.methods.pfister.features import NO_TIM, SIDES, TIM_LENGTHS, count_textures, crop_map
+from fleeting.analysis.methods.window.resampling import Resampler
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotter import Spotter, SpotterOutput
 from fleeting.analysis.tracking.segment import Measurements
@@ -19,7 +20,7 @@ from fleeting.kernels.backends.base import Backend
 from fleeting.kernels.hog3d.descriptor import RegionHistograms
 
 Method = Literal["window", "polikovsky", "pfister"]
-VERSION = 1  # raise it when a change here, or upstream, outdates what was cached
+VERSION = 2  # raise it when a change here, or upstream, outdates what was cached
 SLOWER_RATES = (100, 50, 25)
 RATE_TIM = 20  # the TIM length of the 2011 paper's figure 5
 # Polikovsky et al. 2013, section 3.5: the descriptor's settings that a training fold chooses among.
@@ -53,12 +54,13 @@ class FeatureCollector:
         self._settings = settings
         self._fps = np.array(float(fps))
         self._start_s = first.times_s[0]
+        self._resampler = Resampler()
         self._ticks = list[Float32Array]()
         return self
 
     def push(self, measured: Measurements) -> SpotterOutput:
-        if self.method == "window" and measured.ticked:
-            self._ticks.append(measured.ticked.ticks.copy())
+        if self.method == "window":
+            self._ticks.append(self._resampler.push(measured).steps)
         self._keep(self._cutter.push(measured))
         return SpotterOutput(np.zeros(len(measured.times_s), np.float32), ~measured.in_view, [])
 

@@ -20,11 +20,11 @@ from fleeting.analysis.tracking.drift import (
     MeasurementLayout,
     skin_level_and_noise,
 )
-from fleeting.analysis.tracking.follower import Follower, Ticked
+from fleeting.analysis.tracking.flow import OpticalFlow
 from fleeting.analysis.tracking.identity import IdentityMatcher
 from fleeting.arrays import DeviceArray, Float32Array, Float64Array
 from fleeting.kernels.backends.base import Backend
-from fleeting.kernels.batch import BatchProcessor, BatchResult, DeviceBatch
+from fleeting.kernels.batch import BatchProcessor, BatchResult
 from fleeting.kernels.params import GAIN, MEAN_LEVEL, MISMATCH, Mask
 
 LOST_MISMATCH = 0.7  # a followed face scores under 0.3, and a cut to anything else over 0.9
@@ -50,19 +50,18 @@ class Measurements:
     times_s: Float64Array
     poses: Float32Array  # (frames, 2, 4)
     bins: Float32Array  # (frames, regions, 32)
-    sites: Float32Array  # (frames, sites, motion.SITE_SIZE)
+    flow: Float32Array  # (frames, flow points, FLOW_CHANNELS)
     displacements: Float32Array  # (frames, regions, 2), in eye distances from neutral
     in_view: NDArray[np.bool_]  # (frames, regions)
     centres: Float32Array  # (frames, regions, 2), in the frame
     aligned_face: AlignedFace | None = None
-    ticked: Ticked | None = None
 
     @cached_property
     def head(self) -> Float64Array:
         return head_pose(self.poses)
 
 
-PER_FRAME = "times_s", "poses", "bins", "sites", "displacements", "in_view", "centres"
+PER_FRAME = "times_s", "poses", "bins", "flow", "displacements", "in_view", "centres"
 
 
 class Segment:
@@ -92,7 +91,7 @@ class Segment:
             landmarker, settings, ImagingConditions(fps, self._eye_px, head.halvings, noise), face, head.key_frames
         )
         self._measurer = BatchProcessor(backend, head, face.pose.astype(np.float32), MEAN_LEVEL / level, frame)
-        self._follower = Follower(backend, self._measurer.queue, fps)
+        self._optical_flow = OpticalFlow(fps)
         self._adopt(self._checker.plan)
         self._none = frame[None][:0].copy()
         self._check: Future[DriftUpdate | None] | None = None
@@ -103,7 +102,6 @@ class Segment:
     def _adopt(self, plan: MeasurementLayout) -> None:
         self._plan = plan
         self._measurer.lay_out(plan.descriptor, plan.layout.masks, plan.layout.windows)
-        self._follower.lay_out(plan.layout.places)
 
     def push(self, frames: NDArray[Any], times_s: Float64Array) -> Generator[Measurements, None, tuple[int, Status]]:
         """Returns how many of `frames` it took, and OK unless the next one is lost.
@@ -120,10 +118,10 @@ class Segment:
                     status = Status.NO_FACE
                     break
                 following = self._batch(frames[taken + len(batch) :], self._steadied + len(batch))
-                described = self._start(batch, times_s[taken : taken + len(batch)], following)
+                self._start(batch, times_s[taken : taken + len(batch)], following)
                 if waiting:
                     yield waiting()
-                good, status, pose, waiting = self._collect(described)
+                good, status, pose, waiting = self._collect()
                 if waiting and following is None:
                     yield waiting()  # before the worker is woken, which would delay a live frame's result
                     waiting = None
@@ -144,20 +142,18 @@ class Segment:
             self._check.result()  # the finder must be free for the next search
         if not len(self._times):
             return None
-        described = self._start(self._none, self._times[:0])
-        return self._claim(self._measurer.result(), described, len(self._times))()
+        self._start(self._none, self._times[:0])
+        return self._claim(self._measurer.result(), len(self._times))()
 
-    def _start(self, frames: NDArray[Any], times_s: Float64Array, following: NDArray[Any] | None = None) -> DeviceBatch:
-        described = self._measurer.start(frames, following)
+    def _start(self, frames: NDArray[Any], times_s: Float64Array, following: NDArray[Any] | None = None) -> None:
+        self._measurer.start(frames, following)
         self._times = np.concatenate([self._times, times_s])
-        self._follower.start(described, self._times[: len(described.bins)])
-        return described
 
     def _batch(self, frames: NDArray[Any], first: int) -> NDArray[Any] | None:
         size = min(self._checker.every - first % self._checker.every, self._measurer.most_frames)
         return frames[:size] if len(frames) else None
 
-    def _collect(self, described: DeviceBatch) -> tuple[int, Status, Float32Array, Callable[[], Measurements] | None]:
+    def _collect(self) -> tuple[int, Status, Float32Array, Callable[[], Measurements] | None]:
         """How many frames of the batch held, the status after them, the last pose, and what can now be measured."""
         batch = self._measurer.result()
         poses = batch.new_fits[:, :GAIN].reshape(-1, 2, 4)
@@ -170,9 +166,7 @@ class Segment:
             status = Status(int(statuses[good]))
             count = self._measurer.take_back(spoilt)
             self._times = self._times[:-spoilt]
-            if len(batch.bins):
-                self._follower.redo(described, self._times[:count])
-        return good, status, poses[-1], self._claim(batch, described, count) if count else None
+        return good, status, poses[-1], self._claim(batch, count) if count else None
 
     def _statuses(self, poses: Float32Array, mismatch: Float32Array) -> NDArray[np.int_]:
         head = head_pose(poses)
@@ -193,7 +187,7 @@ class Segment:
             if check.plan is not self._plan:
                 self._adopt(check.plan)
 
-    def _claim(self, batch: BatchResult, described: DeviceBatch, count: int) -> Callable[[], Measurements]:
+    def _claim(self, batch: BatchResult, count: int) -> Callable[[], Measurements]:
         """Take a batch's first frames off those that are held back. The work on them is left for later."""
         first_frame = self._first_frame + self._described
         plan = self._plan
@@ -201,21 +195,20 @@ class Segment:
         poses = batch.fits[:count, :GAIN].copy().reshape(-1, 2, 4)
         self._described = self._described + count
         self._times = self._times[count:]
-        sites, displacements, ticked = self._follower.result()
 
         def measured() -> Measurements:
+            flow, displacements = self._optical_flow.push(batch.sums[:count], plan.layout.places)
             centres, in_view = project(plan.layout.regions, poses, self._frame_size)
             return Measurements(
                 first_frame,
                 times_s,
                 poses,
                 batch.bins[:count],
-                sites,
+                flow,
                 displacements,
                 in_view,
                 centres,
-                AlignedFace(described.patches[:count], plan.shape, plan.layout.masks, plan.conditions),
-                ticked,
+                AlignedFace(batch.patches[:count], plan.shape, plan.layout.masks, plan.conditions),
             )
 
         return measured

@@ -32,14 +32,16 @@ Tracked = Measurements | Unmeasured | SegmentEnd
 
 
 class Tracker:
-    def __init__(self, backend: Backend, landmarker: FaceLandmarker, settings: Settings, fps: float) -> None:
+    def __init__(
+        self, backend: Backend, landmarker: FaceLandmarker, settings: Settings, fps: float, *, first_frame: int = 0
+    ) -> None:
         self._lock = IdentityMatcher(landmarker, settings)
         self._worker = ThreadPoolExecutor(1, "landmarks")
         self._context = (backend, settings, fps, landmarker, self._lock, self._worker)
         self._fps = fps
         self._segment: Segment | None = None
         self._status = Status.NO_FACE
-        self._frame = self._next_search = self._lost_at = 0
+        self._frame = self._next_search = self._lost_at = first_frame
 
     def push(self, chunk: Chunk) -> Iterator[Tracked]:
         with self._context[0].translate_errors():
@@ -96,6 +98,10 @@ class Tracker:
     def finish(self) -> Iterator[Tracked]:
         yield from self._end_segment()
         self._worker.shutdown()
+
+    def abandon(self) -> None:
+        """Stop the worker thread without calling the backend, and wait until the landmarker is free."""
+        self._worker.shutdown(cancel_futures=True)
 
     def _end_segment(self) -> Iterator[Tracked]:
         if self._segment:

@@ -1,3 +1,4 @@
+import threading
 import tracemalloc
 from collections import defaultdict
 from copy import copy
@@ -8,6 +9,7 @@ import pytest
 
 from fleeting.analysis.face.geometry import head_pose
 from fleeting.analysis.face.regions import REGION_NAMES
+from fleeting.analysis.pipeline import Pipeline, Update
 from fleeting.analysis.settings import Settings, Status, pose_status
 from fleeting.analysis.tracking.drift import CHECK_EVERY_S
 from fleeting.camera.chunk import Chunk
@@ -92,6 +94,36 @@ def test_no_event_spans_a_gap(engine, frames, gap):
     for event in finals(events):
         assert event.onset_frame <= event.apex_frame <= event.offset_frame
         assert not event.onset_frame < gap <= event.offset_frame
+
+
+def test_a_failed_pipeline_is_replaced_by_one_that_continues_its_numbering(engine, frames):
+    def chunk(start, stop):
+        ids = np.arange(start, stop)
+        return Chunk(frames[start:stop], ids / FPS, ids, ids < 0, 8)
+
+    def make_pipeline(backend, **numbering):
+        return Pipeline(backend, engine.landmarker, engine.model.classifier, engine.settings, FPS, **numbering)
+
+    def fail(*_, **__):
+        raise RuntimeError("the GPU is gone")
+
+    threads_before = set(threading.enumerate())
+    backend = LazyStreams()
+    failed = make_pipeline(backend)
+    early = failed.push(chunk(0, 150))
+    backend.copy = fail
+    with pytest.raises(RuntimeError, match="the GPU is gone"):
+        failed.push(chunk(150, 200))
+    failed.abandon()
+    assert set(threading.enumerate()) <= threads_before
+
+    pipeline = make_pipeline(engine.backend, first_frame=150, event_ids=failed.event_ids)
+    late = Update.joined([pipeline.push(chunk(150, len(frames))), pipeline.finish()])
+    np.testing.assert_array_equal(late.rows[0]["frame"], np.arange(150, len(frames)))
+    assert (late.rows[0]["status"] == Status.OK).all()
+    assert max(event.id for event in early.events) < min(event.id for event in late.events)
+    assert len(late.final) >= 3
+    assert all(abs(event.onset_frame - event.onset_s * FPS) <= 0.51 for event in late.final)
 
 
 def test_every_alert_is_settled_once(engine, troubled):

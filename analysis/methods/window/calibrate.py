@@ -9,25 +9,17 @@ import numpy as np
 from fleeting.analysis.events import EventState, match_by_overlap
 from fleeting.analysis.methods.window.decoding import sigmoid
 from fleeting.analysis.methods.window.examples import SimulatedClip
-from fleeting.analysis.methods.window.features import NetworkInputs
 from fleeting.analysis.methods.window.network import Weights
-from fleeting.analysis.methods.window.resampling import resample_segment
 from fleeting.analysis.methods.window.spotter import WindowSpotter
 from fleeting.analysis.settings import Settings
-from fleeting.analysis.tracking.follower import Ticked
-from fleeting.kernels.backends.cpu import CpuBackend
 
 
 def outcomes(model: Weights, clips: Iterable[SimulatedClip], sensitivity: float = 0.9) -> list[tuple[float, bool]]:
     """Each micro-expression that is found: its confidence, and whether it was there."""
     judged = []
     for clip in clips:
-        measured = clip.measured
-        features = NetworkInputs(CpuBackend(), clip.fps)
-        ticks, done = resample_segment(measured.times_s, measured.poses, measured.bins, measured.sites)
-        measured = replace(measured, ticked=Ticked(ticks, features(ticks), done, features))
-        spotter = WindowSpotter(model, Settings(sensitivity), measured, count())
-        events = [*spotter.push(measured).events, *spotter.finish()]
+        spotter = WindowSpotter(model, Settings(sensitivity), clip.fps, clip.measured, count())
+        events = [*spotter.push(clip.measured).events, *spotter.finish()]
         found = [
             event for event in events if event.kind == "micro" and event.state is EventState.FINAL and not event.cut
         ]

@@ -24,7 +24,7 @@ from fleeting.analysis.face.geometry import LEFT, RIGHT
 from fleeting.analysis.face.landmarks import FaceLandmarker
 from fleeting.analysis.methods.window import outputs as out
 from fleeting.analysis.methods.window.features import RECENT
-from fleeting.analysis.methods.window.resampling import resample_segment, step_times
+from fleeting.analysis.methods.window.resampling import Resampler, step_times
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.simulation.portrait import Portrait
 from fleeting.analysis.simulation.render import Scene
@@ -54,7 +54,7 @@ class SimulatedClip:
 def join_measurements(parts: list[Measurements]) -> Measurements:
     """Consecutive measurements as one, without their pixels."""
     whole: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in PER_FRAME}
-    return replace(parts[0], aligned_face=None, ticked=None, **whole)
+    return replace(parts[0], aligned_face=None, **whole)
 
 
 def make_clip(rng: Generator, landmarker: FaceLandmarker, portrait: Portrait, rig: Rig) -> SimulatedClip | None:
@@ -100,7 +100,7 @@ class Example:
     @classmethod
     def of(cls, clip: SimulatedClip) -> "Example":
         measured = clip.measured
-        ticks, _ = resample_segment(measured.times_s, measured.poses, measured.bins, measured.sites)
+        ticks = Resampler().push(measured).steps
         frames = np.searchsorted(measured.times_s, step_times(0, len(ticks)))
         return cls(clip.fps, ticks, clip.script, clip.covered[frames].astype(np.float32))
 

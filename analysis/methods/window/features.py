@@ -21,17 +21,12 @@ from fleeting.analysis.methods.window.resampling import (
 )
 from fleeting.analysis.tracking.flow import BRIGHTNESS, CONTRAST, FLOW_CHANNELS, REGION_WEIGHTS, UNEXPLAINED
 from fleeting.arrays import DeviceArray, Float32Array
-from fleeting.kernels.backends.base import Backend
+from fleeting.kernels.backends.cpu_compiler import kernel
 from fleeting.kernels.backends.portable import (
-    BLOCK_LANES,
-    BLOCK_ROWS,
     Number,
     clamp,
-    i32,
     log,
     sqrt,
-    sync,
-    thread_index,
     zero,
 )
 from fleeting.kernels.params import MEAN_LEVEL
@@ -133,43 +128,34 @@ def _region(out: DeviceArray, tick: DeviceArray, r: int, shares: DeviceArray, st
     out[to + 7] = _squash(changed)
 
 
-def derive(
-    out: DeviceArray, ticks: DeviceArray, count: DeviceArray, rate: Number, shares: DeviceArray, state: DeviceArray
-) -> None:
-    """For the first `count[0]` ticks, by one team of threads."""
+@kernel
+def _derive(out: DeviceArray, ticks: DeviceArray, rate: Number, shares: DeviceArray, state: DeviceArray) -> None:
     head = state[_HEAD]
-    for t in range(i32(count[0])):
+    for t in range(len(ticks)):
         age = head[_AGE]
         tick = ticks[t]
-        for s in range(thread_index(), _SITES, BLOCK_ROWS * BLOCK_LANES):
+        for s in range(_SITES):
             _site(out[t], tick, s, state[s], age)
-        sync()
-        for r in range(thread_index(), _REGIONS, BLOCK_ROWS * BLOCK_LANES):
+        for r in range(_REGIONS):
             _region(out[t], tick, r, shares[r], state, age)
-        for k in range(thread_index(), HEAD_SIZE, BLOCK_ROWS * BLOCK_LANES):
+        for k in range(HEAD_SIZE):
             out[t, _HEAD_AT + k] = _squash((tick[HEAD_AT + k] - head[k]) / 0.001) * (age > 0)
             head[k] = tick[HEAD_AT + k]
-        if thread_index() == 0:
-            out[t, _HEAD_AT + HEAD_SIZE] = 2 * (min(tick[HEAD_AT + HEAD_ZOOM], _LARGEST_ZOOM) - _DEFAULT_ZOOM)
-            out[t, _HEAD_AT + HEAD_SIZE + 1] = rate
-            head[_AGE] = age + 1
-        sync()
+        out[t, _HEAD_AT + HEAD_SIZE] = 2 * (min(tick[HEAD_AT + HEAD_ZOOM], _LARGEST_ZOOM) - _DEFAULT_ZOOM)
+        out[t, _HEAD_AT + HEAD_SIZE + 1] = rate
+        head[_AGE] = age + 1
 
 
 class NetworkInputs:
-    def __init__(self, backend: Backend, fps: float) -> None:
-        state = np.zeros(_STATE)
-        state[:_SITES, _NOISE : _NOISE + 2] = FIRST_NOISE
-        self._backend = backend
-        self.state = backend.xp.asarray(state)
-        self._constants = np.float32(math.log(min(max(fps, 25), 500) / 70)), backend.xp.asarray(REGION_WEIGHTS)
+    """Turns the time steps of one segment into the network's inputs, in batches of any size."""
 
-    def fill(self, out: DeviceArray, ticks: DeviceArray, count: DeviceArray) -> None:
-        self._backend.run(derive, 1, out, ticks, count, *self._constants, self.state, warps=2)
+    def __init__(self, fps: float) -> None:
+        self._state = np.zeros(_STATE)
+        self._state[:_SITES, _NOISE : _NOISE + 2] = FIRST_NOISE
+        self._rate = np.float32(math.log(min(max(fps, 25), 500) / 70))
 
-    def __call__(self, ticks: Float32Array) -> Float32Array:
-        """From the host, and back to it."""
-        xp = self._backend.xp
-        out = xp.empty((len(ticks), FEATURES), np.float32)
-        self.fill(out, xp.asarray(np.ascontiguousarray(ticks, np.float32)), xp.full(1, len(ticks), np.float32))
-        return self._backend.to_host(out)
+    def __call__(self, steps: Float32Array) -> Float32Array:
+        """Return (steps, FEATURES) inputs for the next (steps, STEP_SIZE) time steps."""
+        out = np.empty((len(steps), FEATURES), np.float32)
+        _derive(out, np.ascontiguousarray(steps, np.float32), self._rate, REGION_WEIGHTS, self._state)
+        return out

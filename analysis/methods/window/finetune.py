@@ -21,7 +21,6 @@ from fleeting.analysis.methods.window.spotter import WindowClassifier, WindowSpo
 from fleeting.analysis.simulation.script import Movement
 from fleeting.analysis.spotter import TrainedModel
 from fleeting.arrays import Float32Array, Float64Array
-from fleeting.kernels.backends.cpu import CpuBackend
 
 REFITTED = [out.ENDED, out.ENDED + 1, out.PEAKED, out.PEAKED + 1, *range(out.UNITS, out.AGES)]
 REGULARIZATION = 10.0  # the cost, in ticks' losses, of moving an output by one logit on the usual tick
@@ -52,7 +51,7 @@ class _Segment:
         ticks = np.pad(stored["ticks"], ((0, round(WindowSpotter.delay_s * STEP_HZ)), (0, 0)), "edge")
         times_s = stored["start_s"] + step_times(0, len(ticks))
         end_s = float(times_s[len(stored["ticks"]) - 1]) + 2 / STEP_HZ
-        return cls(video, times_s, _states(network, NetworkInputs(CpuBackend(), float(stored["fps"]))(ticks)), end_s)
+        return cls(video, times_s, _states(network, NetworkInputs(float(stored["fps"]))(ticks)), end_s)
 
     def answer(self, mark: Annotation) -> Float32Array:
         """The mean state when the classifier is due to speak of `mark`. Empty if the segment does not hold it."""

@@ -15,7 +15,6 @@ from fleeting.analysis.methods.window.features import FEATURES, NetworkInputs
 from fleeting.analysis.methods.window.network import TAPS, Weights
 from fleeting.arrays import Float32Array, Float64Array
 from fleeting.camera.chunk import prefetch
-from fleeting.kernels.backends.cpu import CpuBackend
 
 WIDTH = 128
 DILATIONS = (1, 2, 4, 8, 1, 3, 16, 48)
@@ -64,7 +63,7 @@ def batch(rng: Generator, lessons: list[Example], graft: EventInjector) -> list[
     wanted, weights = np.zeros((2, len(lessons), TICKS, TAUGHT), np.float32)
     for index, lesson in enumerate(augment_example(rng, lesson, graft) for lesson in lessons):
         silenced = rng.random(FEATURES) < DROPOUT * rng.random() * 2
-        parts = NetworkInputs(CpuBackend(), lesson.fps)(lesson.ticks[:TICKS]) * ~silenced, *targets(lesson)
+        parts = NetworkInputs(lesson.fps)(lesson.ticks[:TICKS]) * ~silenced, *targets(lesson)
         for array, part in zip((features, wanted, weights), parts, strict=True):
             array[index, : len(part)] = part[:TICKS]
     return [torch.from_numpy(array) for array in (features, wanted, weights)]

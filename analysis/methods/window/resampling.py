@@ -1,159 +1,177 @@
-"""Resamples measurements at the classifier's own rate, so that one model serves every camera."""
+"""Resamples per-frame measurements to time steps of 1/50 s, so that one network serves every frame rate.
+
+A time step is one row of STEP_SIZE numbers, in three parts:
+
+- the FLOW_CHANNELS of each flow point, with the point's position in place of its motion since the previous frame;
+- REGION_SIZE sums of each region's histogram bins;
+- HEAD_SIZE numbers for the head: its path right and down in eye distances, the log of its size, and its yaw, pitch
+  and roll in radians.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fleeting.analysis.face.geometry import EYE_PX, read_pose
 from fleeting.analysis.face.regions import FLOW_POINTS, REGIONS
-from fleeting.analysis.tracking.flow import FLOW_CHANNELS
-from fleeting.arrays import DeviceArray, Float32Array, Float64Array
-from fleeting.kernels.backends.base import Backend
-from fleeting.kernels.backends.cpu import CpuBackend
-from fleeting.kernels.backends.portable import BLOCK_LANES, BLOCK_ROWS, Number, dot, i32, log, sync, thread_index, zero
+from fleeting.analysis.tracking.flow import FLOW_CHANNELS, STEP_V
+from fleeting.analysis.tracking.segment import Measurements
+from fleeting.arrays import Float32Array, Float64Array
+from fleeting.kernels.backends.cpu_compiler import kernel
+from fleeting.kernels.backends.portable import dot, log
 from fleeting.kernels.params import BINS, DIRECTION_BINS
 
 STEP_HZ = 50
 
-# A tick holds each site's row (with its position in place of its step), these sums of each region's bins, and the head.
+# A region's sums, and the bins that each of them adds up.
 EDGES, UPRIGHT_EDGES, DOWNWARD, UPWARD, RIGHTWARD, LEFTWARD = range(6)
-_BINS = range(8), (0, 4), *(DIRECTION_BINS[way] for way in ("down", "up", "right", "left"))
-BIN_SUMS = np.array([[k in members for k in range(BINS)] for members in _BINS], np.float32)
-REGION_SIZE = len(_BINS)
-HEAD_SIZE = 6  # its path right and down in eye distances, the log of its size, and yaw, pitch and roll in radians
-HEAD_ZOOM = 2
+_SUMMED_BINS = (range(8), (0, 4), *(DIRECTION_BINS[direction] for direction in ("down", "up", "right", "left")))
+_BIN_SUMS = np.array([[k in members for k in range(BINS)] for members in _SUMMED_BINS], np.float32)
+REGION_SIZE = len(_SUMMED_BINS)
+
+HEAD_SIZE = 6
+HEAD_ZOOM = 2  # the index of the head's size. Its path comes before, and its angles after
+
 REGIONS_AT = len(FLOW_POINTS) * FLOW_CHANNELS
 HEAD_AT = REGIONS_AT + len(REGIONS) * REGION_SIZE
 STEP_SIZE = HEAD_AT + HEAD_SIZE
-_RADIANS = math.pi / 180
-# The state's rows: the last frame's channels, this one's, the tick so far, and the progress, which holds the head's
-# last place in pixels and then these.
-_LAST, _NOW, _TOTAL, _PROGRESS = range(4)
-_CLOCK = 2
-_TICKS = 3
+
+_RADIANS_PER_DEGREE = math.pi / 180
+# The rows of a resampler's state: the previous frame and the current one, laid out as time steps; the part of the
+# unfinished step that has been integrated; and the head's pose in the previous frame and in the current one.
+_PREVIOUS, _CURRENT, _PARTIAL, _PREVIOUS_HEAD, _CURRENT_HEAD = range(5)
 
 
-def split(ticks: DeviceArray) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
-    """Views of (ticks, sites, FLOW_CHANNELS), (ticks, regions, REGION_SIZE) and (ticks, HEAD_SIZE)."""
-    return (
-        ticks[:, :REGIONS_AT].reshape(len(ticks), len(FLOW_POINTS), FLOW_CHANNELS),
-        ticks[:, REGIONS_AT:HEAD_AT].reshape(len(ticks), len(REGIONS), REGION_SIZE),
-        ticks[:, HEAD_AT:],
-    )
+class Resampled(NamedTuple):
+    """The time steps that some frames completed."""
 
-
-def _channels(
-    state: DeviceArray, sites: DeviceArray, bins: DeviceArray, head: DeviceArray, bin_sums: DeviceArray, time_s: Number
-) -> None:
-    now = state[_NOW]
-    last = state[_LAST]
-    place = state[_PROGRESS]
-    for s in range(thread_index(), i32(sites.shape[0]), BLOCK_ROWS * BLOCK_LANES):
-        for k in range(FLOW_CHANNELS):
-            now[s * FLOW_CHANNELS + k] = sites[s, k] + last[s * FLOW_CHANNELS + k] * (k < 2)
-    for k in range(thread_index(), HEAD_AT - REGIONS_AT, BLOCK_ROWS * BLOCK_LANES):
-        now[REGIONS_AT + k] = dot(bin_sums[k % REGION_SIZE], bins[k // REGION_SIZE])
-    for k in range(thread_index(), HEAD_SIZE, BLOCK_ROWS * BLOCK_LANES):
-        if k < HEAD_ZOOM:
-            now[HEAD_AT + k] = last[HEAD_AT + k] + (head[k] - place[k]) / head[EYE_PX] * (time_s > 0)
-            place[k] = head[k]
-        else:
-            now[HEAD_AT + k] = log(head[k]) if k == HEAD_ZOOM else head[k] * _RADIANS
-    sync()
-
-
-def resample(
-    ticks: DeviceArray,
-    done: DeviceArray,
-    times: DeviceArray,
-    poses: DeviceArray,
-    bins: DeviceArray,
-    sites: DeviceArray,
-    heads: DeviceArray,
-    bin_sums: DeviceArray,
-    state: DeviceArray,
-) -> None:
-    """A tick is the mean, over its span, of straight lines between the frames. One team of threads does them all."""
-    last = state[_LAST]
-    now = state[_NOW]
-    total = state[_TOTAL]
-    progress = state[_PROGRESS]
-    at = progress[_CLOCK]
-    earlier = progress[_TICKS]
-    made = i32(zero())
-    for t in range(thread_index(), i32(times.shape[0]), BLOCK_ROWS * BLOCK_LANES):
-        read_pose(heads[t], poses[t])
-    sync()
-    for t in range(i32(times.shape[0])):
-        start = at
-        time_s = times[t]
-        _channels(state, sites[t], bins[t], heads[t], bin_sums, time_s)
-        while at < time_s:
-            end = (earlier + made + 1) / STEP_HZ
-            stop = min(end, time_s)
-            share = ((at + stop) / 2 - start) / (time_s - start)
-            span = (stop - at) * STEP_HZ
-            for k in range(thread_index(), STEP_SIZE, BLOCK_ROWS * BLOCK_LANES):
-                total[k] += span * (last[k] + share * (now[k] - last[k]))
-            if stop == end:
-                for k in range(thread_index(), STEP_SIZE, BLOCK_ROWS * BLOCK_LANES):
-                    ticks[made, k] = total[k]
-                    total[k] = 0
-                made += 1
-            at = stop
-        for k in range(thread_index(), STEP_SIZE, BLOCK_ROWS * BLOCK_LANES):
-            last[k] = now[k]
-        if thread_index() == 0:
-            progress[_CLOCK] = at
-            progress[_TICKS] = earlier + made
-            done[t] = made
-        sync()
+    steps: Float32Array  # (steps, STEP_SIZE)
+    completed: NDArray[np.intp]  # (frames,): how many of `steps` were complete once each frame had come
 
 
 class Resampler:
-    """Tick k spans k / STEP_HZ to (k + 1) / STEP_HZ seconds after the segment's first frame."""
+    """Resamples one segment, in batches of any size.
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._bin_sums = backend.xp.asarray(BIN_SUMS)
-        self.state = backend.xp.zeros((_PROGRESS + 1, STEP_SIZE))
+    Step k spans k / STEP_HZ to (k + 1) / STEP_HZ seconds after the segment's first frame. Its value is the mean, over
+    that span, of straight lines between the frames. It is complete at the first frame at or after its end.
+    """
 
-    def room(self, frames: int) -> tuple[DeviceArray, DeviceArray]:
-        """For their times, and their heads."""
-        return self._backend.xp.empty(frames), self._backend.xp.empty((frames, HEAD_SIZE))
+    def __init__(self) -> None:
+        self._state = np.zeros((_CURRENT_HEAD + 1, STEP_SIZE))
+        self._start_s: float | None = None
+        self._reached_s = 0.0  # how far the frames so far reach, from the first one
+        self._step_count = 0
 
-    def fill(
-        self,
-        ticks: DeviceArray,
-        done: DeviceArray,
-        times_s: DeviceArray,
-        poses: DeviceArray,
-        bins: DeviceArray,
-        sites: DeviceArray,
-        heads: DeviceArray,
-    ) -> None:
-        """The ticks that are now whole, and for each frame how many were by then. Times count from the first frame."""
-        arguments = ticks, done, times_s, poses, bins, sites, heads, self._bin_sums, self.state
-        self._backend.run(resample, 1, *arguments, warps=12)
+    def push(self, measured: Measurements) -> Resampled:
+        """Return the time steps that the segment's next frames complete."""
+        if self._start_s is None:
+            self._start_s = float(measured.times_s[0])
+        times_s = measured.times_s - self._start_s
+        reach_s = max(self._reached_s, float(times_s.max()))
+        # These run past the last frame. They are divided here, because a kernel would multiply by 1 / STEP_HZ, and
+        # that can round a step's end to just after the frame that falls on it.
+        ends_s = np.arange(self._step_count + 1, int(reach_s * STEP_HZ) + 3) / STEP_HZ
+        steps = np.empty((len(ends_s), STEP_SIZE), np.float32)
+        completed = np.empty(len(times_s), np.intp)
+        poses = measured.poses.reshape(len(times_s), -1)
+        _resample(
+            steps,
+            completed,
+            ends_s,
+            self._reached_s,
+            times_s,
+            poses,
+            measured.bins,
+            measured.flow,
+            _BIN_SUMS,
+            self._state,
+        )
+        count = int(completed[-1])
+        self._reached_s = reach_s
+        self._step_count += count
+        return Resampled(steps[:count], completed)
 
 
-def max_steps(seconds: float) -> int:
-    """That can end within this time."""
-    return int(seconds * STEP_HZ) + 2
-
-
-def resample_segment(
-    times_s: Float64Array, poses: Float32Array, bins: Float32Array, sites: Float32Array
-) -> tuple[Float32Array, DeviceArray]:
-    """What `Resampler.fill` gives, for a whole segment that is already on the host."""
-    ticker = Resampler(CpuBackend())
-    times_s = times_s - times_s[0]
-    ticks = np.empty((max_steps(times_s[-1]), STEP_SIZE), np.float32)
-    done = np.empty(len(times_s), np.float32)
-    ticker.fill(ticks, done, times_s, poses.reshape(len(poses), -1), bins, sites, ticker.room(len(poses))[1])
-    return ticks[: int(done[-1])], done.astype(np.intp)
+def split(steps: Float32Array) -> tuple[Float32Array, Float32Array, Float32Array]:
+    """Return views of (steps, flow points, FLOW_CHANNELS), (steps, regions, REGION_SIZE) and (steps, HEAD_SIZE)."""
+    return (
+        steps[:, :REGIONS_AT].reshape(len(steps), len(FLOW_POINTS), FLOW_CHANNELS),
+        steps[:, REGIONS_AT:HEAD_AT].reshape(len(steps), len(REGIONS), REGION_SIZE),
+        steps[:, HEAD_AT:],
+    )
 
 
 def step_times(first: int, count: int) -> Float64Array:
-    """The middles of ticks, in seconds after the segment's first frame."""
+    """Return the middles of `count` time steps, in seconds after the segment's first frame."""
     return (np.arange(first, first + count) + 0.5) / STEP_HZ
+
+
+def _read_regions(state: Float64Array, flow: Float32Array, bins: Float32Array, bin_sums: Float32Array) -> None:
+    """Write one frame's flow points and regions to the state's current row."""
+    current = state[_CURRENT]
+    for point in range(len(flow)):
+        for channel in range(FLOW_CHANNELS):
+            k = point * FLOW_CHANNELS + channel
+            current[k] = flow[point, channel]
+            if channel <= STEP_V:
+                current[k] += state[_PREVIOUS, k]
+    for k in range(HEAD_AT - REGIONS_AT):
+        current[REGIONS_AT + k] = dot(bin_sums[k % REGION_SIZE], bins[k // REGION_SIZE])
+
+
+def _read_head(state: Float64Array, pose: Float32Array, is_first_frame: bool) -> None:
+    """Write one frame's head pose to the state's current row."""
+    current = state[_CURRENT]
+    head = state[_CURRENT_HEAD]
+    read_pose(head, pose)
+    for axis in range(2):
+        current[HEAD_AT + axis] = state[_PREVIOUS, HEAD_AT + axis]
+        if not is_first_frame:
+            current[HEAD_AT + axis] += (head[axis] - state[_PREVIOUS_HEAD, axis]) / head[EYE_PX]
+        state[_PREVIOUS_HEAD, axis] = head[axis]
+    current[HEAD_AT + HEAD_ZOOM] = log(head[EYE_PX])
+    for angle in range(HEAD_ZOOM + 1, HEAD_SIZE):
+        current[HEAD_AT + angle] = head[angle] * _RADIANS_PER_DEGREE
+
+
+@kernel
+def _resample(
+    steps: Float32Array,
+    completed: NDArray[np.intp],
+    ends_s: Float64Array,
+    reached_s: float,
+    times_s: Float64Array,
+    poses: Float32Array,
+    bins: Float32Array,
+    flow: Float32Array,
+    bin_sums: Float32Array,
+    state: Float64Array,
+) -> None:
+    """Integrate from `reached_s` to the last frame, and write a row of `steps` at each of `ends_s` on the way."""
+    previous = state[_PREVIOUS]
+    current = state[_CURRENT]
+    partial = state[_PARTIAL]
+    count = 0
+    for t in range(len(times_s)):
+        previous_s = reached_s
+        frame_s = times_s[t]
+        _read_regions(state, flow[t], bins[t], bin_sums)
+        _read_head(state, poses[t], frame_s <= 0)
+        while reached_s < frame_s:
+            stop_s = min(ends_s[count], frame_s)
+            # The mean of a straight line over a span is its value in the middle of the span.
+            fraction = ((reached_s + stop_s) / 2 - previous_s) / (frame_s - previous_s)
+            weight = (stop_s - reached_s) * STEP_HZ
+            for k in range(STEP_SIZE):
+                partial[k] += weight * (previous[k] + fraction * (current[k] - previous[k]))
+            if stop_s == ends_s[count]:
+                for k in range(STEP_SIZE):
+                    steps[count, k] = partial[k]
+                    partial[k] = 0
+                count += 1
+            reached_s = stop_s
+        for k in range(STEP_SIZE):
+            previous[k] = current[k]
+        completed[t] = count

@@ -16,10 +16,11 @@ from fleeting.analysis.events import Event
 from fleeting.analysis.face.regions import REGIONS
 from fleeting.analysis.methods.window import outputs as out
 from fleeting.analysis.methods.window.decoding import DecodingContext, NetworkOutput, scalar_sigmoid
+from fleeting.analysis.methods.window.features import NetworkInputs
 from fleeting.analysis.methods.window.intervals import HEAD_WINDOW_S, IntervalDecoder, MacroDecoder
 from fleeting.analysis.methods.window.network import Network, Weights
 from fleeting.analysis.methods.window.peaks import SETTLING, SMOOTHING, PeakDecoder
-from fleeting.analysis.methods.window.resampling import HEAD_AT, HEAD_SIZE, STEP_HZ, STEP_SIZE, step_times
+from fleeting.analysis.methods.window.resampling import HEAD_AT, HEAD_SIZE, STEP_HZ, STEP_SIZE, Resampler, step_times
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotter import Spotter, SpotterOutput
 from fleeting.analysis.timing import MotionHistory
@@ -63,7 +64,11 @@ def _interpret(
 class WindowSpotter:
     delay_s = out.ENDED_S[1] + (SMOOTHING + SETTLING) / STEP_HZ
 
-    def __init__(self, model: Weights, settings: Settings, first: Measurements, numbers: Iterator[int]) -> None:
+    def __init__(
+        self, model: Weights, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
+    ) -> None:
+        self._resampler = Resampler()
+        self._inputs = NetworkInputs(fps)
         self._network = Network(model)
         self._context = context = DecodingContext(
             MotionHistory(first.first_frame), float(first.times_s[0]), 1 - settings.sensitivity, numbers
@@ -83,24 +88,23 @@ class WindowSpotter:
 
     def push(self, measured: Measurements) -> SpotterOutput:
         self._context.history.add(measured)
-        assert measured.ticked
-        ticks, features, done, self._go_on = measured.ticked
+        ticks, done = self._resampler.push(measured)
         completing_frames = done.searchsorted(np.arange(len(ticks)), side="right")
-        scores, covered, events = self._read(ticks, features, ~measured.in_view[completing_frames])
+        scores, covered, events = self._read(ticks, ~measured.in_view[completing_frames])
         return SpotterOutput(scores[done], covered[done], events)
 
     def finish(self) -> list[Event]:
         """The face is held still for as long as it takes to judge what it did last."""
         self._context.end_s = self._context.history.last_s
         still = self._last_tick.repeat(round(self.delay_s * STEP_HZ), axis=0)
-        *_, events = self._read(still, self._go_on(still), np.tile(self._now.covered, (len(still), 1)))
+        *_, events = self._read(still, np.tile(self._now.covered, (len(still), 1)))
         events += self._brief.finish()
         for watcher in self._lasting:
             events += watcher.finish(self._now)
         return events
 
     def _read(
-        self, ticks: Float32Array, features: Float32Array, out_of_view: NDArray[np.bool_]
+        self, ticks: Float32Array, out_of_view: NDArray[np.bool_]
     ) -> tuple[Float32Array, NDArray[np.bool_], list[Event]]:
         """Each tick's score and covered regions, after those that stood before, and the events that they settle."""
         count = len(ticks)
@@ -111,7 +115,7 @@ class WindowSpotter:
         covered[0] = self._now.covered
         if not count:
             return scores, covered, events
-        logits = self._network(features)
+        logits = self._network(self._inputs(ticks))
         chances = np.empty((count, out.OUTPUTS))
         speeds = np.empty(count)
         _interpret(chances, scores, covered, speeds, logits, ticks, out_of_view, self._heads, self._ticks)
@@ -134,7 +138,7 @@ class WindowClassifier:
     def spotter(
         self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
     ) -> Spotter:
-        spotter = WindowSpotter(self.network, settings, first, numbers)
+        spotter = WindowSpotter(self.network, settings, fps, first, numbers)
         return _Labelling(spotter, self.labels) if self.labels else spotter
 
 

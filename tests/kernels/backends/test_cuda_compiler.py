@@ -5,9 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fleeting.analysis.tracking.follower import Follower
 from fleeting.kernels.backends import cuda_compiler
-from fleeting.kernels.batch import DeviceBatch
 from fleeting.kernels.hog3d.descriptor import CellPooler, RegionHistograms
 from fleeting.kernels.lbp_top import count_patterns
 from fleeting.kernels.pairwise import compare_histograms
@@ -58,16 +56,6 @@ def test_the_pipelines_kernels_build(dtype, sigma):
     CellPooler(backend, np.ones((1, 8, 8), np.float32))(cells)
     steady(backend, frames, make_head(), POSE)
     assert len(backend.binaries) == 4
-    assert all(backend.binaries.values())
-
-
-def test_displacement_ticks_and_features_build():
-    backend = CompilingCuda()
-    follower = Follower(backend, backend.queue(), 200)
-    shapes = ((1, 10), (1, 12, 32), (1, 60, 10))
-    follower.lay_out(np.ones((60, 4)))
-    follower.start(DeviceBatch(*(np.zeros(shape, np.float32) for shape in shapes), None, None), np.zeros(1))
-    assert len(backend.binaries) == 3
     assert all(backend.binaries.values())
 
 

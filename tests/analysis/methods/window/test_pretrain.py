@@ -13,7 +13,6 @@ from fleeting.analysis.methods.window.features import NetworkInputs
 from fleeting.analysis.methods.window.network import Network
 from fleeting.analysis.methods.window.resampling import STEP_HZ
 from fleeting.analysis.simulation.rig import Rig
-from fleeting.kernels.backends.cpu import CpuBackend
 from fleeting.storage.caches import load_clip, save_clip
 from tests.acts import micro
 
@@ -52,7 +51,7 @@ def test_variation_adds_events_and_leaves_the_lesson_alone(clips, portrait):
     graft = EventInjector([portrait.shape])
     before = lesson.ticks.copy()
     variants = [augment_example(rng, lesson, graft) for _ in range(8)]
-    assert all(np.isfinite(NetworkInputs(CpuBackend(), variant.fps)(variant.ticks)).all() for variant in variants)
+    assert all(np.isfinite(NetworkInputs(variant.fps)(variant.ticks)).all() for variant in variants)
     assert np.median([len(variant.script) for variant in variants]) > len(lesson.script)
     np.testing.assert_array_equal(lesson.ticks, before)
 
