@@ -137,12 +137,12 @@ def main():
     frames = face_frames((640, 480), 112, 10)
     failed = []
     work = {
-        "checks": lambda: (*gpu_checks.kernels(engine.backend), *gpu_checks.pipeline(frames[:1000])),
+        "checks": lambda: (*gpu_checks.check_kernels(engine.backend), *gpu_checks.check_pipeline(frames[:1000])),
         "kernels": lambda: kernels(engine, frames),
         "torch": lambda: against_torch(engine, frames),
         "pipeline": lambda: pipeline(engine, frames),
         "live": lambda: live(engine, frames, options.live_seconds),
-        "sanitizers": gpu_checks.sanitizers,
+        "sanitizers": gpu_checks.run_sanitizers,
     }
     for part in options.parts or PARTS:
         print(part, flush=True)

@@ -20,8 +20,8 @@ from fleeting.errors import FleetingError
 from fleeting.kernels.backends.base import Backend
 from fleeting.kernels.backends.cpu_compiler import kernel
 from fleeting.kernels.backends.cuda_compiler import block_x, block_y, jit, shared_memory
+from fleeting.kernels.backends.factory import backend_for
 from fleeting.kernels.backends.portable import BLOCK_LANES, BLOCK_ROWS, Number, i32, sync, thread_index, unsigned
-from fleeting.kernels.selection import choose_backend
 
 PLANES, PATTERNS = 3, 59  # XY, XT and YT; the 58 uniform patterns, and one bin for all others
 UNIT = 1 << 15  # of the bilinear weights: the most that keeps 16-bit pixels within 32 bits
@@ -171,7 +171,7 @@ def lbp_top(clip: DeviceArray, blocks: Blocks = (8, 8, 1), radius: int = 3) -> D
     row each. Pixels are grey levels: floats, such as `tim` gives, are rounded. A CuPy array runs on the GPU and gives a
     CuPy array.
     """
-    backend, _ = choose_backend("cuda" if hasattr(clip, "__cuda_array_interface__") else "cpu")
+    backend = backend_for(clip)
     clip = backend.xp.asarray(clip)
     if clip.ndim not in (3, 4) or clip.dtype.kind not in "iuf" or not clip.size:
         raise FleetingError(f"clip must be grey frames of shape (T, H, W), not {clip.dtype} of shape {clip.shape}")

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from fleeting.arrays import DeviceArray
 from fleeting.errors import FleetingError
 from fleeting.kernels.backends.base import Backend
+from fleeting.kernels.backends.factory import backend_for
 from fleeting.kernels.backends.portable import (
     BLOCK_LANES,
     BLOCK_ROWS,
@@ -18,7 +19,6 @@ from fleeting.kernels.backends.portable import (
     thread_row,
     unsigned,
 )
-from fleeting.kernels.selection import choose_backend
 
 MAX_FRAMES = 4096  # in and out: the matrix grows with the square
 STRETCH = 512  # pixels at a time, so that those of all the frames stay in cache
@@ -30,7 +30,7 @@ def tim(clip: DeviceArray, frames: int = 10) -> DeviceArray:
     The result is float64, or float32 if the clip is, and may overshoot the clip's range. A CuPy array runs on the GPU
     and gives a CuPy array.
     """
-    backend, _ = choose_backend("cuda" if hasattr(clip, "__cuda_array_interface__") else "cpu")
+    backend = backend_for(clip)
     clip = backend.xp.asarray(clip)
     if clip.ndim != 3 or clip.dtype.kind not in "iuf" or not clip.size:
         raise FleetingError(f"clip must be grey frames of shape (T, H, W), not {clip.dtype} of shape {clip.shape}")

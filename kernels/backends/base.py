@@ -17,7 +17,7 @@ from fleeting.arrays import DeviceArray, Float32Array
 class WorkQueue(Protocol):
     """Runs work beside its caller, one piece after another."""
 
-    def upload(self, frames: NDArray[Any], room: DeviceArray) -> DeviceArray:
+    def upload(self, frames: NDArray[Any], buffer: DeviceArray) -> DeviceArray:
         """Contiguous `frames` as the next `start` will see them: at the head of `room`, if they must be copied."""
 
     def start(self, work: Callable[[], None], frames: int, key: Hashable) -> None:
@@ -35,6 +35,9 @@ class Backend(Protocol):
     tile_size: tuple[int, int]
     teams: int  # how many frames are worth steadying at once
 
+    def versions(self) -> dict[str, str]:
+        """Return the versions of the GPU's software, for run.json. The CPU has none."""
+
     def to_host(self, array: DeviceArray) -> NDArray[Any]: ...
 
     def host_array(self, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
@@ -48,7 +51,9 @@ class Backend(Protocol):
     def translate_errors(self) -> AbstractContextManager[None]:
         """Within this, running out of the device's memory is a `BackendError`."""
 
-    def spread(self, work: Callable[[int, int, int], None], items: int, least: int, most_parts: int = ...) -> None:
+    def spread(
+        self, work: Callable[[int, int, int], None], items: int, min_per_part: int, max_parts: int = ...
+    ) -> None:
         """Call work(part, start, stop): on a thread for each `least` items, or once if launches are parallel."""
 
     def describe(

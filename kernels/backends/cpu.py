@@ -41,7 +41,7 @@ class CpuQueue:
         self._thread = ThreadPoolExecutor(1, "kernels") if threaded else None
         self._running: list[Future[None]] = []
 
-    def upload(self, frames: NDArray[Any], room: DeviceArray) -> DeviceArray:
+    def upload(self, frames: NDArray[Any], buffer: DeviceArray) -> DeviceArray:
         return read_only(frames)
 
     def start(self, work: Callable[[], None], frames: int, key: Hashable) -> None:
@@ -67,6 +67,9 @@ class CpuBackend:
     def __init__(self) -> None:
         self.teams: int = numba.config.NUMBA_NUM_THREADS
 
+    def versions(self) -> dict[str, str]:
+        return {}
+
     def to_host(self, array: DeviceArray) -> NDArray[Any]:
         return np.asarray(array)
 
@@ -82,8 +85,10 @@ class CpuBackend:
     def translate_errors(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def spread(self, work: Callable[[int, int, int], None], items: int, least: int, most_parts: int = 1024) -> None:
-        parts = min(self.teams, items // least, most_parts)
+    def spread(
+        self, work: Callable[[int, int, int], None], items: int, min_per_part: int, max_parts: int = 1024
+    ) -> None:
+        parts = min(self.teams, items // min_per_part, max_parts)
         if parts < 2:
             work(0, 0, items)
             return

@@ -1,8 +1,10 @@
-"""The CUDA backend."""
+"""The CUDA backend, which runs kernels on an NVIDIA GPU through CuPy.
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from functools import cache
+Importing this module does not import CuPy, so it costs nothing on a machine that has no GPU.
+"""
+
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -10,122 +12,112 @@ from numpy.typing import NDArray
 
 from fleeting.arrays import DeviceArray
 from fleeting.kernels.backends import cuda_compiler
+from fleeting.kernels.backends.base import WorkQueue
+from fleeting.kernels.backends.cuda_device import find_gpu, import_cupy, open_gpu, translate_cuda_errors
 from fleeting.kernels.hog3d import cuda as cuda_descriptor
-from fleeting.kernels.params import BackendError
 
 BLOCKS = 512  # about as many of the descriptor's as a large GPU runs at once
 LONGEST_SLAB = 128  # frames a block. Each also filters a few on both sides, which it does not report
 MAX_SLABS = 65535
-FULL = "the GPU's memory is full"
-_CAUSES = {
-    "cudaErrorInsufficientDriver": "NVIDIA's driver is missing, or is too old for this CuPy",
-    "cudaErrorNoDevice": "the driver sees no GPU",
-    "cudaErrorMemoryAllocation": FULL,
-    "cudaErrorDevicesUnavailable": "another program has the GPU to itself",
-    "Out of memory": FULL,
-}
-
-
-def cause(error: Exception) -> str:
-    said = str(error).strip().partition("\n")[0]
-    return next((plain for name, plain in _CAUSES.items() if name in said), f"no usable GPU ({said})")
-
-
-@cache
-def _opened(device: int) -> str:
-    """Its name. Taking a byte of it shows that there is room for a context."""
-    import cupy
-
-    cupy.empty(1, np.uint8)
-    return str(cupy.cuda.runtime.getDeviceProperties(device)["name"].decode())
 
 
 class CudaQueue:
-    """A stream for work and one for uploads, so that several videos, and copies and kernels, run side by side."""
+    """A work queue made of two CUDA streams, one for kernels and one for uploads.
 
-    def __init__(self, cuda: "CudaBackend") -> None:
-        self._cuda = cuda
-        self._api = cuda.xp.cuda
-        self._working, self._uploading = (self._api.Stream(non_blocking=True) for _ in range(2))
-        self._event = self._api.Event(disable_timing=True)
-        self._graphs: dict[Hashable, Any] = {}
+    Uploads therefore overlap with kernels, and the queues of several videos run side by side. Launching takes most of
+    the time that a single frame needs, so work on one frame is recorded as a CUDA graph and replayed.
+    """
 
-    def upload(self, frames: NDArray[Any], room: DeviceArray) -> DeviceArray:
-        self._cuda.copy(room := room[: len(frames)], frames, self._uploading)
-        return room
+    def __init__(self, backend: "CudaBackend") -> None:
+        self._backend = backend
+        self._cuda = backend.xp.cuda
+        self._work_stream = self._cuda.Stream(non_blocking=True)
+        self._upload_stream = self._cuda.Stream(non_blocking=True)
+        self._ordering_event = self._cuda.Event(disable_timing=True)
+        # A thread sleeps while it waits for this event. Waiting for the stream would spin, and take a whole core.
+        self._finished_event = self._cuda.Event(block=True, disable_timing=True)
+        self._graphs: dict[Hashable, Any] = {}  # None for a key that has been seen only once
+
+    def upload(self, frames: NDArray[Any], buffer: DeviceArray) -> DeviceArray:
+        uploaded = buffer[: len(frames)]
+        self._backend.copy(uploaded, frames, self._upload_stream)
+        return uploaded
 
     def start(self, work: Callable[[], None], frames: int, key: Hashable) -> None:
-        for earlier in self._api.get_current_stream(), self._uploading:
-            self._working.wait_event(earlier.record(self._event))
-        with self._working:
-            if frames == 1 and key in self._graphs:
-                (self._graphs[key] or self._capture(work, key)).launch(self._working)
-                return
-            if frames == 1:
-                self._graphs[key] = None  # it is recorded when it comes again, with nothing left to compile
-            work()
+        for earlier_stream in self._cuda.get_current_stream(), self._upload_stream:
+            self._work_stream.wait_event(earlier_stream.record(self._ordering_event))
+        with self._work_stream:
+            if frames != 1:
+                work()
+            elif key not in self._graphs:
+                # The first run may compile kernels, which is not allowed while a graph is being recorded.
+                self._graphs[key] = None
+                work()
+            else:
+                if self._graphs[key] is None:
+                    self._graphs[key] = self._record_graph(work)
+                self._graphs[key].launch(self._work_stream)
 
-    def _capture(self, work: Callable[[], None], key: Hashable) -> Any:
-        self._working.begin_capture()
+    def _record_graph(self, work: Callable[[], None]) -> Any:
+        """Return the launches and copies that `work` makes as a CUDA graph, without running them."""
+        self._work_stream.begin_capture()
         try:
             work()
         finally:
-            graph = self._working.end_capture()
-        self._graphs[key] = graph
+            graph = self._work_stream.end_capture()
         return graph
 
     def wait(self) -> None:
-        self._working.synchronize()
+        self._work_stream.record(self._finished_event).synchronize()
 
     def reset(self) -> None:
-        for stream in self._api.get_current_stream(), self._uploading, self._working:
+        for stream in self._cuda.get_current_stream(), self._upload_stream, self._work_stream:
             stream.synchronize()
         self._graphs.clear()
 
 
 class CudaBackend:
+    """The `Backend` for CuPy's current GPU. Creating one raises `BackendError` if there is none that can be used."""
+
     name = "cuda"
     tile_size = cuda_descriptor.TILE
     teams = 32
-    launch = staticmethod(cuda_compiler.launch)
+    warp_size = cuda_compiler.WARP
 
     def __init__(self) -> None:
-        try:
-            import cupy
+        self._gpu = find_gpu()
+        open_gpu()
+        self.device_name = self._gpu.name
+        self.xp: Any = import_cupy()
 
-            self.device_name = _opened(cupy.cuda.runtime.getDevice())
-        except (ImportError, RuntimeError, MemoryError) as error:
-            raise BackendError(cause(error)) from error
-        self.xp: Any = cupy
+    def versions(self) -> dict[str, str]:
+        return {"cupy": self._gpu.cupy, "cuda": self._gpu.cuda, "nvidia_driver": self._gpu.driver}
 
     def to_host(self, array: DeviceArray) -> NDArray[Any]:
-        return np.asarray(array.get())
+        with self.translate_errors():
+            return np.asarray(array.get())
 
     def host_array(self, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
         import cupyx
 
-        return np.asarray(cupyx.empty_pinned(shape, dtype))
+        with self.translate_errors():
+            return np.asarray(cupyx.empty_pinned(shape, dtype))
 
     def copy(self, to: DeviceArray, source: DeviceArray, stream: Any = None) -> None:
+        if to.nbytes == 0:
+            return
+        if stream is None:
+            stream = self.xp.cuda.get_current_stream()
         runtime = self.xp.cuda.runtime
-        stream = stream or self.xp.cuda.get_current_stream()
-        places = (a.ctypes.data if isinstance(a, np.ndarray) else a.data.ptr for a in (to, source))
-        if to.nbytes:
-            runtime.memcpyAsync(*places, to.nbytes, runtime.memcpyDefault, stream.ptr)
+        runtime.memcpyAsync(_address(to), _address(source), to.nbytes, runtime.memcpyDefault, stream.ptr)
 
-    def queue(self) -> Any:
+    def queue(self) -> WorkQueue:
         return CudaQueue(self)
 
-    @contextmanager
-    def translate_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (MemoryError, RuntimeError) as error:
-            if cause(error) != FULL:
-                raise
-            raise BackendError(f"CUDA stopped: {FULL}. End what else uses it, or use the cpu backend.") from error
+    def translate_errors(self) -> AbstractContextManager[None]:
+        return translate_cuda_errors()
 
-    def spread(self, work: Callable[[int, int, int], None], items: int, least: int, most_parts: int = 1) -> None:
+    def spread(self, work: Callable[[int, int, int], None], items: int, min_per_part: int, max_parts: int = 1) -> None:
         work(0, 0, items)
 
     def describe(
@@ -159,3 +151,21 @@ class CudaBackend:
 
     def run(self, function: Callable[..., None], items: int, *arguments: Any, warps: int = 8) -> None:
         self.launch(function, (max(items, 1),), warps, *arguments)
+
+    def launch(
+        self, function: Callable[..., None], grid: tuple[int, ...], warps: int, *arguments: Any, **constants: Any
+    ) -> None:
+        """Run a kernel on a `grid` of thread blocks, each of `warps` warps. It is compiled on first use.
+
+        `constants` replace the kernel's globals of the same names: see `cuda_compiler.generate_source`.
+        """
+        with self.translate_errors():
+            compiled = cuda_compiler.compile_kernel(function, warps, arguments, constants)
+            compiled(grid, (self.warp_size, warps), arguments)
+
+
+def _address(array: DeviceArray) -> int:
+    """Return the memory address of a NumPy or CuPy array."""
+    if isinstance(array, np.ndarray):
+        return int(array.ctypes.data)
+    return int(array.data.ptr)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fleeting.arrays import DeviceArray
+from fleeting.kernels.backends.cuda_device import explain
 from fleeting.kernels.backends.portable import Number, i32, rebind
 
 WARP = 32
@@ -115,21 +116,25 @@ def source(function: Callable[..., None], rows: int, of: tuple[Kind, ...], const
     return made._replace(options=(*made.options, *OPTIONS))
 
 
-@cache
-def _built(function: Callable[..., None], rows: int, of: tuple[Kind, ...], constants: Constants, device: int) -> Any:
-    """By the same call as CuPy's launcher, which adds its headers and keeps the binary in the user's own cache."""
-    from cupy._core.core import compile_with_cache
-
-    made = source(function, rows, of, constants)
-    return compile_with_cache(source=made.code, options=made.options).get_function(made.func_name)
-
-
-def launch(function: Callable[..., None], grid: tuple[int, ...], rows: int, *arguments: Any, **constants: Any) -> None:
-    """`constants` replace the globals of those names, so that loops over them unroll.
-
-    One called RESIDENT_WARPS says how many must fit a multiprocessor at once. The usual 32 leave a thread 64 registers.
-    """
+def compile_kernel(
+    function: Callable[..., None], warps: int, arguments: tuple[Any, ...], constants: dict[str, Any]
+) -> Any:
+    """Return `function` compiled for these arguments and for the current GPU. Raise `BackendError` if it cannot be."""
     import cupy
 
-    device = cupy.cuda.runtime.getDevice()
-    _built(function, rows, kinds(arguments), tuple(constants.items()), device)(grid, (WARP, rows), arguments)
+    return _compile(function, warps, kinds(arguments), tuple(constants.items()), cupy.cuda.runtime.getDevice())
+
+
+@cache
+def _compile(
+    function: Callable[..., None], warps: int, types: tuple[Kind, ...], constants: Constants, device: int
+) -> Any:
+    """Compile by the same call as CuPy's launcher, which adds its headers and keeps the binary in the user's cache."""
+    from cupy._core.core import compile_with_cache
+
+    try:
+        generated = source(function, warps, types, constants)
+        module = compile_with_cache(source=generated.code, options=generated.options)
+        return module.get_function(generated.func_name)
+    except Exception as error:  # an old card, missing headers and an unwritable cache each raise a different type
+        raise explain(error, "CUDA cannot compile fleeting's kernels") from error

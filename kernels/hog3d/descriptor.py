@@ -11,6 +11,7 @@ import numpy as np
 from fleeting.arrays import DeviceArray, Float32Array
 from fleeting.errors import FleetingError
 from fleeting.kernels.backends.base import Backend
+from fleeting.kernels.backends.factory import backend_for
 from fleeting.kernels.backends.portable import (
     BLOCK_LANES,
     BLOCK_ROWS,
@@ -24,7 +25,6 @@ from fleeting.kernels.backends.portable import (
 )
 from fleeting.kernels.hog3d.binning import tile
 from fleeting.kernels.params import BINS, CELL, TERMS, DescriptorParams, Mask
-from fleeting.kernels.selection import choose_backend
 
 
 def add_tiles(out: DeviceArray, histograms: DeviceArray, starts: DeviceArray) -> None:
@@ -153,7 +153,7 @@ def hog3d(
     Bins 0-7 are the XY plane, 8-19 YT and 20-31 XT. Integer pixels are scaled to 0..1 by their type's largest value;
     floats are used as they are. `sigma` is (t, y, x). A CuPy array runs on the GPU and gives a CuPy array.
     """
-    backend, _ = choose_backend("cuda" if hasattr(cube, "__cuda_array_interface__") else "cpu")
+    backend = backend_for(cube)
     with backend.translate_errors():
         return describe_frames(backend, cube, DescriptorParams(sigma, threshold, no_change_deg))
 

@@ -58,6 +58,9 @@ class HostCuda(CudaBackend):
     def __init__(self):
         self.xp = np
 
+    def versions(self):
+        return {"cupy": "none", "cuda": "none", "nvidia_driver": "none"}
+
     def to_host(self, array):
         return array
 

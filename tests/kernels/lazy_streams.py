@@ -40,9 +40,10 @@ class Stream:
             self._waiting.popleft()()
 
     def record(self, event):
-        return partial(self.synchronize, self._given)
+        return SimpleNamespace(synchronize=partial(self.synchronize, self._given))
 
-    wait_event = give
+    def wait_event(self, event):
+        self.give(event.synchronize)
 
     def begin_capture(self):
         self._recording = []
@@ -64,7 +65,9 @@ class LazyStreams(CpuBackend):
         self.teams, self.replays, self.current = 1, 0, [Stream(self)]
         self.xp = SimpleNamespace(**vars(np))
         self.xp.cuda = SimpleNamespace(
-            Stream=partial(Stream, self), Event=lambda disable_timing: None, get_current_stream=lambda: self.current[-1]
+            Stream=partial(Stream, self),
+            Event=lambda disable_timing, block=False: None,
+            get_current_stream=lambda: self.current[-1],
         )
 
     def queue(self):

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import fleeting
-from benchmarks.gpu_checks import measured
 from fleeting.kernels.backends.cpu import CpuBackend
 from fleeting.kernels.params import BackendError
 from fleeting.kernels.selection import choose_backend
+from fleeting.kernels.self_test import measure_synthetic_face
 from tests.kernels.hog3d.test_descriptor import error, noise
 from tests.kernels.host_cuda import HostCuda
 from tests.kernels.lazy_streams import LazyStreams
@@ -21,7 +21,9 @@ ROOT = Path(__file__).resolve().parents[3]
 
 def test_streams_and_graphs_change_no_bit():
     lazy = LazyStreams()
-    for got, want in zip(measured(lazy, 0, np.uint8), measured(CpuBackend(), 0, np.uint8), strict=True):
+    results = measure_synthetic_face(lazy, 0, np.uint8)
+    expected = measure_synthetic_face(CpuBackend(), 0, np.uint8)
+    for got, want in zip(results, expected, strict=True):
         np.testing.assert_array_equal(got, want)
     assert lazy.replays > 0
 
