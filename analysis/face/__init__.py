@@ -1,1 +1,1 @@
-"""Finding a face, following one person, and placing regions on them."""
+"""The geometry of one face: its landmarks, its head pose, and the regions of interest that are placed on it."""

@@ -1,10 +1,11 @@
-"""Where on a face things are measured. Lengths are in eye distances, and `out` points away from the midline.
+"""Where a face is measured: 12 regions of interest, 60 flow points, and a user's adjustments to the regions.
 
-A user's changes to the 12 regions.
+Each is an ellipse that is placed from a landmark, so it suits any face. All lengths are in eye distances. `masks.py`
+turns the ellipses into pixel weights for one person.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,41 +14,36 @@ from fleeting.analysis.face.geometry import LEFT, RIGHT, Face, landmark_position
 from fleeting.arrays import Float64Array
 from fleeting.errors import FleetingError
 
-MIDDLE = 2
-_SUFFIX = {RIGHT: "_right", LEFT: "_left", MIDDLE: ""}
+MIDDLE = 2  # the side of an ellipse that lies on the midline, beside RIGHT and LEFT
+_SUFFIXES = {RIGHT: "_right", LEFT: "_left", MIDDLE: ""}
 
 
 @dataclass(frozen=True)
 class Ellipse:
-    """An ellipse, placed from a named landmark."""
+    """A region of interest or a flow point's window, placed at an offset from a landmark."""
 
     name: str
-    place: str
-    out: float
+    place: str  # the landmark: a key of `NAMED_LANDMARKS`
+    out: float  # the offset away from the midline
     down: float
     half_width: float
     half_height: float
     side: int = MIDDLE
-    region: str = ""  # for a site, the region whose displacement it counts towards
-    firmness: float = 0.0  # for a site, its say in what counts as the head's own motion
+    region: str = ""  # for a flow point, the region whose displacement it counts towards
+    firmness: float = 0.0  # for a flow point, its weight in the estimate of the head's own motion
 
 
-def _spots(paired: list[Ellipse], single: list[Ellipse]) -> tuple[Ellipse, ...]:
-    """Those on the right, then their twins on the left, then those on the midline."""
-    twins = [
-        Ellipse(**{**vars(s), "name": s.name + _SUFFIX[side], "side": side}) for side in (RIGHT, LEFT) for s in paired
-    ]
-    return (*twins, *single)
-
-
-def mirror_order(spots: tuple[Ellipse, ...]) -> list[int]:
-    """The index of each spot's twin."""
-    pairs = sum(spot.side == RIGHT for spot in spots)
-    return [*range(pairs, 2 * pairs), *range(pairs), *range(2 * pairs, len(spots))]
+def _with_both_sides(paired: list[Ellipse], midline: list[Ellipse]) -> tuple[Ellipse, ...]:
+    """Return the `paired` ellipses on the right, then the same on the left, then those on the midline."""
+    ellipses = []
+    for side in (RIGHT, LEFT):
+        for ellipse in paired:
+            ellipses.append(replace(ellipse, name=ellipse.name + _SUFFIXES[side], side=side))
+    return (*ellipses, *midline)
 
 
 # The eight groups of Polikovsky et al. 2013, section 5.1, with the forehead split in two.
-REGIONS = _spots(
+REGIONS = _with_both_sides(
     [
         Ellipse("forehead", "mid_brow", -0.15, -0.31, 0.36, 0.17),
         Ellipse("brow", "mid_brow", -0.02, 0.01, 0.38, 0.15),
@@ -62,8 +58,8 @@ REGIONS = _spots(
     ],
 )
 
-# Displacement is solved over Gaussian windows, whose sigmas are the two sizes here.
-FLOW_POINTS = _spots(
+# Optical flow is solved over a Gaussian window at each flow point. The two sizes are that window's sigmas.
+FLOW_POINTS = _with_both_sides(
     [
         Ellipse("forehead_inner", "inner_brow", 0.05, -0.3, 0.11, 0.08, region="forehead", firmness=0.4),
         Ellipse("forehead_outer", "mid_brow", 0.08, -0.25, 0.11, 0.08, region="forehead", firmness=0.4),
@@ -107,36 +103,55 @@ FLOW_POINTS = _spots(
 REGION_NAMES = tuple(region.name for region in REGIONS)
 
 
-def region_of(site: Ellipse) -> int | None:
-    """The index of the region that a site counts towards."""
-    names = (site.region, site.region + _SUFFIX[site.side])
-    return next((REGION_NAMES.index(name) for name in names if name in REGION_NAMES), None)
+def mirror_order(ellipses: tuple[Ellipse, ...]) -> list[int]:
+    """Return the index of each ellipse's mirror image, for `REGIONS` or `FLOW_POINTS`."""
+    pairs = sum(ellipse.side == RIGHT for ellipse in ellipses)
+    right = range(pairs)
+    left = range(pairs, 2 * pairs)
+    midline = range(2 * pairs, len(ellipses))
+    return [*left, *right, *midline]
 
 
+def region_of(point: Ellipse) -> int | None:
+    """Return the index of the region that a flow point counts towards, or None if it counts towards none."""
+    for name in (point.region, point.region + _SUFFIXES[point.side]):
+        if name in REGION_NAMES:
+            return REGION_NAMES.index(name)
+    return None
+
+
+# The limits of a user's adjustment.
 MAX_SHIFT = 0.4
-HALF_SIZES = 0.05, 0.6
+MIN_HALF_SIZE = 0.05
+MAX_HALF_SIZE = 0.6
 
 
 class RegionAdjustment(NamedTuple):
-    """A region's ellipse, in eye distances. It is shifted from its landmark, so it suits any face and follows it."""
+    """A user's change to one region: a shift from its default position, and a new size.
 
-    right: float  # towards the picture's right
+    The region is still placed from its landmark, so the change suits any face and follows it. The field names are
+    the keys of a regions file.
+    """
+
+    right: float  # towards the image's right
     down: float
     half_width: float
     half_height: float
 
     def bounded(self) -> "RegionAdjustment":
-        shifts = np.clip(self[:2], -MAX_SHIFT, MAX_SHIFT)
-        sizes = np.clip(self[2:], *HALF_SIZES)
+        """Return this adjustment clipped to the limits, and rounded to four decimals."""
+        shifts = np.clip((self.right, self.down), -MAX_SHIFT, MAX_SHIFT)
+        sizes = np.clip((self.half_width, self.half_height), MIN_HALF_SIZE, MAX_HALF_SIZE)
         return RegionAdjustment(*np.concatenate([shifts, sizes]).round(4).tolist())
 
 
-RegionAdjustments = tuple[RegionAdjustment, ...]
+RegionAdjustments = tuple[RegionAdjustment, ...]  # one for each of `REGIONS`
 DEFAULT_REGIONS: RegionAdjustments = tuple(
     RegionAdjustment(0, 0, region.half_width, region.half_height) for region in REGIONS
 )
 
-# Polikovsky et al. 2013 only picture their 12 points. These are the ones that fix the regions, on each side in turn.
+# The points that a user can mark by hand, on the right side and then on the left, with their descriptions.
+# Polikovsky et al. 2013 show their 12 points only in a figure, so these are the ones that fix the regions.
 MANUAL_POINTS = {
     "outer_brow": "outer end of the brow",
     "inner_brow": "inner end of the brow",
@@ -145,7 +160,8 @@ MANUAL_POINTS = {
     "nose_wing": "wing of the nose",
     "corner": "corner of the mouth",
 }
-_ANCHORS = {  # by a region's own landmark
+# For each landmark that a region is placed from, the manual points that move that region.
+_MANUAL_ANCHORS = {
     "mid_brow": ("outer_brow", "inner_brow"),
     "eye": ("eye_outer", "eye_inner"),
     "corner": ("corner",),
@@ -156,31 +172,44 @@ _ANCHORS = {  # by a region's own landmark
 }
 
 
-def validate_regions(fits: Iterable[Iterable[float]]) -> RegionAdjustments:
-    wrong = FleetingError(
+def validate_regions(rows: Iterable[Iterable[float]]) -> RegionAdjustments:
+    """Convert a user's rows of four numbers to adjustments. Raise FleetingError if they are not within the limits."""
+    message = (
         f"regions must be {len(REGIONS)} of (right, down, half_width, half_height), with shifts within {MAX_SHIFT} "
-        f"and half sizes from {HALF_SIZES[0]} to {HALF_SIZES[1]} eye distances."
+        f"and half sizes from {MIN_HALF_SIZE} to {MAX_HALF_SIZE} eye distances."
     )
     try:
-        result = tuple(RegionAdjustment(*map(float, fit)) for fit in fits)
-    except (TypeError, ValueError):
-        raise wrong from None
-    if len(result) != len(REGIONS) or not np.allclose(result, [fit.bounded() for fit in result], atol=1e-4):
-        raise wrong
-    return result
+        adjustments = tuple(RegionAdjustment(*map(float, row)) for row in rows)
+    except (TypeError, ValueError, OverflowError):
+        raise FleetingError(message) from None
+    bounded = [adjustment.bounded() for adjustment in adjustments]
+    if len(adjustments) != len(REGIONS) or not np.allclose(adjustments, bounded, atol=1e-4):
+        raise FleetingError(message)
+    return adjustments
 
 
 def regions_from_manual_points(face: Face, points: Float64Array) -> RegionAdjustments:
-    """Section 3.1: centres from the (12, 2) points in the frame, and sizes from the mean width of the eyes."""
+    """Adjust the regions to the (12, 2) `MANUAL_POINTS` that a user marked in the frame, in pixels.
+
+    Each region moves by the mean offset of its points from the mesh's own, and all are scaled by the mean width of the
+    eyes. Polikovsky et al. 2013, section 3.1.
+    """
     names = [(name, side) for side in (RIGHT, LEFT) for name in MANUAL_POINTS]
-    found = np.array([landmark_position(face.points, name, side) for name, side in names])
-    errors = dict(zip(names, (points - found) @ np.linalg.inv(face.pose[:, :2]).T, strict=True))
-    outer, inner = ([names.index((name, side)) for side in (RIGHT, LEFT)] for name in ("eye_outer", "eye_inner"))
-    by_hand, by_mesh = (np.linalg.norm(at[outer] - at[inner], axis=1).mean() for at in (points, found))
-    fits = []
+    mesh_points = np.array([landmark_position(face.points, name, side) for name, side in names])
+    pixels_to_shape = np.linalg.inv(face.pose[:, :2])
+    offsets = dict(zip(names, (points - mesh_points) @ pixels_to_shape.T, strict=True))
+
+    outer_corners = [names.index(("eye_outer", side)) for side in (RIGHT, LEFT)]
+    inner_corners = [names.index(("eye_inner", side)) for side in (RIGHT, LEFT)]
+    manual_eye_width = np.linalg.norm(points[outer_corners] - points[inner_corners], axis=1).mean()
+    mesh_eye_width = np.linalg.norm(mesh_points[outer_corners] - mesh_points[inner_corners], axis=1).mean()
+    scale = manual_eye_width / mesh_eye_width
+
+    adjustments = []
     for region in REGIONS:
         sides = (RIGHT, LEFT) if region.side == MIDDLE else (region.side,)
-        right, down = np.mean([errors[name, side] for name in _ANCHORS[region.place] for side in sides], axis=0)
-        scale = by_hand / by_mesh
-        fits.append(RegionAdjustment(right, down, scale * region.half_width, scale * region.half_height).bounded())
-    return tuple(fits)
+        anchor_offsets = [offsets[name, side] for name in _MANUAL_ANCHORS[region.place] for side in sides]
+        right, down = np.mean(anchor_offsets, axis=0)
+        adjustment = RegionAdjustment(right, down, scale * region.half_width, scale * region.half_height)
+        adjustments.append(adjustment.bounded())
+    return tuple(adjustments)
