@@ -1,7 +1,4 @@
-"""The camera, the lamp and the sitter's habits: all that differs from one recording to the next.
-
-Things that come between the camera and the skin: glasses, hair and a hand.
-"""
+"""The conditions of a simulated recording: the camera, the lighting and the participant's habits."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,65 +9,83 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.geometry import LEFT, RIGHT, landmark_position
-from fleeting.analysis.simulation.animation import wander
-from fleeting.analysis.simulation.muscles import Skin
+from fleeting.analysis.simulation.animation import smooth_noise
 from fleeting.analysis.simulation.script import log_uniform, pick, ramp
 from fleeting.arrays import Float32Array, Float64Array
 
 if TYPE_CHECKING:  # only a rig that compresses needs PyAV
     from fleeting.camera.files.video_writer import Codec
 
-RATES = {25: 1.5, 30: 4, 50: 0.5, 60: 1, 100: 1.8, 120: 0.3, 200: 1.6, 240: 0.2, 500: 0.08}
+# The relative frequency of each frame rate among random rigs.
+FRAME_RATES = {25: 1.5, 30: 4, 50: 0.5, 60: 1, 100: 1.8, 120: 0.3, 200: 1.6, 240: 0.2, 500: 0.08}
+WEBCAM_FPS_LIMIT = 70  # a slower camera is taken to be a webcam or a phone
+
+# Drawing noise for every frame is slow, so each frame takes a slice of one long array, at one of this many offsets.
+_NOISE_OFFSETS = 1 << 20
 
 
 @dataclass(frozen=True)
 class Rig:
-    """The defaults are a good laboratory recording."""
+    """Everything that differs from one recording to the next. The defaults are a good laboratory recording.
 
+    The field names are stored with a simulation's videos, so they cannot change.
+    """
+
+    # Optics and lighting
     fps: float = 200
-    eye_px: float = 100
-    size: tuple[int, int] | None = None  # width and height; by default, just room for the head
+    eye_px: float = 100  # the distance between the eyes
+    size: tuple[int, int] | None = None  # the frame's width and height; by default, just enough for the head
     blur_px: float = 0.5
-    exposure: float = 1.0
-    side_light: float = 0.0  # log of the change in brightness over an eye distance
-    contrast: float = 1.0  # a power on the pixels' values
-    noise: float = 2.0  # grey levels, at mid grey
-    denoise: float = 0.0  # the share of the last frame that a webcam keeps
-    flicker: float = 0.0
-    auto_exposure: float = 0.0
-    repeats: float = 0.0  # the share of frames that are the one before again
+    exposure: float = 1.0  # a gain on the pixels' values
+    side_light: float = 0.0  # the logarithm of the change in brightness over one eye distance
+    contrast: float = 1.0  # an exponent on the pixels' values
+    # Sensor and encoder
+    noise: float = 2.0  # the standard deviation at mid grey, in grey levels
+    denoise: float = 0.0  # the fraction of the previous frame that a webcam keeps
+    flicker: float = 0.0  # the amplitude of mains flicker, as a fraction of the brightness
+    auto_exposure: float = 0.0  # the typical change in the logarithm of the gain
+    repeats: float = 0.0  # the fraction of frames that duplicate the one before
     codec: "Codec | None" = None
-    restless: float = 0.5
+    # Motion
+    restless: float = 0.5  # a gain on the head's motion
     shake: float = 0.0  # of a handheld camera, in eye distances
-    fidget: float = 0.0  # eye distances
-    gaze: float = 0.012  # eye distances
+    fidget: float = 0.0  # the slow drift of the resting skin, in eye distances
+    gaze: float = 0.012  # the spread of the pupils' positions, in eye distances
+    # Occluders
     glasses: bool = False
     hair: bool = False
     hand: bool = False
 
     @classmethod
     def drawn(cls, rng: Generator, fps: float | None = None, eye_px: float | None = None) -> "Rig":
-        """Slow cameras are mostly webcams and phones, which compress; fast ones mostly do not."""
+        """Draw a random rig, with this frame rate and eye distance if they are given.
 
-        def sometimes(chance: float, low: float, high: float) -> float:
-            return log_uniform(rng, low, high) * (rng.random() < chance)
+        Slow cameras are mostly webcams and phones, which filter and compress their video. Fast ones mostly do not.
+        """
 
-        fps = fps or pick(rng, {float(rate): odds for rate, odds in RATES.items()})
-        webcam = fps < 70
+        def sometimes(probability: float, low: float, high: float) -> float:
+            value = log_uniform(rng, low, high)
+            return value if rng.random() < probability else 0.0
+
+        if not fps:
+            fps = float(pick(rng, FRAME_RATES))
+        webcam = fps < WEBCAM_FPS_LIMIT
+        if not eye_px:
+            eye_px = log_uniform(rng, 46, 125) if webcam else rng.uniform(60, 135)
+        codec_probability = 0.85 if webcam else 0.4
         return cls(
             fps=fps,
-            eye_px=eye_px or (log_uniform(rng, 46, 125) if webcam else rng.uniform(60, 135)),
+            eye_px=eye_px,
             blur_px=log_uniform(rng, 0.35, 1.1),
             exposure=min(rng.uniform(0.35, 1.5), 1.2),
             side_light=sometimes(0.5, 0.05, 0.7),
             contrast=rng.uniform(0.8, 1.4),
             noise=log_uniform(rng, 0.6, 5) if webcam else log_uniform(rng, 1.5, 6.5),
-            denoise=sometimes(0.3 * webcam, 0.15, 0.5),
+            denoise=sometimes(0.3 if webcam else 0, 0.15, 0.5),
             flicker=sometimes(0.3, 0.005, 0.06),
-            auto_exposure=sometimes(0.3 * webcam, 0.005, 0.08),
-            repeats=sometimes(0.1 * webcam, 0.01, 0.15),
-            codec=_codec(rng, webcam) if rng.random() < (0.85 if webcam else 0.4) else None,
+            auto_exposure=sometimes(0.3 if webcam else 0, 0.005, 0.08),
+            repeats=sometimes(0.1 if webcam else 0, 0.01, 0.15),
+            codec=_draw_codec(rng, webcam) if rng.random() < codec_probability else None,
             restless=log_uniform(rng, 0.15, 2.8),
             shake=sometimes(0.15, 0.004, 0.05),
             fidget=sometimes(0.6, 0.0004, 0.003),
@@ -81,127 +96,69 @@ class Rig:
         )
 
     def record(
-        self, rng: Generator, frames: Iterable[Float32Array], times: Float64Array
+        self, rng: Generator, frames: Iterable[Float32Array], times_s: Float64Array
     ) -> Iterator[NDArray[np.uint8]]:
-        sensed = self._sense(rng, frames, times)
+        """Pass ideal frames through this rig's sensor and codec. The ideal frames are overwritten."""
+        captured = self._capture(rng, frames, times_s)
         if not self.codec:
-            return sensed
+            return captured
         from fleeting.camera.files.video_writer import round_trip
 
-        return round_trip(sensed, self.codec)
+        return round_trip(captured, self.codec)
 
-    def _sense(
-        self, rng: Generator, frames: Iterable[Float32Array], times: Float64Array
+    def _capture(
+        self, rng: Generator, frames: Iterable[Float32Array], times_s: Float64Array
     ) -> Iterator[NDArray[np.uint8]]:
-        hunting = wander(rng, times, 4, 1)[:, 0] + 2 * ramp(
-            (times - rng.uniform(0, times[-1])) / log_uniform(rng, 0.02, 0.5)
-        )
-        ripple = 2 * np.pi * (rng.choice([100, 120]) + rng.normal(0, 0.3)) * times
-        bands = rng.uniform(0, 6) * (rng.random() < 0.4)  # a rolling shutter spreads the ripple down the frame
-        conditions = np.empty(0, np.float32)
-        last = None
+        """Add flicker, changes of exposure, noise, denoising and duplicate frames, and convert to 8 bits."""
+        exposure_changes = _draw_exposure_changes(rng, times_s)
+        flicker_hz = rng.choice([100, 120]) + rng.normal(0, 0.3)
+        flicker_phases = 2 * np.pi * flicker_hz * times_s
+        # A rolling shutter exposes lower rows later, which turns flicker into bands.
+        last_row_phase = rng.uniform(0, 6)
+        has_rolling_shutter = rng.random() < 0.4
+        if not has_rolling_shutter:
+            last_row_phase = 0.0
+
+        output = None
         for index, frame in enumerate(frames):
-            if last is None:
-                conditions = rng.standard_normal(frame.size + (1 << 20), np.float32) * np.float32(self.noise)
-                rows = np.linspace(0, bands, len(frame), dtype=np.float32)[:, None]
-            if last is None or rng.random() >= self.repeats:
-                frame *= (1 + self.flicker * np.sin(rows + float(ripple[index] % (2 * np.pi)))) * float(
-                    np.exp(self.auto_exposure * hunting[index])
-                )
-                start = rng.integers(1 << 20)
-                shot = cv2.sqrt(cv2.addWeighted(frame, 1 / 170, frame, 0, 0.25))  # photons, over a floor of read noise
-                frame += shot * conditions[start : start + frame.size].reshape(frame.shape)
-                last = frame if last is None or not self.denoise else last + (1 - self.denoise) * (frame - last)
-            yield np.asarray(cv2.convertScaleAbs(last), np.uint8)
+            if output is None:
+                noise = rng.standard_normal(frame.size + _NOISE_OFFSETS, np.float32) * np.float32(self.noise)
+                row_phases = np.linspace(0, last_row_phase, len(frame), dtype=np.float32)[:, None]
+            if output is None or rng.random() >= self.repeats:
+                flicker = 1 + self.flicker * np.sin(row_phases + float(flicker_phases[index] % (2 * np.pi)))
+                frame *= flicker * float(np.exp(self.auto_exposure * exposure_changes[index]))
+                _add_sensor_noise(rng, frame, noise)
+                if output is not None and self.denoise:
+                    frame = output + (1 - self.denoise) * (frame - output)
+                output = frame
+            yield np.asarray(cv2.convertScaleAbs(output), np.uint8)
 
 
-def _codec(rng: Generator, webcam: bool) -> "Codec":
+def _draw_exposure_changes(rng: Generator, times_s: Float64Array) -> Float64Array:
+    """Draw what automatic exposure does in each frame, before scaling: it hunts slowly, and takes one larger step."""
+    hunting = smooth_noise(rng, times_s, period_s=4, count=1)[:, 0]
+    step_start_s = rng.uniform(0, times_s[-1])
+    step_length_s = log_uniform(rng, 0.02, 0.5)
+    return np.asarray(hunting + 2 * ramp((times_s - step_start_s) / step_length_s))
+
+
+def _add_sensor_noise(rng: Generator, frame: Float32Array, noise: Float32Array) -> None:
+    """Add a random slice of `noise` to a frame, scaled as photon shot noise over a floor of read noise."""
+    start = rng.integers(_NOISE_OFFSETS)
+    variance = cv2.addWeighted(frame, 1 / 170, frame, 0, 0.25)  # frame / 170 + 0.25, which is 1 at mid grey
+    frame += cv2.sqrt(variance) * noise[start : start + frame.size].reshape(frame.shape)
+
+
+def _draw_codec(rng: Generator, webcam: bool) -> "Codec":
+    """Draw a lossy codec and its quality. Most are H.264."""
     from fleeting.camera.files.video_writer import Codec
 
-    keyframes = str(rng.choice([12, 30, 60, 250]))
+    keyframe_interval = str(rng.choice([12, 30, 60, 250]))
     if rng.random() < 0.7:
-        preset = rng.choice(["superfast", "veryfast", "veryfast"])
-        quality = rng.uniform(13, 27 if webcam else 25)
-        return Codec("libx264", "yuv420p", {"crf": f"{quality:.0f}", "preset": str(preset), "g": keyframes})
-    step = str(rng.integers(2, 7))
+        preset = str(rng.choice(["superfast", "veryfast", "veryfast"]))
+        rate_factor = rng.uniform(13, 27 if webcam else 25)
+        return Codec("libx264", "yuv420p", {"crf": f"{rate_factor:.0f}", "preset": preset, "g": keyframe_interval})
+    quantizer = str(rng.integers(2, 7))
     name = str(rng.choice(["mpeg4", "mpeg2video", "mjpeg"]))
-    return Codec(name, "yuvj420p" if name == "mjpeg" else "yuv420p", {"qmin": step, "qmax": step, "g": keyframes})
-
-
-@dataclass(frozen=True)
-class Occluder:
-    """A picture on the output's grid, slid by `path` (frames, 2) in eye distances."""
-
-    shade: Float32Array
-    opacity: Float32Array
-    path: Float64Array
-    hides: bool  # whether the skin behind it counts as covered
-
-
-def _grain(rng: Generator, skin: Skin, across: float, down: float) -> Float32Array:
-    """Noise of unit variance whose features have about these sizes."""
-    size = max(2, int(np.ptp(skin.v) / down)), max(2, int(np.ptp(skin.u) / across))
-    return np.asarray(
-        cv2.resize(rng.standard_normal(size, np.float32), skin.u.shape[::-1], interpolation=cv2.INTER_CUBIC)
-    )
-
-
-def glasses(rng: Generator, skin: Skin, head: Float64Array, level: float) -> list[Occluder]:
-    """Rims stand off the face, and their glare sweeps across the lens as the head turns."""
-    width = rng.uniform(0.36, 0.44)
-    height = rng.uniform(0.2, 0.33)
-    thickness = rng.uniform(0.008, 0.035)
-    squareness = rng.uniform(2, 4)
-    rims = np.zeros_like(skin.u)
-    glare = np.zeros_like(skin.u)
-    spot = rng.uniform(-0.2, 0.2, 2).tolist()
-    spot_size = log_uniform(rng, 0.02, 0.1)
-    for side in RIGHT, LEFT:
-        u, v = landmark_position(skin.shape, "eye", side)[:2].tolist()
-        radius = (np.abs((skin.u - u) / width) ** squareness + np.abs((skin.v - v - 0.05) / height) ** squareness) ** (
-            1 / squareness
-        )
-        rims += np.exp(-(((radius - 1) * height / thickness) ** 2))
-        glare += np.exp(-((((skin.u - u - spot[0]) ** 2 + (skin.v - v - spot[1]) ** 2) / spot_size**2) ** 2))
-    rims += np.exp(-(((skin.v + 0.04) / thickness) ** 2)) * (np.abs(skin.u) < 0.52 - width)
-    flat = np.ones_like(skin.u)
-    return [
-        Occluder(flat * level * rng.uniform(0.1, 1.3), np.minimum(rims, 1), 0.1 * head[:, 4:], False),
-        Occluder(flat * 255, glare * rng.uniform(0.1, 0.9), rng.uniform(-1.5, 1.5) * head[:, 4:], False),
-    ]
-
-
-def hair(rng: Generator, skin: Skin, sway: Float64Array, level: float) -> Occluder:
-    """A fringe, or a curtain down one side."""
-    slope = rng.normal(0, 0.1) if rng.random() < 0.6 else rng.choice([-1, 1]) * rng.uniform(0.3, 0.9)
-    edge = rng.uniform(-0.6, -0.2) + float(slope) * skin.u + 0.04 * _grain(rng, skin, 0.04, 2)
-    strands = _grain(rng, skin, log_uniform(rng, 0.012, 0.05), rng.uniform(0.2, 0.7)) * rng.uniform(0.15, 0.4)
-    shade = level * log_uniform(rng, 0.12, 0.9) * np.exp(strands + 0.15 * _grain(rng, skin, 0.2, 0.5))
-    return Occluder(shade, np.clip((edge - skin.v) / 0.06, 0, 1), sway, True)
-
-
-def hand(rng: Generator, skin: Skin, times: Float64Array, level: float) -> Occluder:
-    """Four fingers and a palm, which come up to the face, fidget there and leave."""
-    angle = rng.normal(0, 0.8)
-    tip_u = rng.uniform(-0.6, 0.6)
-    tip_v = rng.uniform(-0.3, 1.3)
-    cos = float(np.cos(angle))
-    sin = float(np.sin(angle))
-    along = (skin.u - tip_u) * sin + (skin.v - tip_v) * cos
-    across = (skin.u - tip_u) * cos - (skin.v - tip_v) * sin
-    finger = rng.uniform(0.26, 0.33)
-    roundness = np.abs(np.sin(np.pi * across / finger)) ** 0.5
-    inside = np.minimum(2 * finger - np.abs(across), along - 0.15 * (1 - roundness) - 0.5 * across**2)
-    creases = 1 - rng.uniform(0.25, 0.6) * (1 - roundness) * np.clip(1.5 - along, 0, 1)
-    shade = (
-        level
-        * rng.uniform(0.75, 1.3)
-        * creases
-        * np.exp(0.03 * _grain(rng, skin, 0.03, 0.03) + 0.08 * _grain(rng, skin, 0.3, 0.3))
-    )
-    arrive = rng.uniform(-1, times[-1] * 0.7)
-    stay = rng.uniform(1, 8)
-    travel = rng.uniform(0.4, 1)
-    away = 1 - ramp((times - arrive) / travel) + ramp((times - arrive - travel - stay) / travel)
-    rubbing = rng.uniform(0, 0.03) * np.sin(2 * np.pi * rng.uniform(0.3, 3) * times)
-    return Occluder(shade, np.clip(inside / 0.03, 0, 1), np.outer(3.5 * away + rubbing, (sin, cos)), True)
+    pixel_format = "yuvj420p" if name == "mjpeg" else "yuv420p"
+    return Codec(name, pixel_format, {"qmin": quantizer, "qmax": quantizer, "g": keyframe_interval})
