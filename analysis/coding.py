@@ -1,14 +1,14 @@
-"""A coder's view of the events: what they accepted, rejected, changed and added.
+"""Manual coding: the events that a coder has accepted, rejected, edited or added, and their counts.
 
-How many events of each kind there are, with what a person has checked kept apart from what nobody has.
+`agreement.py` compares two coders, and `storage/reviews.py` saves their work.
 """
 
 import math
 import uuid
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +21,12 @@ from fleeting.errors import FleetingError
 KINDS = "micro", "macro", "blink", "speech", "head"
 BOUNDARIES = "onset", "apex_start", "apex_end", "offset"
 NO_SPANS = (0.0,) * len(BOUNDARIES)
-NEW_EVENT_S = 0.0, 0.1, 0.15, 0.3
+NEW_EVENT_S = 0.0, 0.1, 0.15, 0.3  # the boundaries that an added event starts with, from its onset
 
 
 class ReviewStatus(StrEnum):
+    """What a coder has decided about an event."""
+
     UNREVIEWED = "unreviewed"
     ACCEPTED = "accepted"
     EDITED = "edited"
@@ -33,154 +35,215 @@ class ReviewStatus(StrEnum):
 
 
 class Timebase:
-    """Between seconds and frames, which may be fractions."""
+    """Converts between times in seconds and fractional frame numbers, given the time of every frame."""
 
     def __init__(self, times_s: Float64Array) -> None:
-        self.times_s = np.array(times_s if len(times_s) else [0.0])  # np.interp would copy a read-only one at each call
+        # The times are copied once here, since np.interp would copy a read-only array at every call.
+        self.times_s = np.array(times_s if len(times_s) else [0.0])
         self._frames = np.arange(len(self.times_s), dtype=float)
 
     def frames(self, times_s: Iterable[float]) -> tuple[float, ...]:
+        """Return the frame number at each time, to three decimals."""
         return tuple(np.interp(list(times_s), self.times_s, self._frames).round(3).tolist())
 
     def seconds(self, frames: Iterable[float]) -> tuple[float, ...]:
+        """Return the time of each frame number."""
         return tuple(np.interp(list(frames), self._frames, self.times_s).tolist())
 
 
 @dataclass(frozen=True)
 class CodedEvent:
-    """Times are in frames, which stay true if the video is analysed again at another rate."""
+    """An event as a coder sees it: its labels, its boundaries and its review status.
 
-    key: str
+    Boundaries are frame numbers, which stay correct if the video is analysed again at another frame rate. The field
+    names are the keys of the review files, so they cannot change.
+    """
+
+    key: str  # identifies the event through all its edits
     verdict: ReviewStatus
     kind: str
     aus: str
     label: str
-    moments: tuple[float, ...]  # of `BOUNDARIES`
-    spans: tuple[float, ...] = NO_SPANS  # the width of the doubt about each, which is the paper's transition tag
-    detected: Event | None = None  # as the coder saw it
+    moments: tuple[float, ...]  # the frame of each of the `BOUNDARIES`
+    # How uncertain each boundary is, as a width in frames. Polikovsky et al. 2013 tag such frames as transitions.
+    spans: tuple[float, ...] = NO_SPANS
+    detected: Event | None = None  # the detection as the coder saw it, or None if they added the event
 
     @classmethod
-    def of(cls, event: Event, clock: Timebase) -> "CodedEvent":
-        key = f"{event.kind} {event.onset_frame}-{event.offset_frame} {event.aus}".strip()
-        moments = clock.frames(event.boundaries_s)
-        return cls(key, ReviewStatus.UNREVIEWED, event.kind, event.aus, event.label, moments, detected=event)
+    def of(cls, event: Event, timebase: Timebase) -> "CodedEvent":
+        """Wrap a detection that nobody has reviewed."""
+        return cls(
+            key=f"{event.kind} {event.onset_frame}-{event.offset_frame} {event.aus}".strip(),
+            verdict=ReviewStatus.UNREVIEWED,
+            kind=event.kind,
+            aus=event.aus,
+            label=event.label,
+            moments=timebase.frames(event.boundaries_s),
+            detected=event,
+        )
 
     @classmethod
-    def added(cls, frame: int, clock: Timebase) -> "CodedEvent":
-        moments = tuple(map(float, map(round, clock.frames(clock.times_s[frame] + np.array(NEW_EVENT_S)))))
-        return cls(uuid.uuid4().hex, ReviewStatus.ADDED, "micro", "", "", moments)
+    def added(cls, frame: int, timebase: Timebase) -> "CodedEvent":
+        """Create an unlabelled micro-expression of a typical length, with its onset at `frame`."""
+        boundaries = timebase.frames(timebase.times_s[frame] + np.array(NEW_EVENT_S))
+        return cls(
+            key=uuid.uuid4().hex,
+            verdict=ReviewStatus.ADDED,
+            kind="micro",
+            aus="",
+            label="",
+            moments=tuple(float(round(boundary)) for boundary in boundaries),
+        )
 
     @property
     def span(self) -> Span:
+        """The onset and the offset, in frames."""
         return Span(self.moments[0], self.moments[-1])
 
     @property
     def vouched_for(self) -> bool:
+        """Whether the coder has accepted, edited or added this event."""
         return self.verdict not in (ReviewStatus.UNREVIEWED, ReviewStatus.REJECTED)
 
-    def accepted(self, clock: Timebase) -> "CodedEvent":
-        """Kept as it stands, with the verdict that says how that differs from what was detected."""
+    def length_s(self, timebase: Timebase) -> float:
+        """Return the time from the onset to the offset."""
+        onset_s, offset_s = timebase.seconds(self.span)
+        return round(offset_s - onset_s, 4)
+
+    def spans_ms(self, timebase: Timebase) -> list[float]:
+        """Return the width of each boundary's uncertainty, in milliseconds."""
+        widths_ms = []
+        for frame, width in zip(self.moments, self.spans, strict=True):
+            start_s, end_s = timebase.seconds((frame - width / 2, frame + width / 2))
+            widths_ms.append(_elapsed_ms(start_s, end_s))
+        return widths_ms
+
+    def accepted(self, timebase: Timebase) -> "CodedEvent":
+        """Return this event confirmed as it stands, with the status that says whether it differs from the detection."""
         if self.detected is None:
             return replace(self, verdict=ReviewStatus.ADDED)
-        same = replace(CodedEvent.of(self.detected, clock), key=self.key, verdict=self.verdict) == self
-        return replace(self, verdict=ReviewStatus.ACCEPTED if same else ReviewStatus.EDITED)
+        as_detected = replace(CodedEvent.of(self.detected, timebase), key=self.key, verdict=self.verdict)
+        return replace(self, verdict=ReviewStatus.ACCEPTED if self == as_detected else ReviewStatus.EDITED)
 
-    def relabelled(self, kind: str, aus: str, label: str, clock: Timebase) -> "CodedEvent":
-        if kind == "micro" and self.length_s(clock) > MAX_MICRO_S:
+    def relabelled(self, kind: str, aus: str, label: str, timebase: Timebase) -> "CodedEvent":
+        """Return this event confirmed with new labels. Raise FleetingError if they are not valid for it."""
+        if kind == "micro" and self.length_s(timebase) > MAX_MICRO_S:
             raise FleetingError(
                 f"A micro-expression lasts at most {MAX_MICRO_S} s. Move this event's boundaries first."
             )
-        return replace(self, kind=kind, aus=normalize_facs_code(aus), label=label.strip()).accepted(clock)
+        return replace(self, kind=kind, aus=normalize_facs_code(aus), label=label.strip()).accepted(timebase)
 
-    def moved(self, boundary: int, frame: float, clock: Timebase, span: float = 0.0) -> "CodedEvent":
-        """The other boundaries give way. An expression becomes micro or macro by its new length."""
-        moments = (
-            min(m, frame) if k < boundary else max(m, frame) if k > boundary else frame
-            for k, m in enumerate(self.moments)
+    def moved(self, boundary: int, frame: float, timebase: Timebase, span: float = 0.0) -> "CodedEvent":
+        """Return this event confirmed with one of its `BOUNDARIES` at `frame`, and uncertain over `span` frames.
+
+        The other boundaries are pushed along to stay in order. An expression becomes micro or macro by its new length.
+        """
+        earlier = [min(other, frame) for other in self.moments[:boundary]]
+        later = [max(other, frame) for other in self.moments[boundary + 1 :]]
+        boundaries = [*earlier, frame, *later]
+        spans = list(self.spans)
+        spans[boundary] = span
+        moved = replace(self, moments=tuple(map(float, boundaries)), spans=tuple(map(float, spans)))
+        if self.kind in ("micro", "macro"):
+            moved = replace(moved, kind="macro" if moved.length_s(timebase) > MAX_MICRO_S else "micro")
+        return moved.accepted(timebase)
+
+    def event(self, timebase: Timebase) -> Event:
+        """Convert to an `Event`, keeping those of the detection's measurements that still hold."""
+        detected = self.detected
+        if detected is None:
+            return self._event_from_boundaries(timebase)
+        if CodedEvent.of(detected, timebase).moments == self.moments:
+            return replace(detected, kind=self.kind, aus=self.aus, label=self.label)
+        # Peak speed and acceleration are dropped, since they came from the boundaries that the coder has replaced.
+        return replace(
+            self._event_from_boundaries(timebase),
+            regions=detected.regions,
+            amplitude_px=detected.amplitude_px,
+            confidence=detected.confidence,
+            cut=detected.cut,
         )
-        spans = (span if k == boundary else old for k, old in enumerate(self.spans))
-        entry = replace(self, moments=tuple(map(float, moments)), spans=tuple(map(float, spans)))
-        if self.kind in KINDS[:2]:
-            entry = replace(entry, kind=KINDS[entry.length_s(clock) > MAX_MICRO_S])
-        return entry.accepted(clock)
 
-    def length_s(self, clock: Timebase) -> float:
-        onset_s, offset_s = clock.seconds(self.span)
-        return round(offset_s - onset_s, 4)
-
-    def spans_ms(self, clock: Timebase) -> list[float]:
-        ends = (
-            clock.seconds((at - span / 2, at + span / 2)) for at, span in zip(self.moments, self.spans, strict=True)
+    def _event_from_boundaries(self, timebase: Timebase) -> Event:
+        onset, apex_start, apex_end, offset = self.moments
+        onset_s, apex_start_s, apex_end_s, offset_s = timebase.seconds(self.moments)
+        apex = (apex_start + apex_end) / 2
+        apex_s = timebase.seconds([apex])[0]
+        return Event(
+            id=0,
+            state=EventState.FINAL,
+            kind=self.kind,
+            onset_s=round(onset_s, 4),
+            apex_s=round(apex_s, 4),
+            offset_s=round(offset_s, 4),
+            onset_frame=round(onset),
+            apex_frame=round(apex),
+            offset_frame=round(offset),
+            onset_phase_ms=_elapsed_ms(onset_s, apex_start_s),
+            apex_phase_ms=_elapsed_ms(apex_start_s, apex_end_s),
+            offset_phase_ms=_elapsed_ms(apex_end_s, offset_s),
+            aus=self.aus,
+            label=self.label,
         )
-        return [round(1000 * (end - start), 1) for start, end in ends]
 
-    def event(self, clock: Timebase) -> Event:
-        if self.detected and CodedEvent.of(self.detected, clock).moments == self.moments:
-            return replace(self.detected, kind=self.kind, aus=self.aus, label=self.label)
-        onset, start, end, offset = self.moments
-        three = (onset, (start + end) / 2, offset)
-        phases = pairwise(clock.seconds(self.moments))
-        onset_s, apex_s, offset_s = (round(time_s, 4) for time_s in clock.seconds(three))
-        onset_frame, apex_frame, offset_frame = map(round, three)
-        rise_ms, hold_ms, fall_ms = (round(1000 * (after - before), 1) for before, after in phases)
-        event = Event(
-            0,
-            EventState.FINAL,
-            self.kind,
-            onset_s,
-            apex_s,
-            offset_s,
-            onset_frame,
-            apex_frame,
-            offset_frame,
-            rise_ms,
-            hold_ms,
-            fall_ms,
-            self.aus,
-            self.label,
-        )
-        if was := self.detected:  # its speed and acceleration came from the times that have been replaced
-            return replace(
-                event, regions=was.regions, amplitude_px=was.amplitude_px, confidence=was.confidence, cut=was.cut
-            )
-        return event
+
+def _elapsed_ms(start_s: float, end_s: float) -> float:
+    return round(1000 * (end_s - start_s), 1)
 
 
 def merge_with_detections(detections: list[CodedEvent], coded: list[CodedEvent]) -> list[CodedEvent]:
-    """What was coded, and the detections that it does not already speak for, in order of onset.
+    """Return the coded events together with the detections that none of them stands for, in order of onset.
 
-    A detection that another analysis has moved is known by its kind and overlap, and the coder's word stands.
+    A coded event normally has the key of its detection. If another analysis has moved the detection, or the coder
+    added the event, the two are matched by kind and overlap instead, and the coder's version is kept.
     """
-    keys = {entry.key for entry in coded}
-    detected_keys = {entry.key for entry in detections}
-    rest = [entry for entry in detections if entry.key not in keys]
-    strays = [entry for entry in coded if entry.key not in detected_keys]
+    coded_keys = {event.key for event in coded}
+    detection_keys = {detection.key for detection in detections}
+    uncoded = [detection for detection in detections if detection.key not in coded_keys]
 
-    def known_by(entry: CodedEvent) -> tuple[str, Span]:
-        was = entry.detected
-        return (was.kind, Span(was.onset_frame, was.offset_frame)) if was else (f"{entry.kind} {entry.aus}", entry.span)
+    # The spans of the coded events whose keys match no detection, by kind and action units. One that was detected is
+    # looked for where it was detected, with any units. One that was added matches only a detection of the same units.
+    unmatched: dict[tuple[str, str | None], list[Span]] = {}
+    for event in coded:
+        if event.key in detection_keys:
+            continue
+        if event.detected:
+            detected_span = Span(event.detected.onset_frame, event.detected.offset_frame)
+            unmatched.setdefault((event.detected.kind, None), []).append(detected_span)
+        else:
+            unmatched.setdefault((event.kind, event.aus), []).append(event.span)
 
-    for name in {known_by(entry)[0] for entry in strays}:
-        ours = [span for entry in strays for by, span in [known_by(entry)] if by == name]
-        theirs = [entry for entry in rest if name in (entry.kind, f"{entry.kind} {entry.aus}")]
-        spoken_for = {theirs[j].key for j in match_by_overlap(ours, [entry.span for entry in theirs]).values()}
-        rest = [entry for entry in rest if entry.key not in spoken_for]
-    return sorted([*coded, *rest], key=lambda entry: entry.moments)
+    for (kind, aus), spans in unmatched.items():
+        candidates = [detection for detection in uncoded if detection.kind == kind and aus in (None, detection.aus)]
+        matches = match_by_overlap(spans, [candidate.span for candidate in candidates])
+        matched_keys = {candidates[index].key for index in matches.values()}
+        uncoded = [detection for detection in uncoded if detection.key not in matched_keys]
+    return sorted([*coded, *uncoded], key=lambda event: event.moments)
 
 
 class EventCounts(NamedTuple):
+    """The number of events of one kind. Those that a person has checked are kept apart from the rest."""
+
     reviewed: int = 0  # accepted, edited or added
     unreviewed: int = 0
     rejected: int = 0
 
     def rates(self, measured_s: float) -> tuple[float, float]:
-        """The reviewed and the unreviewed, a minute. NaN where nothing was measured, which is not a rate of 0."""
-        a_minute = 60 / measured_s if measured_s else math.nan
-        return round(self.reviewed * a_minute, 3), round(self.unreviewed * a_minute, 3)
+        """Return the reviewed and the unreviewed events per minute. Both are NaN, not 0, if nothing was measured."""
+        per_minute = 60 / measured_s if measured_s else math.nan
+        return round(self.reviewed * per_minute, 3), round(self.unreviewed * per_minute, 3)
 
 
-def count_events(entries: Iterable[CodedEvent]) -> dict[str, EventCounts]:
-    totals = {kind: [0, 0, 0] for kind in KINDS}
-    for entry in entries:
-        totals[entry.kind][{ReviewStatus.UNREVIEWED: 1, ReviewStatus.REJECTED: 2}.get(entry.verdict, 0)] += 1
-    return {kind: EventCounts(*three) for kind, three in totals.items()}
+def count_events(events: Iterable[CodedEvent]) -> dict[str, EventCounts]:
+    """Count the events of each of the `KINDS` by their review status."""
+    statuses: dict[str, Counter[ReviewStatus]] = {kind: Counter() for kind in KINDS}
+    for event in events:
+        statuses[event.kind][event.verdict] += 1
+    return {
+        kind: EventCounts(
+            reviewed=counts[ReviewStatus.ACCEPTED] + counts[ReviewStatus.EDITED] + counts[ReviewStatus.ADDED],
+            unreviewed=counts[ReviewStatus.UNREVIEWED],
+            rejected=counts[ReviewStatus.REJECTED],
+        )
+        for kind, counts in statuses.items()
+    }
