@@ -18,7 +18,8 @@ from fleeting.camera.files.inputs import open_input, stem
 from fleeting.camera.files.options import InputOptions
 from fleeting.camera.files.stack import ArraySource
 from fleeting.kernels.selection import BackendName
-from fleeting.storage.result import Result, in_memory, read_folder
+from fleeting.storage.result import Result
+from fleeting.storage.results_reader import Results, ResultsFolder, ResultsInMemory
 from fleeting.storage.results_writer import check_free
 
 
@@ -58,18 +59,20 @@ def analyze(
         else:
             source = ArraySource(np.asarray(path_or_array), take.fps, take.rotate)
         job = AnalysisJob(Engine(backend, None if model is None else Path(model), settings), source, take=take)
+        results: Results
         if out is None:
             updates = list(job.updates())
-            result = in_memory(job.account(), updates, source, **job.columns())
+            results = ResultsInMemory(job.account(), updates, source, job.columns())
         else:
             folder = Path(out) / ("array" if isinstance(source, ArraySource) else stem(Path(source.name)))
             check_free(folder, overwrite)
             job.write(folder, pictures=pictures)
-            result = read_folder(folder)
-    if cause := messages.no_face(result.run):
+            results = ResultsFolder(folder)
+    result = Result(results)
+    if cause := messages.no_face(results.run):
         error = NoFaceError(cause)
         error.result = result
         raise error
-    for note in messages.losses(result.run) + messages.retimed(result.run):
+    for note in messages.losses(results.run) + messages.retimed(results.run):
         warnings.warn(f"{source.name}: {note}", stacklevel=2)
     return result

@@ -32,7 +32,8 @@ from fleeting.app.study.run import COMPILING, report
 from fleeting.camera.files.video import VideoFile
 from fleeting.camera.files.video_writer import Codec, write_video
 from fleeting.storage.files import numbered_paths
-from fleeting.storage.result import Result, read_folder
+from fleeting.storage.result import Result
+from fleeting.storage.results_reader import ResultsFolder
 
 ROW_PX = 2.0  # of displacement between two regions' lines
 ROWS = [REGION_NAMES[index] for index in TOP_DOWN]
@@ -132,7 +133,7 @@ def run_demo(out: Path) -> Path:
     with VideoFile(path) as video, progress(folder.name, FRAMES, COMPILING) as show:
         run = AnalysisJob(engine, video).write(folder, show)
     report(run, folder)
-    result = read_folder(folder)
+    result = Result(ResultsFolder(folder))
     for line in compare(result):
         say(line)
     with VideoFile(path) as video:

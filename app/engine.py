@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import asdict
-from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ import cv2
 import numba
 import numpy as np
 
+from fleeting import __version__
 from fleeting.analysis.coverage import RunStatistics
 from fleeting.analysis.face.landmarks import FaceLandmarker
 from fleeting.analysis.pipeline import Pipeline
@@ -22,6 +22,7 @@ from fleeting.camera.files.recording import Recording
 from fleeting.kernels.selection import choose_backend
 from fleeting.storage import face_models
 from fleeting.storage.model_file import DEFAULT_MODEL, load_model
+from fleeting.storage.run_info import RunInfo
 
 
 class Engine:
@@ -57,25 +58,23 @@ class Engine:
 
     def account(
         self, source: SourceInfo, statistics: RunStatistics, choices: list[FaceSelection], wall_s: float
-    ) -> dict[str, Any]:
-        return {
-            "input": source.name,
-            "fps": source.fps,
-            "fps_from": source.fps_from,
-            **source.about,
+    ) -> RunInfo:
+        libraries = (np, numba, cv2, sys.modules.get("av"))
+        return RunInfo.from_source(
+            source,
             **asdict(source.losses),
             **statistics.figures(),
-            "backend": self.backend.name,
-            "backend_reason": self.backend_reason,
-            "settings": asdict(self.model.adopt(self.settings)),
-            "choices": [choice._asdict() for choice in choices],
-            "model": self.model.account(),
-            "model_file": self._model_file,
-            "model_sha256": self.model_sha256,
-            "versions": {
-                "fleeting": next((found.version for found in distributions(name="fleeting")), "unknown"),
+            backend=self.backend.name,
+            backend_reason=self.backend_reason,
+            settings=asdict(self.model.adopt(self.settings)),
+            choices=[choice._asdict() for choice in choices],
+            model=self.model.account(),
+            model_file=self._model_file,
+            model_sha256=self.model_sha256,
+            versions={
+                "fleeting": __version__,
                 "python": platform.python_version(),
-                **{module.__name__: module.__version__ for module in (np, numba, cv2, sys.modules.get("av")) if module},
+                **{module.__name__: module.__version__ for module in libraries if module},
             },
-            "timings": {"wall_s": round(wall_s, 3), "frames_a_second": round(statistics.frames / max(wall_s, 1e-3), 1)},
-        }
+            timings={"wall_s": round(wall_s, 3), "frames_a_second": round(statistics.frames / max(wall_s, 1e-3), 1)},
+        )

@@ -23,6 +23,7 @@ from fleeting.camera.files.retiming import SHARED_FPS
 from fleeting.camera.files.stack import ArraySource, StackSource
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.results_writer import ResultsWriter
+from fleeting.storage.run_info import RunInfo
 
 
 class AnalysisJob:
@@ -70,26 +71,26 @@ class AnalysisJob:
 
     def write(
         self, folder: Path, on_progress: Callable[[int], None] = lambda _: None, pictures: bool = True
-    ) -> dict[str, Any]:
+    ) -> RunInfo:
         if pictures and not isinstance(self._source, ArraySource | StackSource):
             self._stills = ThumbnailCollector()
         with ResultsWriter(folder, self.account()) as writer, closing(self.updates()) as updates:
             for update in updates:
                 writer.append(update)
                 on_progress(self._statistics.frames)
-            run = self.account() | {"pictures": pictures}
+            run = self.account().updated(pictures=bool(pictures))
             kept = self._stills.kept if self._stills else {}
             self._stills = None
             writer.complete(run, self._source, **self.columns())
         write_report(
-            ResultsFolder(folder), kept=kept, film=self._source if isinstance(self._source, ArraySource) else None
+            ResultsFolder.open(folder), kept=kept, film=self._source if isinstance(self._source, ArraySource) else None
         )
         return run
 
     def columns(self) -> dict[str, NDArray[Any]]:
         return {} if isinstance(self._source, Recording) else {"repeated": self._feed.held}
 
-    def account(self) -> dict[str, Any]:
+    def account(self) -> RunInfo:
         run = self._engine.account(
             self._source, self._statistics, self._feed.choices, time.perf_counter() - self._started
         )
@@ -98,5 +99,5 @@ class AnalysisJob:
             and self._source.fps <= SHARED_FPS
             and not isinstance(self._source, Recording)
         ):
-            run["retimed"] = run.get("retimed") or "its blinks are several times too slow"
-        return run | {"options": asdict(self._take), "fps_analysed": self._sieve.fps, **asdict(self._sieve.found)}
+            run = run.updated(retimed=run.retimed or "its blinks are several times too slow")
+        return run.updated(options=asdict(self._take), fps_analysed=self._sieve.fps, **asdict(self._sieve.found))

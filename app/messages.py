@@ -1,9 +1,10 @@
 """A run's account, in words."""
 
-from typing import Any
+from dataclasses import asdict
 
 from fleeting.analysis.events import Event
 from fleeting.camera.interface import CameraSettings
+from fleeting.storage.run_info import InputInfo, RunInfo
 
 _WHY_NOT = {
     "too_small": "the face is too small. Its eyes must be {min_eye_px:g} px apart, so film closer",
@@ -27,25 +28,23 @@ GET_THE_ORIGINAL = (
 )
 
 
-def no_face(run: dict[str, Any]) -> str | None:
+def no_face(run: RunInfo) -> str | None:
     """Why nothing could be measured, if so."""
-    if run["measured_share"]:
+    if run.measured_share:
         return None
-    cause = next(
-        text for status, text in _WHY_NOT.items() if run["frames_by_status"].get(status) or status == "skipped"
-    )
-    cause = cause.format(**run["settings"])
-    return f"No face could be measured in {run['input']}, so nothing is known of its expressions: {cause}."
+    cause = next(text for status, text in _WHY_NOT.items() if run.frames_by_status.get(status) or status == "skipped")
+    cause = cause.format(**asdict(run.settings))
+    return f"No face could be measured in {run.input}, so nothing is known of its expressions: {cause}."
 
 
-def measured(run: dict[str, Any]) -> str:
-    missed = [f"{count} {status}" for status, count in run["frames_by_status"].items() if count and status != "ok"]
+def measured(run: RunInfo) -> str:
+    missed = [f"{count} {status}" for status, count in run.frames_by_status.items() if count and status != "ok"]
     why = f" ({', '.join(missed)})" * bool(missed)
-    return f"{run['frames_by_status']['ok']} of {run['frames']} frames measured{why} at {run['fps']:.5g} fps"
+    return f"{run.frames_by_status['ok']} of {run.frames} frames measured{why} at {run.fps:.5g} fps"
 
 
-def findings(run: dict[str, Any]) -> str:
-    kinds = {"micro": 0, **run["events_by_kind"]}
+def findings(run: RunInfo) -> str:
+    kinds = {"micro": 0, **run.events_by_kind}
     return f"{', '.join(f'{count} {kind}' for kind, count in kinds.items())}; {measured(run)}"
 
 
@@ -69,62 +68,73 @@ def causes(lost: dict[str, int]) -> str:
     return ", ".join(f"{frames} {cause.replace('_', ' ')}" for cause, frames in lost.items() if frames)
 
 
-def losses(run: dict[str, Any]) -> list[str]:
+def losses(run: RunInfo) -> list[str]:
     """What the source failed to deliver."""
-    notes = {
-        "truncated": "The file is truncated. It was analysed as far as it goes, {duration_s:.2f} s.",
-        "frames_lost": "Frames that are missing or would not decode: {frames_lost}. No event spans a gap.",
-        "missing_pictures": "Frames that were skipped, since their pictures are gone or damaged: {missing_pictures}.",
-        "damaged_frames": "Frames that are damaged: {damaged_frames}. No event spans one.",
-        "uneven_intervals": "Frames that came late: {uneven_intervals}. The rate varies, or some were dropped.",
-    }
-    if by_cause := run.get("frames_lost_by_cause"):
-        notes["frames_lost"] = f"{{frames_lost}} frames were lost ({causes(by_cause)}). losses.csv says where."
-    return [note.format(**run) for key, note in notes.items() if run[key]]
+    notes = []
+    if run.truncated:
+        notes.append(f"The file is truncated. It was analysed as far as it goes, {run.duration_s:.2f} s.")
+    if run.frames_lost and run.frames_lost_by_cause:
+        notes.append(f"{run.frames_lost} frames were lost ({causes(run.frames_lost_by_cause)}). losses.csv says where.")
+    elif run.frames_lost:
+        notes.append(f"Frames that are missing or would not decode: {run.frames_lost}. No event spans a gap.")
+    if run.missing_pictures:
+        notes.append(f"Frames that were skipped, since their pictures are gone or damaged: {run.missing_pictures}.")
+    if run.damaged_frames:
+        notes.append(f"Frames that are damaged: {run.damaged_frames}. No event spans one.")
+    if run.uneven_intervals:
+        notes.append(f"Frames that came late: {run.uneven_intervals}. The rate varies, or some were dropped.")
+    return notes
 
 
-def rate(run: dict[str, Any]) -> str:
-    saved = f", of which 1 frame in {run.get('saved_every')} was saved" * ("saved_every" in run)
-    return f"{run['fps']:.6g} fps{saved}, from {RATES_FROM.get(run['fps_from'], 'its tag ' + run['fps_from'])}"
+def rate(run: InputInfo) -> str:
+    saved = f", of which 1 frame in {run.saved_every} was saved" if run.saved_every > 1 else ""
+    return f"{run.fps:.6g} fps{saved}, from {RATES_FROM.get(run.fps_from, 'its tag ' + run.fps_from)}"
 
 
-def retimed(run: dict[str, Any]) -> list[str]:
-    return [f"This clip looks retimed: {run.get('retimed')}. {GET_THE_ORIGINAL}"] * bool(run.get("retimed"))
+def retimed(run: InputInfo) -> list[str]:
+    return [f"This clip looks retimed: {run.retimed}. {GET_THE_ORIGINAL}"] * bool(run.retimed)
 
 
-def timing(run: dict[str, Any]) -> list[str]:
-    phone = f"A phone saved this at {run['fps']:.3g} fps, as it does ordinary video, but also shared slow motion."
-    return retimed(run) or [f"{phone} {GET_THE_ORIGINAL}"] * bool(run.get("from_phone"))
+def timing(run: InputInfo) -> list[str]:
+    phone = f"A phone saved this at {run.fps:.3g} fps, as it does ordinary video, but also shared slow motion."
+    return retimed(run) or [f"{phone} {GET_THE_ORIGINAL}"] * bool(run.from_phone)
 
 
-def warnings(run: dict[str, Any]) -> list[str]:
+def warnings(run: RunInfo) -> list[str]:
     """All that the reader of a result should know of its input."""
-    run = {"frames_repeated": 0, "frames_identical": 0, "scene_cuts": 0, "fps_analysed": run["fps"]} | run
-    notes = {
-        "{frames_repeated} frames only repeat the one before, and were not taken for stillness. "
-        "Fresh ones come at {fps_analysed:.4g} fps.": run["frames_repeated"],
-        "{frames_identical} frames are exact copies of the one before. With no noise in the picture to tell a frozen "
-        "video from a still face, they were taken for stillness.": run["frames_identical"] > run["frames"] / 2,
-        "Scene cuts: {scene_cuts}. The face was sought anew after each.": run["scene_cuts"],
-    }
-    return [*losses(run), *timing(run), *(note.format(**run) for note, told in notes.items() if told)]
+    notes = losses(run) + timing(run)
+    if run.frames_repeated:
+        notes.append(
+            f"{run.frames_repeated} frames only repeat the one before, and were not taken for stillness. "
+            f"Fresh ones come at {run.fps_analysed or run.fps:.4g} fps."
+        )
+    if run.frames_identical > run.frames / 2:
+        notes.append(
+            f"{run.frames_identical} frames are exact copies of the one before. With no noise in the picture to tell "
+            "a frozen video from a still face, they were taken for stillness."
+        )
+    if run.scene_cuts:
+        notes.append(f"Scene cuts: {run.scene_cuts}. The face was sought anew after each.")
+    return notes
 
 
-def false_alarms(run: dict[str, Any]) -> str:
-    model = run.get("model", {})
-    if (rate := model.get("false_alarms_a_minute")) is None:
+def false_alarms(run: RunInfo) -> str:
+    rate = run.model.false_alarms_a_minute
+    if rate is None:
         return "This model's false-alarm rate was not measured."
-    other = " That was at a sensitivity of 0.5, not this run's." * (run["settings"]["sensitivity"] != 0.5)
-    on = model["measured_on"].rstrip(".")
-    return f"The model raised {rate:.3g} false micro-expressions a minute, measured on {on}.{other}"
+    measured_on = run.model.measured_on.rstrip(".")
+    message = f"The model raised {rate:.3g} false micro-expressions a minute, measured on {measured_on}."
+    if run.settings.sensitivity != 0.5:
+        message += " That was at a sensitivity of 0.5, not this run's."
+    return message
 
 
-def hidden_regions(run: dict[str, Any]) -> list[str]:
-    shares = run["measured_share_by_region"].items()
+def hidden_regions(run: RunInfo) -> list[str]:
+    shares = run.measured_share_by_region.items()
     hidden = [
-        f"{name} {run['measured_share'] - share:.0%}"
+        f"{name} {run.measured_share - share:.0%}"
         for name, share in shares
-        if run["measured_share"] - share > NOTABLE_SHARE
+        if run.measured_share - share > NOTABLE_SHARE
     ]
     return [f"Covered or out of the frame, so not measured: {', '.join(hidden)}."] * bool(hidden)
 

@@ -4,7 +4,6 @@ It records from Basler's emulator with the window open, then opens an hour that 
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -31,6 +30,7 @@ from fleeting.app.live.remote import SessionPhase
 from fleeting.camera.files.recording import Recording
 from fleeting.camera.files.video_writer import write_video
 from fleeting.camera.interface import CameraRequest
+from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.results_writer import ResultsWriter
 from fleeting.storage.study import StudyFolder
 
@@ -106,7 +106,7 @@ def an_hour(session, folder):
     period_s = float(np.ceil(short.stamps["time_s"][-1] * 128 + 0.5)) / 128
     stamps["time_s"] += period_s * (np.arange(len(stamps)) // count)
     stamps.tofile(folder / "times.bin")
-    run = json.loads((session / "run.json").read_text())
+    run = ResultsFolder(session).run
     whole = Update.joined(updates)
     with ResultsWriter(folder, run) as writer:
         for n in range(REPEATS):
@@ -121,7 +121,7 @@ def an_hour(session, folder):
             writer.append(
                 Update([rows], [replace(e, **{k: getattr(e, k) + step for k, step in names}) for e in whole.final])
             )
-        writer.complete(run | {"frames": len(stamps), "duration_s": REPEATS * length_s}, Recording(folder))
+        writer.complete(run.updated(frames=len(stamps), duration_s=REPEATS * length_s), Recording(folder))
     return folder
 
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from fleeting.kernels.tim import tim
     from fleeting.storage.result import Result, load
 
+__version__ = "0.1.0"
+
 __all__ = [
     "NoFaceError",
     "Result",

@@ -6,17 +6,16 @@ Adjusted regions, as JSON.
 import difflib
 import json
 import tomllib
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 from fleeting.analysis.face.regions import REGION_NAMES, RegionAdjustment, RegionAdjustments, validate_regions
 from fleeting.analysis.settings import Settings
-from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.files.options import InputOptions
 from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError, atomic_write, check_version
-from fleeting.storage.run_info import FORMAT_VERSION, RUN
+from fleeting.storage.run_info import FORMAT_VERSION, RUN, RunInfo
 
 REGIONS_VERSION = 1
 
@@ -95,12 +94,12 @@ def _of_toml(path: Path, text: str) -> dict[str, Any]:
     return config
 
 
-def _of_run(path: Path, run: dict[str, Any]) -> dict[str, Any]:
-    check_version(path, run.get("format_version"), FORMAT_VERSION)
-    config: dict[str, Any] = pick_keys(run["settings"], SETTINGS) | pick_keys(run.get("options", {}), INPUT_OPTIONS)
-    config |= {"pictures": bool(run.get("pictures", True)), "model_sha256": run["model_sha256"]}
-    if run["model_file"]:
-        config["model"] = Path(run["model_file"])
-    if config.get("face", "largest") == "largest":  # someone was clicked on
-        config["choices"] = [FaceSelection(int(c["frame"]), float(c["x"]), float(c["y"])) for c in run["choices"]]
+def _of_run(path: Path, content: dict[str, Any]) -> dict[str, Any]:
+    check_version(path, content.get("format_version"), FORMAT_VERSION)
+    run = RunInfo.from_dict(content)
+    config = asdict(run.settings) | asdict(run.options) | {"pictures": run.pictures, "model_sha256": run.model_sha256}
+    if run.model_file:
+        config["model"] = Path(run.model_file)
+    if run.options.face == "largest":  # the default, so any choices were made by clicking on a face
+        config["choices"] = run.face_selections
     return config

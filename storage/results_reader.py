@@ -1,17 +1,12 @@
-"""Reads a results folder as plain arrays. A session's folder opens even if the session never ended.
+"""Reads results as plain arrays, without pandas. A live session's folder opens even if the session never ended."""
 
-Chosen columns of the per-frame results, as arrays, without reading the rest.
-
-A results folder as the dashboard, the report and the exports have it open.
-"""
-
-import json
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -24,10 +19,9 @@ from fleeting.analysis.coverage import Coverage, RunStatistics
 from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import ROW, Update, skipped_rows
 from fleeting.analysis.settings import Status
+from fleeting.camera.chunk import Source
 from fleeting.camera.files.frame_reader import CACHE_BYTES, FrameReader
-from fleeting.camera.files.inputs import is_same_input
-from fleeting.camera.files.options import InputOptions
-from fleeting.camera.files.recording import Recording, is_recording, whole_rows
+from fleeting.camera.files.recording import LOSSES, Loss, Recording, is_recording, read_losses, whole_rows
 from fleeting.storage.files import StorageError, check_version
 from fleeting.storage.reviews import ADJUDICATED, choose_review, list_coders
 from fleeting.storage.run_info import (
@@ -38,9 +32,11 @@ from fleeting.storage.run_info import (
     PARTIAL_FRAMES,
     ROWS_PER_GROUP,
     RUN,
-    spoiled_key,
+    RunInfo,
+    check_run,
+    read_unchecked_run,
 )
-from fleeting.storage.tables import MEASURES, measures_of, read_events, read_markers
+from fleeting.storage.tables import MEASURES, Marker, frames_table, measures_of, read_events, read_markers
 
 _INDEX = {name: index for index, name in enumerate(MEASURES)}
 
@@ -78,12 +74,31 @@ class ParquetColumns:
         sizes = [self._metadata.row_group(group).num_rows for group in range(self._metadata.num_row_groups)]
         self._starts = np.cumsum([0, *sizes])
         self._kept: tuple[tuple[str, ...], range, NDArray[np.float32]] = (), range(0), np.empty((0, 0), np.float32)
-        table = self._read(["time_s", "status", "video_s"], range(len(sizes)))  # a column that it lacks is left out
-        self.video_s = _joined(table[2], np.empty(table.num_rows)) if table.num_columns > 2 else np.empty(0)
-        self.times_s: NDArray[np.float64] = _joined(table["time_s"], np.empty(table.num_rows))
-        coded = pc.dictionary_encode(table["status"]).combine_chunks()
-        numbers = np.array([Status[label.upper()] for label in coded.dictionary.to_pylist()], int)
-        self.statuses = numbers[np.from_dlpack(coded.indices).astype(int)]
+        self.times_s = self._read_floats("time_s")
+
+    @cached_property
+    def statuses(self) -> NDArray[np.int_]:
+        """Each frame's `Status`."""
+        with naming_file_in_errors(self._path):
+            coded = pc.dictionary_encode(self._read_whole("status")).combine_chunks()
+            numbers = np.array([Status[label.upper()] for label in coded.dictionary.to_pylist()], int)
+            statuses: NDArray[np.int_] = numbers[np.from_dlpack(coded.indices).astype(int)]
+        return statuses
+
+    @cached_property
+    def video_s(self) -> NDArray[np.float64]:
+        """Each frame's timestamp in the video file. It is empty for an input that has none."""
+        if "video_s" not in self._metadata.schema.names:
+            return np.empty(0)
+        return self._read_floats("video_s")
+
+    def _read_floats(self, name: str) -> NDArray[np.float64]:
+        with naming_file_in_errors(self._path):
+            column = self._read_whole(name)
+            return _joined(column, np.empty(len(column)))
+
+    def _read_whole(self, name: str) -> Any:
+        return self._read([name], range(self._metadata.num_row_groups))[name]
 
     def __call__(self, names: Sequence[str], frames: slice) -> NDArray[np.float32]:
         start, stop, _ = frames.indices(len(self.times_s))
@@ -111,82 +126,197 @@ def _joined(column: Any, out: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([out[:0], *map(np.from_dlpack, column.chunks)], out=out)
 
 
-class StoredRun:
+def _join_rows(batches: Iterable[NDArray[Any]]) -> NDArray[Any]:
+    """Join batches of the pipeline's rows, of which there may be none."""
+    return np.concatenate([np.empty(0, ROW), *batches])
+
+
+class Results(ABC):
+    """The results of one analysis or live session, whether in a folder or in memory.
+
+    `events` are the detector's own, in order of onset. `logs` is the folder that holds a live session's markers and
+    losses, if there is one.
+    """
+
+    def __init__(self, run: RunInfo, events: Iterable[Event], logs: Path | None) -> None:
+        self.run = run
+        self.events = sorted(events, key=lambda event: event.onset_s)
+        self._logs = logs
+
+    @abstractmethod
+    def read_frames(self) -> Any:
+        """Return the whole per-frame table as an Arrow table."""
+
+    @abstractmethod
+    def _frame_times(self) -> NDArray[np.float64]:
+        """Return each frame's time in seconds."""
+
+    @cached_property
+    def clock(self) -> Timebase:
+        """The conversion between frame numbers and seconds."""
+        return Timebase(self._frame_times())
+
+    @cached_property
+    def markers(self) -> list[Marker]:
+        """A live session's markers, in order of time."""
+        if self._logs is None:
+            return []
+        return read_markers(self._logs)
+
+    @cached_property
+    def losses(self) -> list[Loss]:
+        """Where a live session lost frames, and why."""
+        if self._logs is None or not (self._logs / LOSSES).exists():
+            return []
+        return read_losses(self._logs)
+
+
+class ResultsInMemory(Results):
+    """The results of an analysis that wrote no folder. `columns` are per-frame columns beside the source's own."""
+
+    def __init__(self, run: RunInfo, updates: list[Update], source: Source, columns: dict[str, NDArray[Any]]) -> None:
+        super().__init__(
+            run.updated(format_version=FORMAT_VERSION, complete=True),
+            events=(event for update in updates for event in update.final),
+            logs=source.folder.absolute() if isinstance(source, Recording) else None,
+        )
+        self._batches = [rows for update in updates for rows in update.rows]
+        self._source = source
+        self._columns = columns
+
+    def read_frames(self) -> Any:
+        return frames_table(_join_rows(self._batches), self._source.columns() | self._columns)
+
+    def _frame_times(self) -> NDArray[np.float64]:
+        return np.concatenate([np.empty(0), *(rows["time_s"] for rows in self._batches)])
+
+
+class ResultsFolder(Results):
+    """A results folder. The constructor reads run.json and the events, and all else is read on first use."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder = folder.absolute()
-        try:
-            self.run: dict[str, Any] = dict(json.loads((folder / RUN).read_bytes()))
-        except (FileNotFoundError, NotADirectoryError):
-            raise StorageError(f"{folder} is not a results folder: it has no {RUN}.") from None
-        except (OSError, TypeError, ValueError, RecursionError) as error:
-            raise StorageError(f"{folder / RUN} cannot be read: {error}") from error
-        check_version(folder / RUN, self.run.get("format_version"), FORMAT_VERSION)
-        self.complete = bool(self.run.get("complete"))
-        if not self.complete and not is_recording(folder):
+        content = read_unchecked_run(folder)
+        check_version(folder / RUN, content.get("format_version"), FORMAT_VERSION)
+        complete = bool(content.get("complete"))
+        if not complete and not is_recording(folder):
             raise StorageError(f"The analysis in {folder} did not finish. Run it again.")
-        path = folder / (EVENTS if self.complete else PARTIAL_EVENTS)
         try:
-            self.events: list[Event] = sorted(read_events(path), key=lambda event: event.onset_s)
+            events = read_events(folder / (EVENTS if complete else PARTIAL_EVENTS))
         except (OSError, ValueError) as error:
             raise StorageError(f"The events cannot be read: {error} Analyse again.") from error
-        if key := spoiled_key(self.run):
-            raise StorageError(f"{folder / RUN} is damaged: {key} is missing or wrong. Restore it, or analyse again.")
-        if not self.complete:
-            self._take_stock()
+        super().__init__(check_run(content, folder), events, logs=folder)
+        if not complete:
+            self.run = check_run(content | self._count_unfinished_session(), folder)
 
-    def video(self) -> Path | None:
-        """Where it was; or, if a study was moved whole, at the same place beside its results."""
-        if is_recording(self.folder):
-            return self.folder
-        if not (known := self.run.get("input_path")):
-            return None
-        parts = known.replace("\\", "/").split("/")
-        beside = self.folder / self.run.get("input_relative", known)
-        near = (
-            parent.joinpath(*parts[-depth:]) for parent in (self.folder, *self.folder.parents[:3]) for depth in (1, 2)
-        )
-        return next((path.resolve() for path in (beside, Path(known), *near) if is_same_input(path, self.run)), None)
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        """Open a folder to be shown or exported, and refuse one that has no frames.
 
+        The frames' times and statuses and the markers are read at once, so that damage to them is reported here and
+        not halfway through the work.
+        """
+        results = cls(folder)
+        columns = results.columns
+        if not len(columns.times_s):
+            raise StorageError(f"{folder} holds no frames: none came from the camera.")
+        _ = columns.statuses, columns.video_s, results.markers
+        return results
+
+    @property
+    def fps(self) -> float:
+        """The rate of the stored frames. It is below the capture rate if the camera saved only some of them."""
+        return self.run.fps / self.run.saved_every
+
+    @cached_property
     def columns(self) -> RowColumns | ParquetColumns:
-        if not self.complete:
-            return RowColumns(Update.joined([Update([np.empty(0, ROW), *self.partial_rows()])]).rows[0])
+        """Access to chosen columns of the per-frame table."""
+        if not self.run.complete:
+            joined = Update.joined([Update([np.empty(0, ROW), *self._partial_rows()])])
+            return RowColumns(joined.rows[0])
         with naming_file_in_errors(self.folder / FRAMES):
             return ParquetColumns(self.folder / FRAMES)
 
-    def partial_rows(self) -> Iterator[NDArray[Any]]:
-        """Those of a session that did not end. Frames that were recorded but not yet analysed count as skipped."""
-        rows = whole_rows(self.folder / PARTIAL_FRAMES, ROW)[: len(self.recording.stamps)]
+    def _frame_times(self) -> NDArray[np.float64]:
+        return self.columns.times_s
+
+    def read_frames(self) -> Any:
+        if not self.run.complete:
+            return frames_table(_join_rows(self._partial_rows()), self._recording.columns())
+        with self._open_parquet() as parquet:
+            return parquet.read()
+
+    def frame_batches(self, batch_rows: int) -> Iterator[Any]:
+        """Yield the per-frame table in pieces of Arrow data. An unfinished session's have `ROWS_PER_GROUP` rows."""
+        if not self.run.complete:
+            for rows in self._partial_rows():
+                yield frames_table(rows, self._recording.columns())
+            return
+        with self._open_parquet() as parquet:
+            yield from parquet.iter_batches(batch_rows)
+
+    @contextmanager
+    def _open_parquet(self) -> Iterator[Any]:
+        path = self.folder / FRAMES
+        with naming_file_in_errors(path), pa.OSFile(str(path)) as file:
+            yield pq.ParquetFile(file, page_checksum_verification=True)
+
+    @cached_property
+    def _recording(self) -> Recording:
+        return Recording(self.folder)
+
+    def _partial_rows(self) -> Iterator[NDArray[Any]]:
+        """Yield the rows of a session that did not end. Frames that were recorded but not analyzed count as skipped."""
+        stamps = self._recording.stamps
+        rows = whole_rows(self.folder / PARTIAL_FRAMES, ROW)[: len(stamps)]
         for start in range(0, len(rows), ROWS_PER_GROUP):
             yield rows[start : start + ROWS_PER_GROUP]
-        yield from skipped_rows(len(rows), self.recording.stamps["time_s"][len(rows) :])
+        yield from skipped_rows(len(rows), stamps["time_s"][len(rows) :])
 
-    def _take_stock(self) -> None:
-        self.recording = recording = Recording(self.folder)
+    def _count_unfinished_session(self) -> dict[str, Any]:
+        """Return the keys of run.json that a session would have brought up to date, had it ended."""
+        recording = self._recording
         statistics = RunStatistics(recording.fps)
         statistics.count(Update(events=self.events))
-        for rows in self.partial_rows():
+        for rows in self._partial_rows():
             statistics.count(Update([rows]))
-        self.run |= recording.about | asdict(recording.losses) | statistics.figures()
+        return recording.about | asdict(recording.losses) | statistics.figures()
 
+    @cached_property
+    def video(self) -> Path | None:
+        """The input, or None if it cannot be found.
 
-class ResultsFolder:
-    def __init__(self, folder: Path) -> None:
-        self.stored = stored = StoredRun(folder)
-        self.folder = stored.folder
-        self.run = stored.run
-        self.columns = columns = stored.columns()
-        if not len(columns.times_s):
-            raise StorageError(f"{folder} holds no frames: none came from the camera.")
-        self.clock = Timebase(columns.times_s)
-        self.fps = self.run["fps"] / self.run.get("saved_every", 1)
-        self.detections = [CodedEvent.of(event, self.clock) for event in stored.events]
-        self.markers = read_markers(self.folder)
-        self.take = InputOptions(**self.run.get("options", {}))
-        self.video = stored.video()
+        It is sought where it was, and near the results in case a whole study has been moved.
+        """
+        if is_recording(self.folder):
+            return self.folder
+        original = self.run.input_path
+        if not original:
+            return None
+        candidates = [self.folder / (self.run.input_relative or original), Path(original)]
+        parts = original.replace("\\", "/").split("/")
+        for parent in (self.folder, *self.folder.parents[:3]):
+            candidates += [parent.joinpath(*parts[-depth:]) for depth in (1, 2)]
+        return next((path.resolve() for path in candidates if self.run.is_input(path)), None)
 
     @cached_property
     def coverage(self) -> Coverage:
+        """The time that was measured."""
         return Coverage(self.columns.times_s, self.columns.statuses, self.fps)
+
+    @cached_property
+    def detections(self) -> list[CodedEvent]:
+        """The detector's events, in the form that a coder edits."""
+        return [CodedEvent.of(event, self.clock) for event in self.events]
+
+    def coders(self) -> list[str]:
+        """Return the names of the coders who have a review here."""
+        return list_coders(self.folder)
+
+    def coded_by(self, coder: str) -> list[CodedEvent]:
+        """Return only the events that a coder accepted, edited, added or rejected."""
+        review = choose_review(self.folder, coder)
+        return review.entries if review else []
 
     def reviewed(self, coder: str | None = None) -> tuple[list[CodedEvent], str]:
         """The events as that coder left them, or as the settled or the only review has them, and the coder's name."""
@@ -195,19 +325,18 @@ class ResultsFolder:
 
     def counted(self, coder: str | None = None) -> tuple[list[CodedEvent], str, str]:
         """As `reviewed`, and a note. Reviews that are not yet settled are no error here: none of them counts."""
-        if coder is None and ADJUDICATED not in (names := list_coders(self.folder)) and len(names) > 1:
+        if coder is None and ADJUDICATED not in (names := self.coders()) and len(names) > 1:
             return self.detections, "", f"The reviews by {', '.join(names)} are not settled, so none is counted."
         return *self.reviewed(coder), ""
 
     def film(self, kept_bytes: int = CACHE_BYTES) -> FrameReader:
         if self.video is None:
-            raise StorageError(f"The video {self.run['input']} is not where it was. Use Locate video.")
-        return FrameReader(self.video, self.columns.video_s, self.take.rotate, kept_bytes)
+            raise StorageError(f"The video {self.run.input} is not where it was. Use Locate video.")
+        return FrameReader(self.video, self.columns.video_s, self.run.options.rotate, kept_bytes)
 
     def locate(self, path: Path) -> None:
-        path = (
-            path.parent if is_same_input(path.parent, self.run) else path
-        )  # a file of a session, or one of its images
-        if not is_same_input(path, self.run):
-            raise StorageError(f"{path} is not the video that was analysed, {self.run['input']}: its content differs.")
+        if self.run.is_input(path.parent):  # a file of a session, or one image of a series
+            path = path.parent
+        if not self.run.is_input(path):
+            raise StorageError(f"{path} is not the video that was analysed, {self.run.input}: its content differs.")
         self.video = path

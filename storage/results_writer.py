@@ -24,6 +24,8 @@ from fleeting.storage.run_info import (
     REPORT,
     ROWS_PER_GROUP,
     RUN,
+    RunInfo,
+    read_unchecked_run,
 )
 from fleeting.storage.tables import MARKERS, frames_table, write_events
 
@@ -36,20 +38,22 @@ def check_free(folder: Path, overwrite: bool) -> None:
         raise StorageError(f"{folder} already holds results. Choose another --out, or add --overwrite.")
 
 
-def _check_reviews(folder: Path, run: dict[str, Any]) -> None:
+def _check_reviews(folder: Path, run: RunInfo) -> None:
     """A review outlives a new analysis, so it must not pass to another video."""
     try:
-        before = dict(json.loads((folder / RUN).read_bytes())) if list_coders(folder) else run
-    except (OSError, ValueError, TypeError):
+        if not list_coders(folder):
+            return
+        earlier_digest = read_unchecked_run(folder).get("input_digest")  # whatever else in the file is damaged
+    except (OSError, ValueError):
         return
-    if before.get("input_digest") != run.get("input_digest"):
+    if earlier_digest != run.input_digest:
         raise StorageError(f"{folder} holds reviews of another video. Choose another --out, or move {REVIEWS} away.")
 
 
 class ResultsWriter:
     """Earlier results in the folder stay whole until `complete` replaces them."""
 
-    def __init__(self, folder: Path, run: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, run: RunInfo) -> None:
         self._folder = folder
         self._events: list[Event] = []
         _check_reviews(folder, run)
@@ -81,11 +85,11 @@ class ResultsWriter:
         self._frames_file.flush()
         self._events_file.flush()
 
-    def complete(self, run: dict[str, Any], source: Source, **columns: NDArray[Any]) -> None:
+    def complete(self, run: RunInfo, source: Source, **columns: NDArray[Any]) -> None:
         self.__exit__()
         known = source.columns() | columns
-        if "input_path" in run:
-            run = run | {"input_relative": relative_path(Path(run["input_path"]), self._folder)}
+        if run.input_path:
+            run = run.updated(input_relative=relative_path(Path(run.input_path), self._folder))
         with atomic_write(self._folder / EVENTS) as events, atomic_write(self._folder / FRAMES) as frames:
             schema = frames_table(np.empty(0, ROW), known).schema.with_metadata({"format_version": str(FORMAT_VERSION)})
             with (
@@ -115,8 +119,7 @@ class ResultsWriter:
         for name in PARTIAL_EVENTS, PARTIAL_FRAMES:
             (self._folder / name).unlink()
 
-    def _write_run(self, run: dict[str, Any], complete: bool) -> None:
+    def _write_run(self, run: RunInfo, complete: bool) -> None:
+        content = run.updated(format_version=FORMAT_VERSION, complete=complete).to_dict()
         with atomic_write(self._folder / RUN) as draft:
-            draft.write_text(
-                json.dumps({"format_version": FORMAT_VERSION, "complete": complete, **run}, indent=2) + "\n"
-            )
+            draft.write_text(json.dumps(content, indent=2) + "\n")

@@ -8,13 +8,16 @@ import os
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, StrictStr
 
 from fleeting.camera.files.inputs import find_inputs
 from fleeting.camera.files.recording import HEADER, is_recording
 from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError, atomic_write, check_version
 from fleeting.storage.run_info import EVENTS, RUN
+from fleeting.validation import Amount, translate_validation_errors
 
 FORMAT_VERSION = 1
 STUDY = "study.json"
@@ -23,10 +26,10 @@ ALL_TRIALS = "study_trials.csv"
 
 
 class Trial(NamedTuple):
-    name: str
-    start_s: float
-    end_s: float
-    condition: str = ""  # in place of the video's
+    name: StrictStr
+    start_s: Amount
+    end_s: Amount
+    condition: StrictStr = ""  # in place of the video's
 
 
 @dataclass
@@ -40,6 +43,35 @@ class StudyMember:
 StudyMembers = dict[str, StudyMember]  # by the way from the study's folder to their results
 
 
+def _check_trial_times(trial: Trial) -> Trial:
+    if trial.end_s <= trial.start_s:
+        raise FleetingError("a trial's times are out of order")
+    return trial
+
+
+def _check_inside_study(name: str) -> str:
+    if ".." in PurePosixPath(name).parts or Path(name).anchor:
+        raise FleetingError(f"{name} is not within it")
+    return name
+
+
+class _StoredMember(BaseModel):
+    """A `StudyMember` as study.json has it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    participant: StrictStr
+    condition: StrictStr
+    trials: list[Annotated[Trial, AfterValidator(_check_trial_times)]]
+    failure: StrictStr
+
+
+class _StudyFile(BaseModel):
+    """The content of study.json, apart from its format version."""
+
+    inputs: dict[Annotated[StrictStr, AfterValidator(_check_inside_study)], _StoredMember]
+
+
 def is_study(folder: Path) -> bool:
     return (folder / STUDY).is_file()
 
@@ -50,23 +82,14 @@ def read_study(folder: Path) -> StudyMembers:
     try:
         content = dict(json.loads((folder / STUDY).read_bytes()))
         check_version(folder / STUDY, content.get("format_version"), FORMAT_VERSION)
-        if outside := [name for name in content["inputs"] if ".." in PurePosixPath(name).parts or Path(name).anchor]:
-            raise FleetingError(f"{outside[0]} is not within it")
-        return {name: _member(**plain) for name, plain in content["inputs"].items()}
+        with translate_validation_errors():
+            study = _StudyFile.model_validate(content)
     except StorageError:
         raise
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-        raise StorageError(f"{folder / STUDY} is damaged ({error!r}). Delete it, and analyse again.") from error
-
-
-def _member(participant: str, condition: str, trials: list[Any], failure: str) -> StudyMember:
-    member = StudyMember(participant, condition, [Trial(*trial) for trial in trials], failure)
-    texts = participant, condition, failure, *(text for t in member.trials for text in (t.name, t.condition))
-    if not all(isinstance(text, str) for text in texts) or not all(
-        0 <= t.start_s < t.end_s < 1e15 for t in member.trials
-    ):
-        raise FleetingError("a name is not text, or a trial's times are out of order")
-    return member
+    except (ValueError, TypeError, RecursionError) as error:
+        cause = str(error).rstrip(".")
+        raise StorageError(f"{folder / STUDY} is damaged ({cause}). Delete it, and analyse again.") from error
+    return {name: StudyMember(**dict(member)) for name, member in study.inputs.items()}
 
 
 def results_in(folder: Path) -> StudyMembers:

@@ -83,7 +83,7 @@ def damaged(rng, name, content):
 def results(folder):
     result = fleeting.load(folder)
     repr([result, result.events, result.frames, result.markers, result.losses])
-    write_report(ResultsFolder(folder), pictures=False)
+    write_report(ResultsFolder.open(folder), pictures=False)
 
 
 def recording(folder):

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from fleeting import __version__
 from fleeting.app.cli.terminal import say
 from fleeting.app.live.config import check_writable, trial_file
 from fleeting.app.workers import usable_cores
@@ -101,7 +102,7 @@ def run_doctor(out: Path) -> bool:
         "Disk": lambda: check_disk(out),
     }
     system = f"{platform.platform()}, {usable_cores()} cores"
-    say(f"fleeting {version('fleeting')}, Python {platform.python_version()}, {system}")
+    say(f"fleeting {__version__}, Python {platform.python_version()}, {system}")
     verdicts = []
     for name, check in checks.items():
         verdict, words = check()

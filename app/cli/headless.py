@@ -48,7 +48,7 @@ def run_live(plan: SessionConfig) -> bool:
         warn(f"What was stored is in {controller.archive.folder}, and opens as it is.")
         return False
     measured = report(controller.run, controller.archive.folder)
-    if not controller.run["frames_lost"]:
+    if not controller.run.frames_lost:
         say("  No frame was lost.")
     if not measured:
         say(f"  The session is in {controller.archive.folder}")

@@ -66,7 +66,7 @@ class ReviewPage(QWidget):
             lambda x, y: analyse_again(choices=[FaceSelection(0, x, y)]),
             close_up=True,
         )
-        self.face.view.fits = validate_regions(opened.run["settings"].get("regions") or DEFAULT_REGIONS)
+        self.face.view.fits = validate_regions(opened.run.settings.regions or DEFAULT_REGIONS)
         zooms = [
             banner.button(self, text, tip, partial(self._zoom, factor), keys)
             for text, tip, factor, keys in (
@@ -90,7 +90,7 @@ class ReviewPage(QWidget):
         middle = column(self.timelines, self.transport, grows=self.timelines)
         right = column(self.table, self.coding, row(self.compare, self.export), grows=self.table)
         notes = [messages.no_face(opened.run), *messages.warnings(opened.run)]
-        notes += ["The session did not end; this is all that it stored."] * (not opened.stored.complete)
+        notes += ["The session did not end; this is all that it stored."] * (not opened.run.complete)
         self.about = label(
             " ".join(filter(None, [messages.measured(opened.run) + ".", *notes])),
             "warning" if any(notes) else "faint",

@@ -123,9 +123,10 @@ class Window(QWidget):
         self._await(self.backlog.add(QueuedAnalysis(None, self.study.results)))
 
     def open_results(self, folder: Path) -> None:
-        opened = ResultsFolder(folder)
-        who = [opened.run.get(name) for name in ("participant", "condition")]
-        who.append(opened.run["model_file"] and f"by {Path(opened.run['model_file']).name}")
+        opened = ResultsFolder.open(folder)
+        who = [opened.run.participant, opened.run.condition]
+        if opened.run.model_file:
+            who.append(f"by {Path(opened.run.model_file).name}")
         page = ReviewPage(self.banner, opened, self._analyse_again, self._be_coder)
         self._show(page, "   ·   ".join(filter(None, [opened.folder.name, *who])))
         page.set_coder(self.coder.text(), self.blind.isChecked())

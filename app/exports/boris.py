@@ -17,7 +17,7 @@ def write_boris(path: Path, coded: ReviewedEvents, video: Path) -> None:
     now = datetime.now().isoformat(timespec="seconds")
     rows = []
     ethogram = []
-    subject = opened.run.get("participant") or "participant"
+    subject = opened.run.participant or "participant"
 
     def behaviour(code: str, kind: str, values: list[str]) -> dict[str, Any]:
         modifiers = {"0": {"name": "action units", "type": 0, "values": values}} if values else {}
@@ -36,7 +36,7 @@ def write_boris(path: Path, coded: ReviewedEvents, video: Path) -> None:
     rows += [
         [max(0, round(m.time_s, 3)), subject, "marker", "", m.text] for m in opened.markers if not math.isnan(m.time_s)
     ]
-    media = {"length": round(opened.run["duration_s"], 3), "fps": opened.fps, "hasVideo": True, "hasAudio": False}
+    media = {"length": round(opened.run.duration_s, 3), "fps": opened.fps, "hasVideo": True, "hasAudio": False}
     observation = {
         "type": "MEDIA",
         "file": {str(player): [video.name] * (player == 1) for player in range(1, 9)},

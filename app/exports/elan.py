@@ -45,7 +45,7 @@ def write_eaf(path: Path, coded: ReviewedEvents, video: Path | None) -> None:
         eaf.add_linked_file(video.resolve().as_uri(), f"./{video.name}", "video/mp4")
 
     def add(tier: str, spans: list[tuple[int, int, str]]) -> None:
-        eaf.add_tier(tier, part=_NOT_XML.sub(" ", opened.run.get("participant") or "") or None)
+        eaf.add_tier(tier, part=_NOT_XML.sub(" ", opened.run.participant) or None)
         for start, end, text in spans:
             eaf.add_annotation(tier, start, end, _NOT_XML.sub(" ", text))
 
@@ -77,7 +77,7 @@ ROUNDING_S = 0.0016  # a boundary that has moved less than this was only written
 
 def import_eaf(results: Path, path: Path, coder: str, tiers: list[str], overwrite: bool = False) -> list[CodedEvent]:
     """With `tiers`, only expressions are spoken for. Nothing is stored unless the whole file can be read."""
-    opened = ResultsFolder(results)
+    opened = ResultsFolder.open(results)
     review = Review(opened.folder, coder)
     if not review.coder:
         raise StorageError("Give the coder's name as --coder.")

@@ -21,7 +21,7 @@ class ReviewedEvents:
 
 def timeline_id(opened: ResultsFolder) -> str:
     """The same for two analyses only if they are of one video, at the same times and the same way up."""
-    source = f"{opened.run.get('input_digest')} {opened.run.get('started')} {opened.take.rotate}"
+    source = f"{opened.run.input_digest} {opened.run.started} {opened.run.options.rotate}"
     return hashlib.sha256(source.encode() + opened.clock.times_s.tobytes()).hexdigest()[:32]
 
 

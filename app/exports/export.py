@@ -104,7 +104,7 @@ def _write_tables(
 
 class _Export:
     def __init__(self, folder: Path, out: Path | None, request: ExportRequest, member: StudyMember) -> None:
-        self._opened = ResultsFolder(folder)
+        self._opened = ResultsFolder.open(folder)
         self._coded = ReviewedEvents(self._opened, request.coder)
         self._request = request
         self._member = member
@@ -123,7 +123,7 @@ class _Export:
 
     def _need_video(self) -> None:
         if self._opened.video is None:
-            known = self._opened.run.get("input_path")
+            known = self._opened.run.input_path
             cure = f"Put it back at {known}, or in {self._opened.folder}." if known else "It was an array."
             raise StorageError(f"The video of {self._opened.folder} is not to be found. {cure}")
 

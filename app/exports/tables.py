@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import xlsxwriter
 from pyarrow import csv
 
@@ -18,9 +17,7 @@ from fleeting.analysis.coding import KINDS
 from fleeting.app.exports.events import ReviewedEvents
 from fleeting.app.study.tables import EVENT_HEADER, TRIAL_HEADER, StudyTables
 from fleeting.storage.files import StorageError
-from fleeting.storage.results_reader import ResultsFolder, naming_file_in_errors
-from fleeting.storage.run_info import FRAMES
-from fleeting.storage.tables import frames_table
+from fleeting.storage.results_reader import ResultsFolder
 
 MAX_ROWS = 1_048_575  # that a sheet holds, below its header
 BATCH_ROWS = 4096
@@ -33,7 +30,7 @@ def write_xlsx(path: Path, tables: StudyTables, opened: ResultsFolder | None = N
     sheets = {"events": (EVENT_HEADER, tables.events), "trials": (TRIAL_HEADER, tables.trials)}
     if opened:
         sheets["markers"] = ("time_s", "text", "source"), [marker[:3] for marker in opened.markers]
-        sheets["run"] = ("key", "value"), list(_flat(opened.run))
+        sheets["run"] = ("key", "value"), list(_flat(opened.run.to_dict()))
     if too_long := [name for name, (_, rows) in sheets.items() if len(rows) > MAX_ROWS]:
         raise StorageError(f"There are more {too_long[0]} than a workbook holds. Use the CSV tables.")
     options = {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}
@@ -76,17 +73,9 @@ def write_frames(path: Path, coded: ReviewedEvents) -> None:
         return sink.getvalue()
 
     with path.open("wb") as file, ThreadPoolExecutor(pa.cpu_count()) as writers:
-        for batch in _batches(coded.opened):
+        for batch in coded.opened.frame_batches(BATCH_ROWS):
             columns = [pc.if_else(pc.is_nan(c), None, c) if pa.types.is_floating(c.type) else c for c in batch.columns]
             table = pa.table(columns, batch.column_names)
             file.writelines(
                 writers.map(as_text, (table.slice(at, PIECE_ROWS) for at in range(0, len(table), PIECE_ROWS)))
             )
-
-
-def _batches(opened: ResultsFolder) -> Iterable[Any]:
-    if not opened.stored.complete:
-        yield from (frames_table(rows, opened.stored.recording.columns()) for rows in opened.stored.partial_rows())
-        return
-    with naming_file_in_errors(opened.folder / FRAMES), pa.OSFile(str(opened.folder / FRAMES)) as file:
-        yield from pq.ParquetFile(file, page_checksum_verification=True).iter_batches(BATCH_ROWS)

@@ -37,7 +37,7 @@ def write_copy(path: Path, opened: ResultsFolder) -> None:
 def write_overlay(path: Path, coded: ReviewedEvents) -> None:
     opened = coded.opened
     times_s = coded.opened.clock.times_s
-    fits = validate_regions(opened.run["settings"].get("regions") or DEFAULT_REGIONS)
+    fits = validate_regions(opened.run.settings.regions or DEFAULT_REGIONS)
     traces = traces_of(opened)
 
     def drawn(film: FrameReader) -> Iterator[Timed]:

@@ -40,6 +40,7 @@ from fleeting.camera.ring_buffer import RingBuffer, slots_for
 from fleeting.camera.timestamps import DISK
 from fleeting.storage.files import StorageError
 from fleeting.storage.results_reader import ResultsFolder
+from fleeting.storage.run_info import RunInfo
 from fleeting.storage.tables import Marker
 
 BEAT_S = 0.05
@@ -80,7 +81,7 @@ class SessionController:
         self.crew = ThreadSupervisor(tell)
         self._events: SimpleQueue[Event] = SimpleQueue()
         self.finished = threading.Event()
-        self.run = dict[str, Any]()
+        self.run: RunInfo | None = None  # set once the results are stored
         self._updates: deque[Update] = deque()
         self._face = Status.NO_FACE
         self._room_s = math.inf
@@ -295,4 +296,4 @@ class SessionController:
         self._grabber.wait_for_camera()
         if self.archive and self._results_whole and self._processor.frames:
             with suppress(StorageError, OSError):  # a full disk; `fleeting export` can make the report later
-                write_report(ResultsFolder(self.archive.folder))
+                write_report(ResultsFolder.open(self.archive.folder))

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from fleeting.analysis.coverage import RunStatistics
 from fleeting.analysis.pipeline import Update, skipped_rows
@@ -18,7 +17,7 @@ from fleeting.camera.files.recording import CHOICES, HEADER, LOSSES, TIMES, VIDE
 from fleeting.camera.interface import CameraSettings, DeviceInfo
 from fleeting.camera.ring_buffer import RingBuffer
 from fleeting.storage.results_writer import ResultsWriter
-from fleeting.storage.run_info import PARTIAL_EVENTS, PARTIAL_FRAMES, RUN
+from fleeting.storage.run_info import PARTIAL_EVENTS, PARTIAL_FRAMES, RUN, RunInfo
 from fleeting.storage.tables import MARKERS, Marker
 
 BALLAST, BALLAST_BYTES = ".ballast", 4 << 20  # given up at the end, so that even a full disk takes the list of losses
@@ -82,12 +81,12 @@ class SessionWriter:
         (self.folder / BALLAST).unlink(missing_ok=True)
         self.recorder.settle(ring, lost)
 
-    def complete(self, timings: dict[str, float]) -> dict[str, Any]:
+    def complete(self, timings: dict[str, float]) -> RunInfo:
         recording = Recording(self.folder)
         for rows in skipped_rows(self._statistics.frames, recording.stamps["time_s"][self._statistics.frames :]):
             self.append(Update([rows]))
         run = self._account(recording)
-        run["timings"] |= timings
+        run = run.updated(timings=run.timings | timings)
         self._writer.complete(run, recording)
         return run
 
@@ -96,8 +95,8 @@ class SessionWriter:
         self.recorder.close()
         self._writer.__exit__()
 
-    def _account(self, recording: Recording) -> dict[str, Any]:
+    def _account(self, recording: Recording) -> RunInfo:
         account = self._engine.account(
             recording, self._statistics, recording.choices, time.perf_counter() - self._started
         )
-        return account | {"input": recording.about["camera"]["address"], "pictures": self._pictures}
+        return account.updated(input=recording.about["camera"]["address"], pictures=self._pictures)

@@ -32,7 +32,7 @@ PROFILE_MARGIN_S = 0.1
 def timelines(opened: ResultsFolder, events: list[Event]) -> Html:
     """Each trace keeps the lowest and the highest value of each pixel's worth of frames."""
     times_s = opened.columns.times_s
-    start_s = opened.take.start
+    start_s = opened.run.options.start
     length_s = max(float(times_s[-1]) - start_s, 1 / opened.fps)
     top = LANE * (len(KINDS) + 1)
     bottom = LANE * (len(KINDS) + 1) + ROW * (len(REGION_NAMES) + 1)

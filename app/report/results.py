@@ -8,9 +8,10 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +27,7 @@ from fleeting.app.report.html import Html, image, table, tag, write_page
 from fleeting.app.report.thumbnails import Kept, crop, jpeg, key_frames
 from fleeting.camera.chunk import SourceError
 from fleeting.storage.results_reader import ResultsFolder
-from fleeting.storage.run_info import REPORT
+from fleeting.storage.run_info import REPORT, RunInfo
 
 METHODS = {
     "window": "histograms of 3D gradient orientation (Polikovsky, Kameda & Ohta, 2013) and the skin's displacement "
@@ -38,17 +39,17 @@ METHODS = {
 }
 
 
-def methods_paragraph(run: dict[str, Any], measured_s: float, span_s: tuple[float, float], reviewed: str) -> str:
-    settings = run["settings"]
-    method = run.get("model", {}).get("method", "window")
+def methods_paragraph(run: RunInfo, measured_s: float, span_s: tuple[float, float], reviewed: str) -> str:
+    settings = asdict(run.settings)
+    method = run.model.method
     named = ", ".join(f"{name} = {value:g}" for name, value in settings.items() if isinstance(value, int | float))
-    analysed = run.get("fps_analysed", run["fps"])
+    analysed = run.fps_analysed or run.fps
     sentences = [
-        f"Facial movements were detected with fleeting {run['versions']['fleeting']} in video captured at "
-        f"{messages.rate(run)}{f', and analysed at {analysed:g} fps' * (analysed != run['fps'])}.",
+        f"Facial movements were detected with fleeting {run.versions.fleeting} in video captured at "
+        f"{messages.rate(run)}{f', and analysed at {analysed:g} fps' * (analysed != run.fps)}.",
         f"The face was located with BlazeFace and Face Mesh and steadied; {METHODS.get(method, method)}.",
-        f"The model was {'a custom one' if run['model_file'] else 'the default'} (SHA-256 {run['model_sha256'][:12]}), "
-        f"and the settings were {named}{', with adjusted regions' * bool(settings.get('regions'))}.",
+        f"The model was {'a custom one' if run.model_file else 'the default'} (SHA-256 {run.model_sha256[:12]}), "
+        f"and the settings were {named}{', with adjusted regions' * bool(run.settings.regions)}.",
         f"An expression of at most {1000 * MAX_MICRO_S:.0f} ms from onset to offset counted as a micro-expression.",
         f"Of the {span_s[1] - span_s[0]:.2f} s from {span_s[0]:g} s on, {measured_s:.2f} s could be measured, and "
         "rates are over that time.",
@@ -77,7 +78,7 @@ def write_report(
 ) -> Path:
     """`pictures` is as the analysis had it, unless given. Those that were not `kept` are read from the video."""
     path = path or opened.folder / REPORT
-    pictures = opened.run.get("pictures", True) if pictures is None else pictures
+    pictures = opened.run.pictures if pictures is None else pictures
     with ExitStack() as stack:
         if pictures and film is None and opened.video:
             with suppress(SourceError):  # a session that kept no video
@@ -91,7 +92,7 @@ def refresh_report(folder: Path) -> None:
     """After reviewing. The pictures that the report has are used again, so few are sought in the video."""
     if (path := folder / REPORT).exists():
         stills = _STILL.findall(path.read_text("utf-8", "replace"))
-        write_report(ResultsFolder(folder), kept={int(frame): base64.b64decode(still) for still, frame in stills})
+        write_report(ResultsFolder.open(folder), kept={int(frame): base64.b64decode(still) for still, frame in stills})
 
 
 def _body(
@@ -103,10 +104,11 @@ def _body(
     standing = [entry for entry in entries if entry.verdict is not ReviewStatus.REJECTED]
     events = [entry.event(opened.clock) for entry in standing]
     counts = count_events(entries)
-    who = [f"{name} {run[name]}" for name in ("participant", "condition") if run.get(name)]
+    labels = {"participant": run.participant, "condition": run.condition}
+    who = [f"{name} {value}" for name, value in labels.items() if value]
     yield tag("h1", opened.folder.name)
     made = f"made {datetime.now():%Y-%m-%d %H:%M}"
-    yield tag("p", " · ".join([Path(run["input"]).name, *who, messages.rate(run), made]), class_="faint")
+    yield tag("p", " · ".join([Path(run.input).name, *who, messages.rate(run), made]), class_="faint")
     notes = [messages.no_face(run), *messages.warnings(run), *messages.hidden_regions(run), unsettled]
     yield from (tag("p", note, class_="note") for note in notes if note)
 
@@ -123,9 +125,9 @@ def _body(
     yield tag("figure", charts.timelines(opened, events), tag("figcaption", key))
 
     yield tag("h2", "How much could be measured")
-    span_s = opened.take.start, run["duration_s"]
+    span_s = opened.run.options.start, run.duration_s
     yield tag("p", f"{measured_s:.2f} s of {span_s[1] - span_s[0]:.2f} s: {messages.measured(run)}.")
-    shares = [(name.replace("_", " "), f"{share:.0%}") for name, share in run["measured_share_by_region"].items()]
+    shares = [(name.replace("_", " "), f"{share:.0%}") for name, share in run.measured_share_by_region.items()]
     yield tag(
         "div", *(table(("region", "measured"), shares[k : k + 4]) for k in range(0, len(shares), 4)), class_="row"
     )

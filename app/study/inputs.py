@@ -1,6 +1,5 @@
 """From what was named on the command line to one order for each input."""
 
-import json
 import os
 import unicodedata
 from collections import Counter
@@ -13,7 +12,7 @@ from fleeting.camera.files.inputs import find_inputs, holds_inputs, stem
 from fleeting.camera.files.options import InputOptions
 from fleeting.camera.files.recording import is_recording
 from fleeting.errors import FleetingError
-from fleeting.storage.run_info import RUN
+from fleeting.storage.run_info import RUN, InputInfo, read_unchecked_run
 from fleeting.storage.study import StudyMember, is_study, read_study
 
 
@@ -70,9 +69,11 @@ def _as_before(places: list[Path], names: list[str], out: Path) -> list[str]:
     """An input keeps the folder that it has, or one that was renamed by a new neighbour would be counted twice."""
     before: dict[Path, str] = {}
     for name in read_study(out):
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            run = json.loads((out / name / RUN).read_bytes())
-            before |= {Path(run["input_path"]): name, (out / name / run["input_relative"]).resolve(): name}
+        with suppress(FleetingError, OSError):
+            earlier = InputInfo.from_dict(read_unchecked_run(out / name))
+            if earlier.input_path and earlier.input_relative:
+                before[Path(earlier.input_path)] = name
+                before[(out / name / earlier.input_relative).resolve()] = name
     kept = {fold_name(before[place]) for place in places if place in before}
     taken = kept | set(map(fold_name, names))
     for index, place in enumerate(places):

@@ -4,7 +4,6 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from fleeting.analysis.settings import Settings
 from fleeting.app import messages
@@ -12,20 +11,21 @@ from fleeting.app.cli.terminal import complain, progress, say, warn
 from fleeting.app.messages import error_message
 from fleeting.app.study.inputs import AnalysisTask, StudyInputs
 from fleeting.app.study.tasks import AnalysisConfig, TaskResult, analyze_task, find_earlier_run, try_task
-from fleeting.camera.chunk import SourceError
 from fleeting.camera.files.inputs import open_input
+from fleeting.errors import FleetingError
 from fleeting.storage.results_writer import check_free
+from fleeting.storage.run_info import InputInfo, RunInfo
 from fleeting.storage.study import ALL_EVENTS, ALL_TRIALS, StudyMember, read_study, write_study
 
 COMPILING = " (a first run compiles its kernels)"
 
 
-def report(run: dict[str, Any], folder: Path) -> bool:
+def report(run: RunInfo, folder: Path) -> bool:
     """False if no face could be measured."""
     if cause := messages.no_face(run):
         complain(cause)
     else:
-        say(f"{run['input']}: {messages.findings(run)} -> {folder}")
+        say(f"{run.input}: {messages.findings(run)} -> {folder}")
     for note in messages.warnings(run) + messages.hidden_regions(run):
         say(f"  {note}")
     return cause is None
@@ -75,7 +75,7 @@ def analyze_study(
                 failures[order.name] = cause
                 say(f"{order.path}: {'no face could be measured' if run else 'failed'}. The cause is given at the end.")
             elif run:
-                done += report(run | {"input": str(order.path)}, recipe.out / order.name)
+                done += report(run.updated(input=str(order.path)), recipe.out / order.name)
     write_study(recipe.out, members)
     StudyTables(recipe.out, members).write(recipe.out)
     tables = f"{recipe.out / ALL_EVENTS} and {recipe.out / ALL_TRIALS}"
@@ -133,9 +133,9 @@ def dry_run(plan: StudyInputs, recipe: AnalysisConfig) -> bool:
     for order in plan.orders:
         try:
             with open_input(order.path, order.take.fps, order.take.rotate) as source:
-                known = {"fps": source.fps, "fps_from": source.fps_from, **source.about}
+                known = InputInfo.from_source(source)
                 length = f"about {source.frames_expected} frames" if source.frames_expected else "length unknown"
-        except (SourceError, OSError) as error:
+        except (FleetingError, OSError) as error:
             failures.append(error_message(error))
             continue
         try:

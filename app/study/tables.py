@@ -111,7 +111,7 @@ class StudyTables:
             try:
                 if members[name].failure:
                     raise FleetingError(members[name].failure)
-                self._add(name, members[name], ResultsFolder(root / name), coder)
+                self._add(name, members[name], ResultsFolder.open(root / name), coder)
             except (ValueError, OSError) as error:
                 self._add_failed(name, members[name], str(error))
         keys = sorted(self._cells, key=lambda key: (_naturally(key[0]), _naturally(key[1])))
@@ -121,20 +121,19 @@ class StudyTables:
     def _add(self, name: str, member: StudyMember, opened: ResultsFolder, coder: str | None) -> None:
         run = opened.run
         (entries, coder, unsettled) = opened.counted(coder)
-        participant = member.participant or run.get("participant") or name
-        condition = member.condition or run.get("condition") or ""
+        participant = member.participant or run.participant or name
+        condition = member.condition or run.condition
         trials, lone = (member.trials, []) if member.trials else pair_trial_markers(opened.markers)
         notes = [
-            messages.no_face(run), unsettled, *messages.losses(run), "It looks retimed." * bool(run.get("retimed")),
+            messages.no_face(run), unsettled, *messages.losses(run), "It looks retimed." * bool(run.retimed),
             f"Markers without a pair: {', '.join(lone[:5])}." * bool(lone),
         ]  # fmt: skip
-        stated = run.get("model", {})
-        rate = stated.get("false_alarms_a_minute")
-        model = (math.nan, "not measured") if rate is None else (rate, stated["measured_on"])
+        rate = run.model.false_alarms_a_minute
+        model = (math.nan, "not measured") if rate is None else (rate, run.model.measured_on)
         pairs = sorted(((entry.event(opened.clock), entry) for entry in entries), key=lambda pair: pair[0].onset_s)
         onsets_s = [event.onset_s for event, _ in pairs]
         within = defaultdict[int, list[Trial]](list)
-        for trial in trials or [Trial("", opened.take.start, run["duration_s"])]:
+        for trial in trials or [Trial("", opened.run.options.start, run.duration_s)]:
             cell = self._cells[participant, trial.condition or condition, trial.name]
             inside = range(bisect_left(onsets_s, trial.start_s) if trials else 0, bisect_left(onsets_s, trial.end_s))
             for index in inside:
@@ -145,8 +144,8 @@ class StudyTables:
             cell.measured_s += opened.coverage.seconds(trial.start_s, trial.end_s)
             cell.entries += [pairs[index][1] for index in inside]
             cell.models.add(model)
-            late = trial.end_s > run["duration_s"] + 0.1
-            cell.notes += filter(None, [*notes, f"What was analysed ends at {run['duration_s']:.2f} s." * late])
+            late = trial.end_s > run.duration_s + 0.1
+            cell.notes += filter(None, [*notes, f"What was analysed ends at {run.duration_s:.2f} s." * late])
         outside = sum(
             index not in within for index, (_, e) in enumerate(pairs) if e.verdict is not ReviewStatus.REJECTED
         )

@@ -1,6 +1,5 @@
 """The analysis of one input of a study, wherever it runs."""
 
-import json
 import threading
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -15,12 +14,12 @@ from fleeting.app.job import AnalysisJob
 from fleeting.app.messages import error_message
 from fleeting.app.study.inputs import AnalysisTask
 from fleeting.camera.chunk import FaceSelection
-from fleeting.camera.files.inputs import is_same_input, open_input
+from fleeting.camera.files.inputs import open_input
 from fleeting.camera.files.recording import Recording, is_recording
 from fleeting.storage.files import StorageError
 from fleeting.storage.model_file import DEFAULT_MODEL, load_model
 from fleeting.storage.results_writer import check_free
-from fleeting.storage.run_info import EVENTS, FRAMES, REPORT, RUN, spoiled_key
+from fleeting.storage.run_info import EVENTS, FRAMES, REPORT, RunInfo, check_run, read_unchecked_run
 
 Progress = Callable[[int, int | None], None]  # frames done, and expected
 _here = threading.local()  # one set of tools cannot serve two videos at once
@@ -46,30 +45,29 @@ class AnalysisConfig:
 
 
 class TaskResult(NamedTuple):
-    run: dict[str, Any] | None
+    run: RunInfo | None
     failure: str = ""
 
 
-def find_earlier_run(order: AnalysisTask, recipe: AnalysisConfig) -> dict[str, Any] | None:
+def find_earlier_run(order: AnalysisTask, recipe: AnalysisConfig) -> RunInfo | None:
     """The run that has done this very work already, if any. Refuses a folder that holds other results."""
     folder = recipe.out / order.name
     check_free(folder, overwrite=True)
     try:
-        run: dict[str, Any] = dict(json.loads((folder / RUN).read_bytes()))
-    except (OSError, ValueError, TypeError):
+        content = read_unchecked_run(folder)
+    except StorageError:
         check_free(folder, overwrite=False)
         return None
-    if not run.get("complete"):
+    if not content.get("complete"):
         return None
-    if key := spoiled_key(run):
-        raise StorageError(f"{folder / RUN} is damaged: {key} is missing or wrong. Add --overwrite.")
-    if not is_same_input(order.path, run):
+    run = check_run(content, folder, cure="Add --overwrite.")
+    if not run.is_input(order.path):
         raise StorageError(f"{folder} holds the results of another video. Choose another --out, or add --overwrite.")
     model, digest = recipe.loaded
     own = Recording(order.path).about["settings"] if is_recording(order.path) else {}
-    settings = json.loads(json.dumps(asdict(model.adopt(Settings(**own | recipe.settings)))))
+    settings = asdict(model.adopt(Settings(**own | recipe.settings)))
     wanted = settings | asdict(order.take) | {"model": digest, "pictures": recipe.pictures}
-    had = run["settings"] | run.get("options", {}) | {"model": run["model_sha256"], "pictures": run.get("pictures")}
+    had = asdict(run.settings) | asdict(run.options) | {"model": run.model_sha256, "pictures": run.pictures}
     if other := [name for name, value in wanted.items() if had.get(name) != value]:
         raise StorageError(
             f"{folder} holds results that differ in {', '.join(other)}. Choose another --out, or add --overwrite."
@@ -79,7 +77,7 @@ def find_earlier_run(order: AnalysisTask, recipe: AnalysisConfig) -> dict[str, A
 
 def analyze_task(
     order: AnalysisTask, recipe: AnalysisConfig, engine: Callable[[], Engine], on_progress: Progress
-) -> dict[str, Any]:
+) -> RunInfo:
     """It may be run twice with no harm, as when a cluster's worker dies."""
     with open_input(order.path, order.take.fps, order.take.rotate) as source:
         job = AnalysisJob(engine(), source, recipe.choices, order.take)

@@ -3,10 +3,10 @@
 import time
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from fleeting import __version__
 from fleeting.analysis.evaluation import corpus as protocols
 from fleeting.analysis.evaluation.corpus import Corpus, CorpusError
 from fleeting.analysis.evaluation.cross_validation import Evaluation, leave_one_out, one_fold
@@ -99,7 +99,7 @@ def _about(corpus: Corpus) -> dict[str, Any]:
         "videos": len(corpus.videos),
         "micro_expressions": sum(len(video.micros) for video in corpus.videos),
         "minutes": round(sum(video.footage.seconds for video in corpus.videos) / 60, 2),
-        "fleeting": version("fleeting"),
+        "fleeting": __version__,
     }
 
 

@@ -46,7 +46,7 @@ def _analyse(
     with open_input(video.footage.path, take.fps, take.rotate) as source:
         job = AnalysisJob(engine, source, list(video.footage.choices), take)
         events = [event for update in job.updates() for event in update.final]
-        run = job.account()
+        run = job.account().to_dict()
     return [VideoDetections.of(video, own, run) for own in together.apart(events)]
 
 

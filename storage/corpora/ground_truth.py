@@ -10,7 +10,7 @@ from fleeting.storage.corpora import user_data
 from fleeting.storage.corpora.builder import CorpusFolder
 from fleeting.storage.corpora.detect import is_own_table, load_corpus
 from fleeting.storage.files import StorageError
-from fleeting.storage.results_reader import StoredRun
+from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.run_info import RUN
 
 
@@ -20,21 +20,21 @@ def _parts(path: object) -> tuple[str, ...]:
 
 class ResultsToScore:
     def __init__(self, root: Path) -> None:
-        self._runs = [StoredRun(folder) for folder in CorpusFolder(root).folders if (folder / RUN).is_file()]
-        self._by_name: dict[str, list[StoredRun]] = {}
+        self._runs = [ResultsFolder(folder) for folder in CorpusFolder(root).folders if (folder / RUN).is_file()]
+        self._by_name: dict[str, list[ResultsFolder]] = {}
         if not self._runs:
             raise StorageError(f"{root} holds no results. Run `fleeting analyze` first.")
         for stored in self._runs:
-            source = PureWindowsPath(stored.run["input"].casefold())
+            source = PureWindowsPath(stored.run.input.casefold())
             for name in {stored.folder.name.casefold(), source.name, source.stem}:
                 self._by_name.setdefault(name, []).append(stored)
 
-    def _of(self, path: object) -> StoredRun:
+    def _of(self, path: object) -> ResultsFolder:
         """The results whose input's path ends most like this one."""
         ours = _parts(path)
 
-        def shared(stored: StoredRun) -> int:
-            theirs = _parts(stored.run.get("input_path") or stored.run["input"])
+        def shared(stored: ResultsFolder) -> int:
+            theirs = _parts(stored.run.input_path or stored.run.input)
             return max(k for k in range(1, len(ours) + 1) if ours[-k:-1] == theirs[-k:-1])
 
         named = self._by_name.get(ours[-1]) or self._by_name.get(PureWindowsPath(ours[-1]).stem, [])
@@ -65,16 +65,16 @@ class ResultsToScore:
         if truth and not paired:
             raise StorageError(f"No results folder is of a video in {truth}. {' '.join(problems[:2])}")
         for folder in sorted(by_folder.keys() - {stored.folder for _, stored in paired}):
-            subject = by_folder[folder].run.get("participant") or folder.name
+            subject = by_folder[folder].run.participant or folder.name
             paired.append(
                 (
                     LabelledVideo(folder.name, subject, _footage(by_folder[folder]), corpus=corpus.name),
                     by_folder[folder],
                 )
             )
-        found = [VideoDetections.of(video, stored.events, stored.run) for video, stored in paired]
+        found = [VideoDetections.of(video, stored.events, stored.run.to_dict()) for video, stored in paired]
         return replace(corpus, videos=[video for video, _ in paired], problems=problems), found
 
 
-def _footage(stored: StoredRun) -> VideoInfo:
-    return VideoInfo(stored.folder, stored.run["fps"], stored.run["duration_s"], stored.run.get("first_number", 0))
+def _footage(stored: ResultsFolder) -> VideoInfo:
+    return VideoInfo(stored.folder, stored.run.fps, stored.run.duration_s, stored.run.first_number)

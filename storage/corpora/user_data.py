@@ -19,14 +19,13 @@ from fleeting.analysis.evaluation.corpus import (
     VideoInfo,
     boundaries_from_apex,
 )
-from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.files.images import numbered_images
 from fleeting.camera.files.inputs import open_input
 from fleeting.camera.files.options import InputOptions
 from fleeting.errors import FleetingError
 from fleeting.storage.corpora.builder import NO_APEX, CorpusBuilder, CorpusFolder
 from fleeting.storage.files import StorageError, check_version
-from fleeting.storage.results_reader import StoredRun
+from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import choose_review
 from fleeting.storage.run_info import RUN
 from fleeting.storage.spreadsheets import Row, plain, read_rows
@@ -157,21 +156,20 @@ def load_reviewed_sessions(shelf: CorpusFolder, coder: str | None) -> Corpus | N
     reviews = []
     for folder in folders:
         with gathering.row(str(folder)):
-            stored = StoredRun(folder)
+            stored = ResultsFolder(folder)
             if (review := choose_review(folder, coder)) is None:
                 raise FleetingError("it has not been reviewed")
-            if not (participant := member_of(folder).participant or stored.run.get("participant")):
+            if not (participant := member_of(folder).participant or stored.run.participant):
                 raise FleetingError("it names no participant. Give one in a manifest, so that people can be kept apart")
-            if (path := stored.video()) is None:
-                raise FleetingError(f"its video, {stored.run['input']}, is not where it was")
-            clock = Timebase(stored.columns().times_s)
-            take = InputOptions(**stored.run.get("options", {}))
-            choices = tuple(FaceSelection(**choice) for choice in stored.run["choices"])
-            footage = VideoInfo(path, stored.run["fps"], float(clock.times_s[-1]), 0, take, choices)
+            if (path := stored.video) is None:
+                raise FleetingError(f"its video, {stored.run.input}, is not where it was")
+            clock = stored.clock
+            choices = tuple(stored.run.face_selections)
+            footage = VideoInfo(path, stored.run.fps, float(clock.times_s[-1]), 0, stored.run.options, choices)
             name = folder.relative_to(shelf.root).as_posix() if folder != shelf.root else folder.resolve().name
             video = gathering.video(name, str(participant).casefold(), footage)
             reviews.append(review.path)
-            for entry in review.over([CodedEvent.of(event, clock) for event in stored.events]):
+            for entry in review.over(stored.detections):
                 with gathering.row(f"{folder}, frame {entry.moments[0]:.0f}"):
                     gathering.mark(video, _annotation_from_review(entry, clock))
     return gathering.corpus(*reviews)

@@ -1,12 +1,11 @@
 """Analyses that wait their turn. They run in another process, so the window stays quick and can cancel them."""
 
 import hashlib
-import json
 import multiprocessing
 import signal
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -17,13 +16,13 @@ from fleeting.app import messages
 from fleeting.app.engine import Engine
 from fleeting.app.job import AnalysisJob
 from fleeting.camera.chunk import FaceSelection
-from fleeting.camera.files.inputs import is_same_input, open_input, stem
+from fleeting.camera.files.inputs import open_input, stem
 from fleeting.camera.files.options import InputOptions
 from fleeting.camera.files.recording import is_recording
 from fleeting.errors import FleetingError
 from fleeting.storage.files import numbered_paths
 from fleeting.storage.results_reader import ResultsFolder
-from fleeting.storage.run_info import EVENTS, RUN
+from fleeting.storage.run_info import EVENTS, RunInfo, check_run, read_unchecked_run
 
 
 class Stage(StrEnum):
@@ -118,19 +117,19 @@ class AnalysisQueue:
             folder = next(
                 path for path in numbered_paths(out, stem(opened.video)) if not path.exists() and path not in taken
             )
-        take = replace(opened.take, face="largest") if choices else opened.take
+        take = replace(opened.run.options, face="largest") if choices else opened.run.options
         # What one model bound, such as its smoothing, is not the user's choice for another.
         before = {
-            name: value for name, value in run["settings"].items() if not (other_model and name in MODEL_SETTINGS)
+            name: value for name, value in asdict(run.settings).items() if not (other_model and name in MODEL_SETTINGS)
         }
         return QueuedAnalysis(
             opened.video,
             folder,
             take,
             before | settings,
-            choices or [FaceSelection(**choice) for choice in run["choices"]],
-            self.model or (run["model_file"] and Path(run["model_file"])),
-            run.get("pictures", True),
+            choices or run.face_selections,
+            self.model or (Path(run.model_file) if run.model_file else None),
+            run.pictures,
         )
 
     def add(self, task: QueuedAnalysis) -> QueuedAnalysis:
@@ -185,18 +184,14 @@ class AnalysisQueue:
             pipe.close()
 
 
-def _made_by(run: dict[str, Any], model: Path) -> bool:
-    return bool(run["model_sha256"] == hashlib.sha256(model.read_bytes()).hexdigest())
+def _made_by(run: RunInfo, model: Path) -> bool:
+    return run.model_sha256 == hashlib.sha256(model.read_bytes()).hexdigest()
 
 
 def _holds(folder: Path, video: Path, fps: float | None, model: Path | None) -> bool:
     try:
-        run = json.loads((folder / RUN).read_bytes())
-        return bool(
-            is_same_input(video, run)
-            and run["complete"]
-            and fps in (None, run["fps"])
-            and (not model or _made_by(run, model))
-        )
-    except (OSError, ValueError, LookupError, TypeError):
+        run = check_run(read_unchecked_run(folder), folder)
+        same_model = model is None or _made_by(run, model)
+    except (FleetingError, OSError):
         return False
+    return run.complete and same_model and fps in (None, run.fps) and run.is_input(video)

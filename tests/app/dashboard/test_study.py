@@ -47,6 +47,6 @@ def test_a_chosen_model_analyses_anew_and_leaves_the_other_models_results(user, 
         archive.comment = b"another file"
     user.window.begin([video], None, False, model)
     user.until(lambda: isinstance(user.page, ReviewPage))
-    assert (user.page.opened.folder.name, user.page.opened.run["model_file"]) == (f"{folder.name}-2", str(model))
+    assert (user.page.opened.folder.name, user.page.opened.run.model_file) == (f"{folder.name}-2", str(model))
     assert ("ours.npz" in user.window.model.text(), "ours.npz" in user.window.title.text()) == (True, True)
     assert user.window.backlog.again(ResultsFolder(folder), folder.parent, {}, None).folder.name == f"{folder.name}-3"

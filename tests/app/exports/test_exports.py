@@ -84,8 +84,8 @@ def test_the_report_keeps_reviewed_counts_apart_and_can_leave_the_face_out(folde
     review = Review(folder, SCRIPT)
     review.put(opened.detections[0].accepted(opened.clock))
     review.put(replace(opened.detections[2], verdict=ReviewStatus.REJECTED))
-    run = opened.run | {"model": {"method": "window", "false_alarms_a_minute": 0.25, "measured_on": "a test"}}
-    (folder / "run.json").write_text(json.dumps(run))
+    run = opened.run.updated(model={"method": "window", "false_alarms_a_minute": 0.25, "measured_on": "a test"})
+    (folder / "run.json").write_text(json.dumps(run.to_dict()))
     page = Page(export(folder, "report", pictures=False, overwrite=True)[0])
     assert ("micro|1|1|0|18.18|18.18|" in page.text, "blink|0|0|1|" in page.text) == (True, True)
     assert ("0.25 false micro-expressions a minute, measured on a test" in page.text, "img" in page.tags) == (
@@ -161,7 +161,7 @@ def test_boris_gets_pairs_of_rows_even_for_events_that_overlap(folder):
     times = {code: [row[0] for row in rows if row[2] == code] for code in codes}
     assert (times["micro 2"], len(rows)) == ([0.9, 1.2], sum(map(len, times.values())))
     np.testing.assert_allclose(
-        times["micro"], [t for e in opened.stored.events[:2] for t in (e.onset_s, e.offset_s)], atol=6e-4
+        times["micro"], [t for e in opened.events[:2] for t in (e.onset_s, e.offset_s)], atol=6e-4
     )
     assert (folder / "exports" / project["observations"][NAME]["file"]["1"][0]).is_file()
 
@@ -201,7 +201,7 @@ def test_clips_are_slowed_and_the_overlay_is_on_the_face(analysed, exported, fra
 def test_nothing_is_replaced_unasked_and_a_lost_video_stops_only_what_needs_it(folder, tmp_path):
     assert "--overwrite" in call("export", folder, "--to", "xlsx").stderr
     assert call("export", folder, "--to", "pdf").exit_code == 2
-    (folder / "run.json").write_text(json.dumps(ResultsFolder(folder).run | {"input_digest": "of another"}))
+    (folder / "run.json").write_text(json.dumps(ResultsFolder(folder).run.to_dict() | {"input_digest": "of another"}))
     done = call("export", folder, "--to", "overlay,xlsx", "--to", "elan", "--out", tmp_path / "out")
     assert (done.exit_code, "is not to be found" in done.stderr) == (1, True)
     assert {path.suffix for path in (tmp_path / "out").iterdir()} == {".eaf", ".xlsx"}

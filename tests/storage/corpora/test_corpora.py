@@ -18,7 +18,7 @@ from fleeting.analysis.coding import CodedEvent, ReviewStatus, Timebase
 from fleeting.analysis.evaluation.corpus import apply_protocol
 from fleeting.storage.corpora.detect import load_corpus, read_megc_list
 from fleeting.storage.files import StorageError
-from fleeting.storage.results_reader import StoredRun
+from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import Review
 
 PICTURE = cv2.imencode(".png", np.zeros((40, 40), np.uint8))[1].tobytes()
@@ -320,7 +320,7 @@ def test_what_is_no_corpus_is_refused_with_the_cause(tmp_path, name, content, ca
 
 def test_reviews_are_a_corpus(video, tmp_path):
     result = fleeting.analyze(video, out=tmp_path)
-    stored = StoredRun(folder := tmp_path / video.stem)
+    stored = ResultsFolder(folder := tmp_path / video.stem)
     assert "not been reviewed" in load_corpus(tmp_path).problems[0]
     clock = Timebase(result.frames.time_s.to_numpy())
     review = Review(folder, "first coder")
@@ -328,7 +328,7 @@ def test_reviews_are_a_corpus(video, tmp_path):
     review.put(frown.relabelled("micro", "4B", "Negative", clock).moved(0, 79, clock, span=6))
     review.put(replace(smile, verdict=ReviewStatus.REJECTED))
     assert "no participant" in load_corpus(tmp_path).problems[0]
-    (folder / "run.json").write_text(json.dumps(stored.run | {"participant": "P1"}))
+    (folder / "run.json").write_text(json.dumps(stored.run.to_dict() | {"participant": "P1"}))
     (only,) = load_corpus(tmp_path).videos
     assert (only.subject, only.footage.path) == ("p1", video)
     assert [mark.kind for mark in only.marks if mark.kind != "head"] == ["micro", "none", "blink", "unsure"]
