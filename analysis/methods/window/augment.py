@@ -1,241 +1,235 @@
-"""Makes each pass over a lesson differ, and adds the kinds of noise that real cameras and skin have.
+"""Data augmentation: makes every pass over a training example differ, and adds the noise of real cameras and skin.
 
-Grafts fresh movements onto a lesson's displacements.
-
-Rendering is slow, and a network soon knows each rendered movement by heart. Small displacements add, so new ones can be
-put straight into the ticks, as the sites would have measured them.
+It works on the example's time steps, whose layout `resampling.py` describes. In `flow`, the first two channels are a
+flow point's position in u and v.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
 
-from fleeting.analysis.action_units import BOTH_SIDES, LOWER_UNITS, UPPER_UNITS, Action
+from fleeting.analysis.action_units import UPPER_UNITS
 from fleeting.analysis.face.geometry import LEFT, RIGHT
-from fleeting.analysis.face.masks import centre
 from fleeting.analysis.face.regions import FLOW_POINTS, REGIONS, mirror_order
 from fleeting.analysis.methods.window.examples import Example
+from fleeting.analysis.methods.window.injection import EventInjector
 from fleeting.analysis.methods.window.resampling import HEAD_ZOOM, LEFTWARD, RIGHTWARD, STEP_HZ, split, step_times
-from fleeting.analysis.simulation.muscles import Skin, skin_field
-from fleeting.analysis.simulation.script import LOWER_FACE, UPPER_FACE, Movement, expression, log_uniform, pick
-from fleeting.analysis.tracking.flow import BRIGHTNESS, CONTRAST, FIRMNESS, FLAT, STEP_U, UNEXPLAINED, WEAK
+from fleeting.analysis.simulation.rig import WEBCAM_FPS_LIMIT
+from fleeting.analysis.simulation.script import Movement, log_uniform
+from fleeting.analysis.tracking.flow import BRIGHTNESS, CONTRAST, STEP_U, STEP_V, UNEXPLAINED
 from fleeting.arrays import Float32Array, Float64Array
 
-PROBES = 6  # points in a site's window at which the skin's field is read
-KEPT = 150  # patterns of each combination of units; each is used many times, with other noise and timing
-LARGEST = 0.04  # eye distances; beyond this, displacements no longer simply add
-TRIES, TWITCHES = 7, 3  # for each half of the face
-CLEARANCE_S = 0.35
-NEEDS_PIXELS = {5, 43}
-_WINDOWS = np.array([(site.half_width, site.half_height) for site in FLOW_POINTS])
+_MIRRORED_POINTS = mirror_order(FLOW_POINTS)
+_MIRRORED_REGIONS = mirror_order(REGIONS)
+_MIRRORED_SIDES = {RIGHT: LEFT, LEFT: RIGHT}
+_MIRRORED_HEAD_SIGNS = np.array([-1, 1, 1, -1, 1, -1], np.float32)  # the path to the right, yaw and roll are reversed
+
+_EYE_POINTS = [index for index, point in enumerate(FLOW_POINTS) if point.region == "eye" or point.place == "lower_lid"]
+_EYE_REGIONS = [index for index, region in enumerate(REGIONS) if region.place == "eye"]
+
+# The flow points of one region and side form a group, and share part of their noise.
+_GROUP_KEYS = [(point.region or point.name, point.side) for point in FLOW_POINTS]
+_GROUPS = sorted(set(_GROUP_KEYS))
+_GROUP_OF_POINT = np.array([_GROUPS.index(key) for key in _GROUP_KEYS])
 
 
-@dataclass(frozen=True)
-class _Head:
-    shape: Float64Array
-    centres: Float64Array
+def _points_named(prefix: str) -> list[int]:
+    return [index for index, point in enumerate(FLOW_POINTS) if point.name.startswith(prefix)]
 
 
-class EventInjector:
-    def __init__(self, shapes: list[Float64Array]) -> None:
-        self._heads = [_Head(shape, np.array([centre(shape, site) for site in FLOW_POINTS])) for shape in shapes]
-        centres = np.mean([head.centres for head in self._heads], axis=0)
-        self.places = np.column_stack([centres - centres.mean(0), np.ones(len(FLOW_POINTS))])
-        self._patterns: dict[tuple[Action, ...], list[Float32Array]] = {}
-
-    def _pattern(self, rng: Generator, actions: tuple[Action, ...]) -> Float32Array:
-        """(sites, 2). A site reports the skin where its texture is, which differs from face to face."""
-        kept = self._patterns.setdefault(actions, [])
-        if len(kept) < KEPT or rng.random() < 0.1:
-            head = self._heads[rng.integers(len(self._heads))]
-            u, v = (head.centres[:, :2] + _WINDOWS * rng.normal(0, 0.9, (PROBES, len(FLOW_POINTS), 2))).T.astype(
-                np.float32
-            )
-            field = skin_field(rng, Skin(u, v, head.shape), actions, rng.random() < 0.5)[..., :2]
-            kept[:] = [
-                *kept[1 - KEPT :],
-                0.95 * (field * rng.dirichlet(np.ones(PROBES), len(FLOW_POINTS))[..., None]).sum(1),
-            ]
-        return kept[rng.integers(len(kept))]
-
-    def __call__(self, rng: Generator, lesson: Example) -> Example:
-        """Changes the lesson's ticks in place."""
-        if lesson.covered.any():
-            return lesson
-        sites, _, head = split(lesson.ticks)
-        times = step_times(0, len(sites))
-        eye_px = float(np.exp(head[0, HEAD_ZOOM]))
-        script = list(lesson.script)
-        added: list[Movement] = []
-        for drawn in UPPER_FACE, LOWER_FACE:
-            for attempt in range(TRIES + TWITCHES):
-                units = pick(rng, drawn)
-                movement = expression(rng, units, rng.uniform(0.1, times[-1]), eye_px)
-                if not NEEDS_PIXELS.isdisjoint(units) or movement.amplitude > LARGEST:
-                    continue
-                if attempt >= TRIES:  # a resting face twitches too faintly to count
-                    sides = (BOTH_SIDES, (LEFT,), (RIGHT,))[rng.integers(3)]
-                    size = log_uniform(rng, 0.25, 1) * max(0.0019, 0.24 / eye_px)
-                    added.append(replace(movement, actions=tuple((unit, sides) for unit in units), amplitude=size))
-                elif not any(_collide(movement, other) for other in script):
-                    added.append(movement)
-                    script.append(movement)
-        if added:
-            courses = _as_filmed(np.array([m.amplitude * m.levels(times) for m in added]).T, lesson.fps)
-            patterns = np.array(
-                [self._measured(rng, self._pattern(rng, m.actions), sites[0, :, CONTRAST]) for m in added]
-            )
-            sites[..., :2] += (courses @ patterns.reshape(len(added), -1)).reshape(len(sites), -1, 2)
-        return replace(lesson, script=script)
-
-    def _measured(self, rng: Generator, pattern: Float32Array, contrast: Float32Array) -> Float64Array:
-        """As `motion` would report it: less what looks like the head's own motion, and weakened on smooth skin."""
-        say = (FIRMNESS * contrast / (contrast + WEAK))[:, None] * self.places
-        head = np.linalg.solve(say.T @ self.places + np.diag([0.02, 0.02, 0.02, 1e-6]), say.T @ pattern)
-        response = (contrast / (contrast + log_uniform(rng, 2, 12) * FLAT))[:, None] * rng.uniform(
-            0.7, 1, pattern.shape
-        )
-        return np.asarray(response * (pattern - rng.uniform(0.6, 1) * self.places @ head))
-
-
-def _halves(movement: Movement) -> set[bool]:
-    return {True} if movement.kind == "speech" else {unit in LOWER_UNITS for unit, _ in movement.actions}
-
-
-def _collide(a: Movement, b: Movement) -> bool:
-    near = a.onset_s < b.offset_s + CLEARANCE_S and b.onset_s < a.offset_s + CLEARANCE_S
-    return near and not _halves(a).isdisjoint(_halves(b))
-
-
-def _as_filmed(courses: Float64Array, fps: float) -> Float64Array:
-    """Blurred in time, as slow frames and the ticks blur them."""
-    side = 0.06 + min(0.2, 0.12 * (30 / fps) ** 2)
-    padded = np.pad(courses, ((1, 1), (0, 0)), "edge")
-    return np.asarray(side * (padded[2:] + padded[:-2]) + (1 - 2 * side) * courses)
-
-
-SITE_TWINS = mirror_order(FLOW_POINTS)
-REGION_TWINS = mirror_order(REGIONS)
-_GROUPS = sorted({(site.region or site.name, site.side) for site in FLOW_POINTS})
-GROUP_OF = np.array([_GROUPS.index((site.region or site.name, site.side)) for site in FLOW_POINTS])
-EYE_SITES = [index for index, site in enumerate(FLOW_POINTS) if site.region == "eye" or site.place == "lower_lid"]
-EYE_REGIONS = [index for index, region in enumerate(REGIONS) if region.place == "eye"]
+# The large movements that tug at the rest of the skin: the flow points that show each, and along which axis.
 _TUGS = [
-    ([index for index, site in enumerate(FLOW_POINTS) if site.name.startswith(start)], axis)
-    for start, axis in (("chin", 1), ("upper_lip", 1), ("lower_lip", 1), ("corner_left", 0), ("eye_", 1))
+    (_points_named("chin"), STEP_V),
+    (_points_named("upper_lip"), STEP_V),
+    (_points_named("lower_lip"), STEP_V),
+    (_points_named("corner_left"), STEP_U),
+    (_points_named("eye_"), STEP_V),
 ]
+_TUG_SIGMA = 0.25  # eye distances over which the skin's response to a tug is alike
+_FAR_FUTURE_S = 1e3  # beyond the end of any example
 
 
-def mirror_example(lesson: Example) -> Example:
-    ticks = lesson.ticks.copy()
-    sites, regions, head = split(ticks)
-    sites[:], regions[:] = sites[:, SITE_TWINS], regions[:, REGION_TWINS]
-    sites[..., STEP_U] *= -1
+def augment_example(rng: Generator, example: Example, injector: EventInjector) -> Example:
+    """Return a randomly varied copy of an example, with its script changed to match."""
+    example = replace(example, steps=example.steps.copy())  # what follows works in place
+    if rng.random() < 0.5:
+        example = mirror_example(example)
+    if rng.random() < 0.5:
+        example = _stretch_time(example, log_uniform(rng, 0.85, 1.18))
+    if rng.random() < 0.35:
+        example = _slow_blinks(rng, example)
+    example = injector.inject(rng, example)
+
+    flow, regions, head = split(example.steps)
+    positions = flow[..., :2]
+    positions += _draw_skin_coupling(rng, positions, injector.coordinates)
+    _distort_directions(rng, positions)
+    positions += _draw_head_leakage(rng, head)
+    noise_probability = 0.65 if example.fps < WEBCAM_FPS_LIMIT else 0.3
+    if rng.random() < noise_probability:
+        positions += _draw_camera_noise(rng, len(flow), example.fps, flow[0, :, CONTRAST])
+
+    flow[..., UNEXPLAINED] *= log_uniform(rng, 0.4, 2.5)
+    flow[..., BRIGHTNESS] *= np.exp(rng.normal(0, 0.1, len(FLOW_POINTS))).astype(np.float32)
+    regions *= np.exp(rng.normal(0, 0.2) + rng.normal(0, 0.15, regions.shape[1:])).astype(np.float32)
+    head[:, HEAD_ZOOM] += rng.normal(0, 0.15)
+    return example
+
+
+def mirror_example(example: Example) -> Example:
+    """Return a copy of an example with left and right swapped."""
+    steps = example.steps.copy()
+    flow, regions, head = split(steps)
+    flow[:] = flow[:, _MIRRORED_POINTS]
+    flow[..., STEP_U] *= -1
+    regions[:] = regions[:, _MIRRORED_REGIONS]
     regions[..., [RIGHTWARD, LEFTWARD]] = regions[..., [LEFTWARD, RIGHTWARD]]
-    head *= np.array([-1, 1, 1, -1, 1, -1], np.float32)
-    script = [
-        replace(m, actions=tuple((unit, tuple(sorted(1 - side for side in sides))) for unit, sides in m.actions))
-        for m in lesson.script
-    ]
-    return Example(lesson.fps, ticks, script, lesson.covered[:, REGION_TWINS])
+    head *= _MIRRORED_HEAD_SIGNS
+    script = [_mirror_movement(movement) for movement in example.script]
+    return Example(example.fps, steps, script, example.covered[:, _MIRRORED_REGIONS])
 
 
-def _resampled(values: Float32Array, places: Float32Array) -> Float32Array:
-    before = np.minimum(places.astype(int), len(values) - 2)
-    share = (places - before).astype(np.float32).reshape(-1, *[1] * (values.ndim - 1))
-    return np.asarray(values[before] * (1 - share) + values[before + 1] * share)
+def _mirror_movement(movement: Movement) -> Movement:
+    actions = []
+    for unit, sides in movement.actions:
+        mirrored_sides = sorted(_MIRRORED_SIDES[side] for side in sides)
+        actions.append((unit, tuple(mirrored_sides)))
+    return replace(movement, actions=tuple(actions))
 
 
-def _stretched(lesson: Example, factor: float) -> Example:
-    places = np.arange(int((len(lesson.ticks) - 1) * factor), dtype=np.float32) / factor
-    script = [movement.retimed(factor, (1 - factor) / 2 / STEP_HZ) for movement in lesson.script]
-    return Example(lesson.fps / factor, _resampled(lesson.ticks, places), script, _resampled(lesson.covered, places))
-
-
-def _lazier_blinks(rng: Generator, lesson: Example) -> Example:
-    """Real lids often rest shut, then open fast and settle slowly. Retimes the eyes alone, in place."""
-    times = step_times(0, len(lesson.ticks))
-    script = list(lesson.script)
-    shown = [0.0]
-    filmed = [0.0]
-    for index, blink in enumerate(script):
-        rest_s = rng.uniform(0, 0.2)
-        tail_s = rng.uniform(0, 0.15)
-        offset_s = blink.offset_s + rest_s + tail_s
-        level_s = blink.offset_s + rest_s + tail_s + 0.3
-        about_the_eyes = (m for m in script if m.kind == "blink" or any(unit in UPPER_UNITS for unit, _ in m.actions))
-        crowded = sum(m.onset_s < level_s and m.offset_s > blink.onset_s for m in about_the_eyes) > 1
-        if blink.kind == "blink" and blink.onset_s > shown[-1] and not crowded:
-            opening_s = blink.apex_end_s + rest_s
-            fall_s = blink.offset_s - blink.apex_end_s
-            shown += blink.apex_start_s, opening_s, opening_s + rng.uniform(0.35, 0.7) * fall_s, offset_s, level_s
-            filmed += blink.apex_start_s, blink.apex_end_s, blink.apex_end_s + 0.7 * fall_s, blink.offset_s, level_s
-            script[index] = replace(blink, apex_end_s=opening_s, offset_s=offset_s)
-    places = np.clip(np.interp(times, [*shown, 1e3], [*filmed, 1e3]) * STEP_HZ - 0.5, 0, len(times) - 1)
-    sites, regions, _ = split(lesson.ticks)
-    sites[:, EYE_SITES] = _resampled(sites[:, EYE_SITES], places)
-    regions[:, EYE_REGIONS] = _resampled(regions[:, EYE_REGIONS], places)
-    sites[:, EYE_SITES, :2] *= np.tile(np.exp(rng.normal(0, 0.3, (len(EYE_SITES) // 2, 2))), (2, 1))
-    return replace(lesson, script=script)
-
-
-def _noise(rng: Generator, ticks: int, fps: float, contrast: Float32Array) -> Float32Array:
-    """(ticks, sites, 2): jitter, drift, and the jumps that a codec makes when it refreshes a block."""
-    rate = min(fps, STEP_HZ)
-    frames = int(ticks * rate / STEP_HZ) + 3
-
-    def draw() -> Float32Array:
-        own = rng.standard_normal((frames, len(FLOW_POINTS), 2), np.float32)
-        return np.asarray(
-            own + rng.uniform(0, 0.8) * rng.standard_normal((frames, len(_GROUPS), 2), np.float32)[:, GROUP_OF]
-        )
-
-    chance = log_uniform(rng, 0.03, 0.5) * (1 + 8 * (rng.random((frames, 1, 1)) < 0.05))
-    refreshed = rng.random((frames, len(FLOW_POINTS), 1)) < chance
-    refreshed[0] = True
-    since = np.maximum.accumulate(refreshed * np.arange(frames)[:, None, None])
-    jumps = np.take_along_axis(draw(), since, 0)
-    steps = draw()
-    noise = rng.random() * jumps + 0.4 * rng.random() * steps + 0.3 * rng.random() * (steps[::-1] * refreshed).cumsum(0)
-    smoothness = (np.median(contrast) / (contrast + 1e-6)) ** rng.uniform(0.1, 0.4)
-    size = log_uniform(rng, 1.5e-4, 2.6e-3) * smoothness[:, None] * np.exp(rng.normal(0, 0.35, (len(FLOW_POINTS), 2)))
-    return _resampled(noise * size.astype(np.float32), np.arange(ticks, dtype=np.float32) * (rate / STEP_HZ))
-
-
-def _coupling(rng: Generator, sites: Float32Array, places: Float64Array) -> Float32Array:
-    """Real skin is one sheet: a large movement of the jaw, lips or lids tugs a little at all of it."""
-    sources = np.column_stack([sites[:, members, axis].mean(1) for members, axis in _TUGS])
-    near = np.exp(-((places[:, None, :2] - places[:, :2]) ** 2).sum(-1) / (2 * 0.25**2))
-    fields = near @ rng.normal(size=(len(_TUGS), len(FLOW_POINTS), 2)) / np.linalg.norm(near, axis=1, keepdims=True)
-    fields += rng.uniform(0, 1.5) * fields[:, SITE_TWINS] * (-1, 1)
-    fields *= rng.uniform(0, 0.025, (len(_TUGS), 1, 1))
-    return np.asarray(
-        ((sources - sources[0]) @ fields.reshape(len(_TUGS), -1).astype(np.float32)).reshape(len(sites), -1, 2)
+def _stretch_time(example: Example, factor: float) -> Example:
+    """Return an example that lasts `factor` times as long."""
+    sources = np.arange(int((len(example.steps) - 1) * factor), dtype=np.float32) / factor
+    shift_s = (1 - factor) / 2 / STEP_HZ  # the middle of the first step stays in place
+    return Example(
+        fps=example.fps / factor,
+        steps=_interpolate(example.steps, sources),
+        script=[movement.retimed(factor, shift_s) for movement in example.script],
+        covered=_interpolate(example.covered, sources),
     )
 
 
-def augment_example(rng: Generator, lesson: Example, graft: EventInjector) -> Example:
-    lesson = mirror_example(lesson) if rng.random() < 0.5 else replace(lesson, ticks=lesson.ticks.copy())
-    if rng.random() < 0.5:
-        lesson = _stretched(lesson, log_uniform(rng, 0.85, 1.18))
-    if rng.random() < 0.35:
-        lesson = _lazier_blinks(rng, lesson)
-    lesson = graft(rng, lesson)
-    sites, regions, head = split(lesson.ticks)
-    sites[..., :2] += _coupling(rng, sites, graft.places)
-    mix = log_uniform(rng, 0.8, 1.25) * (np.eye(2) + rng.normal(0, rng.uniform(0.03, 0.18), (len(FLOW_POINTS), 2, 2)))
-    u = sites[..., 0].copy()
-    v = sites[..., 1].copy()
-    mix = mix.astype(np.float32)
-    sites[..., 0], sites[..., 1] = u * mix[:, 0, 0] + v * mix[:, 0, 1], u * mix[:, 1, 0] + v * mix[:, 1, 1]
-    # A depth that is a little wrong leaves some of the head's motion at each site.
-    leak = rng.normal(0, rng.uniform(0, 0.03), (head.shape[1], len(FLOW_POINTS) * 2)).astype(np.float32)
-    sites[..., :2] += ((head - head[0]) @ leak).reshape(len(sites), -1, 2)
-    if rng.random() < (0.65 if lesson.fps < 70 else 0.3):
-        sites[..., :2] += _noise(rng, len(sites), lesson.fps, sites[0, :, CONTRAST])
-    sites[..., UNEXPLAINED] *= log_uniform(rng, 0.4, 2.5)
-    sites[..., BRIGHTNESS] *= np.exp(rng.normal(0, 0.1, len(FLOW_POINTS))).astype(np.float32)
-    regions *= np.exp(rng.normal(0, 0.2) + rng.normal(0, 0.15, regions.shape[1:])).astype(np.float32)
-    head[:, HEAD_ZOOM] += rng.normal(0, 0.15)
-    return lesson
+def _slow_blinks(rng: Generator, example: Example) -> Example:
+    """Make blinks like many real ones, in which the lids rest shut, open fast and settle slowly.
+
+    Only the eyes are retimed, in place. A blink is left alone if something else near the eyes moves at the same time.
+    """
+    script = list(example.script)
+    # The knots of a piecewise linear map from a new time to the original time that it shows.
+    new_s = [0.0]
+    original_s = [0.0]
+    for index, movement in enumerate(script):
+        rest_s = rng.uniform(0, 0.2)
+        settling_s = rng.uniform(0, 0.15)
+        offset_s = movement.offset_s + rest_s + settling_s
+        caught_up_s = offset_s + 0.3  # from here on, the eyes are in step with the rest of the face again
+        if movement.kind != "blink" or movement.onset_s <= new_s[-1]:
+            continue
+        if _count_movements_near_eyes(script, movement.onset_s, caught_up_s) > 1:
+            continue
+        opening_s = movement.apex_end_s + rest_s
+        fall_s = movement.offset_s - movement.apex_end_s
+        mostly_open_s = opening_s + rng.uniform(0.35, 0.7) * fall_s
+        was_mostly_open_s = movement.apex_end_s + 0.7 * fall_s
+        new_s += [movement.apex_start_s, opening_s, mostly_open_s, offset_s, caught_up_s]
+        original_s += [movement.apex_start_s, movement.apex_end_s, was_mostly_open_s, movement.offset_s, caught_up_s]
+        script[index] = replace(movement, apex_end_s=opening_s, offset_s=offset_s)
+
+    times_s = step_times(0, len(example.steps))
+    sources_s = np.interp(times_s, [*new_s, _FAR_FUTURE_S], [*original_s, _FAR_FUTURE_S])
+    sources = np.clip(sources_s * STEP_HZ - 0.5, 0, len(times_s) - 1)
+    flow, regions, _ = split(example.steps)
+    flow[:, _EYE_POINTS] = _interpolate(flow[:, _EYE_POINTS], sources)
+    regions[:, _EYE_REGIONS] = _interpolate(regions[:, _EYE_REGIONS], sources)
+
+    gains = np.exp(rng.normal(0, 0.3, (len(_EYE_POINTS) // 2, 2)))
+    flow[:, _EYE_POINTS, :2] *= np.tile(gains, (2, 1))  # the same for both eyes
+    return replace(example, script=script)
+
+
+def _count_movements_near_eyes(script: list[Movement], start_s: float, stop_s: float) -> int:
+    """Count the blinks and the movements of the upper face that overlap a span of time."""
+    count = 0
+    for movement in script:
+        overlaps = movement.onset_s < stop_s and movement.offset_s > start_s
+        if overlaps and (movement.kind == "blink" or not movement.units.isdisjoint(UPPER_UNITS)):
+            count += 1
+    return count
+
+
+def _draw_skin_coupling(rng: Generator, positions: Float32Array, coordinates: Float64Array) -> Float32Array:
+    """Draw the (steps, flow points, 2) displacement by which the jaw, lips and lids tug at the rest of the face.
+
+    Real skin is one sheet, so a large movement shifts all of it a little.
+    """
+    tugs = np.column_stack([positions[:, points, axis].mean(1) for points, axis in _TUGS])
+
+    # The response to each tug is a smooth random field, which is partly symmetric.
+    squared_distances = ((coordinates[:, None, :2] - coordinates[:, :2]) ** 2).sum(-1)
+    smoothing = np.exp(-squared_distances / (2 * _TUG_SIGMA**2))
+    white_noise = rng.normal(size=(len(_TUGS), len(FLOW_POINTS), 2))
+    fields = smoothing @ white_noise / np.linalg.norm(smoothing, axis=1, keepdims=True)
+    fields += rng.uniform(0, 1.5) * fields[:, _MIRRORED_POINTS] * (-1, 1)
+    fields *= rng.uniform(0, 0.025, (len(_TUGS), 1, 1))
+
+    displacement = (tugs - tugs[0]) @ fields.reshape(len(_TUGS), -1).astype(np.float32)
+    return np.asarray(displacement.reshape(positions.shape))
+
+
+def _distort_directions(rng: Generator, positions: Float32Array) -> None:
+    """Multiply each flow point's (u, v) by its own random matrix that is near the identity, in place."""
+    gain = log_uniform(rng, 0.8, 1.25)
+    spread = rng.uniform(0.03, 0.18)
+    matrices = (gain * (np.eye(2) + rng.normal(0, spread, (len(FLOW_POINTS), 2, 2)))).astype(np.float32)
+    u = positions[..., 0].copy()
+    v = positions[..., 1].copy()
+    positions[..., 0] = u * matrices[:, 0, 0] + v * matrices[:, 0, 1]
+    positions[..., 1] = u * matrices[:, 1, 0] + v * matrices[:, 1, 1]
+
+
+def _draw_head_leakage(rng: Generator, head: Float32Array) -> Float32Array:
+    """Draw the (steps, flow points, 2) head motion that stabilization leaves where the depth is a little wrong."""
+    spread = rng.uniform(0, 0.03)
+    leakage = rng.normal(0, spread, (head.shape[1], len(FLOW_POINTS) * 2)).astype(np.float32)
+    return np.asarray(((head - head[0]) @ leakage).reshape(len(head), -1, 2))
+
+
+def _draw_camera_noise(rng: Generator, step_count: int, fps: float, contrast: Float32Array) -> Float32Array:
+    """Draw (steps, flow points, 2) noise: jitter, drift, and the jumps that a codec makes when it refreshes a block."""
+    rate_hz = min(fps, STEP_HZ)
+    frame_count = int(step_count * rate_hz / STEP_HZ) + 3
+
+    base_probability = log_uniform(rng, 0.03, 0.5)
+    is_key_frame = rng.random((frame_count, 1, 1)) < 0.05
+    refresh_probability = base_probability * np.where(is_key_frame, 9, 1)
+    refreshed = rng.random((frame_count, len(FLOW_POINTS), 1)) < refresh_probability
+    refreshed[0] = True
+    last_refresh = np.maximum.accumulate(refreshed * np.arange(frame_count)[:, None, None])
+
+    jumps = np.take_along_axis(_draw_grouped_noise(rng, frame_count), last_refresh, 0)
+    jitter = _draw_grouped_noise(rng, frame_count)
+    drift = (jitter[::-1] * refreshed).cumsum(0)  # reversed in time, the same draws serve as independent ones
+    noise = rng.random() * jumps + 0.4 * rng.random() * jitter + 0.3 * rng.random() * drift
+
+    # Smooth skin is noisier than textured skin.
+    smoothness = (np.median(contrast) / (contrast + 1e-6)) ** rng.uniform(0.1, 0.4)
+    size = log_uniform(rng, 1.5e-4, 2.6e-3) * smoothness[:, None] * np.exp(rng.normal(0, 0.35, (len(FLOW_POINTS), 2)))
+    frames = np.arange(step_count, dtype=np.float32) * (rate_hz / STEP_HZ)
+    return _interpolate(noise * size.astype(np.float32), frames)
+
+
+def _draw_grouped_noise(rng: Generator, frame_count: int) -> Float32Array:
+    """Draw (frames, flow points, 2) white noise, part of which is shared within each group of flow points."""
+    own = rng.standard_normal((frame_count, len(FLOW_POINTS), 2), np.float32)
+    shared_weight = rng.uniform(0, 0.8)
+    shared = rng.standard_normal((frame_count, len(_GROUPS), 2), np.float32)[:, _GROUP_OF_POINT]
+    return np.asarray(own + shared_weight * shared)
+
+
+def _interpolate(values: Float32Array, indices: Float32Array) -> Float32Array:
+    """Interpolate linearly along the first axis, at fractional indices."""
+    before = np.minimum(indices.astype(int), len(values) - 2)
+    other_axes = tuple(range(1, values.ndim))
+    fraction = np.expand_dims((indices - before).astype(np.float32), other_axes)
+    return np.asarray(values[before] * (1 - fraction) + values[before + 1] * fraction)

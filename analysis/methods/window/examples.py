@@ -1,8 +1,7 @@
-"""What the classifier should say at each tick of a lesson, and how much each answer counts.
+"""The simulated examples that the default network learns from, and the outputs that it should give for them.
 
-Simulated clips, as the ordinary tracker measures them.
-
-The simulated lessons that the default model learns from. Each is fixed by the seed and its own number.
+A `SimulatedClip` is a rendered video as the ordinary tracker measured it. An `Example` is that clip resampled to time
+steps, and `targets` turns its script into the wanted value and the weight of every output at every step.
 """
 
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from fleeting.analysis.action_units import (
     LOWER_FACE,
     LOWER_UNITS,
     MAX_MICRO_S,
+    UPPER_FACE,
     UPPER_UNITS,
 )
 from fleeting.analysis.face.geometry import LEFT, RIGHT
@@ -36,187 +36,254 @@ from fleeting.arrays import Float32Array, Float64Array
 from fleeting.camera.files.stack import ArraySource
 from fleeting.kernels.selection import choose_backend
 
-SECONDS = 12.0
-MAX_FRAMES = 1500
-SHORTEST_S = 2.0
+MAX_CLIP_S = 12.0
+MAX_CLIP_FRAMES = 1500
+MIN_CLIP_S = 2.0
+SMILING_PROBABILITY = 0.08  # that the face at rest is the person's smiling photograph
+RESHAPING_PROBABILITY = 0.4
+
+# The network has two extra outputs per action unit during training: how hard the unit pulls, and to which side.
+# Nothing reads them afterwards, but learning them makes training much faster.
+TRAINING_OUTPUTS = out.OUTPUTS + 2 * len(ACTION_UNITS)
+
+TOLERANCE_S = 0.07  # for this long on either side of the steps where an output should fire, any value is accepted
+COVERED_FRACTION = 0.45  # a region counts as covered when more than this is hidden
+COVERED_MARGIN = 0.2  # any value is accepted when the hidden fraction is this close to the limit
+
+# The weights of the outputs in the loss.
+LONG_FACTOR = 0.2  # a long movement has many more time steps, so each counts for less
+ENDED_WEIGHT = 3.0
+PEAKED_WEIGHT = 1.0
+HELD_WEIGHT = 2 * LONG_FACTOR
+COVERED_WEIGHT = 0.1
+UNIT_WEIGHT = 0.5
+AGE_WEIGHT = 2.0
+PULL_WEIGHT = 2.0
+
+_UNITS_OF_HALF = {UPPER_FACE: UPPER_UNITS, LOWER_FACE: LOWER_UNITS}
+_LEFTWARD_SIGNS: dict[tuple[int, ...], int] = {(LEFT,): 1, (RIGHT,): -1, BOTH_SIDES: 0}
 
 
 @dataclass(frozen=True)
 class SimulatedClip:
-    """One segment, with its times and its script counted from its first frame."""
+    """One tracked segment of a simulated video. Its times and its script count from its first frame."""
 
     fps: float
     measured: Measurements
     script: list[Movement]
-    covered: Float64Array  # (frames, regions)
+    covered: Float64Array  # (frames, regions): the fraction of each region that is hidden
 
 
-def join_measurements(parts: list[Measurements]) -> Measurements:
-    """Consecutive measurements as one, without their pixels."""
-    whole: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in PER_FRAME}
-    return replace(parts[0], aligned_face=None, **whole)
+@dataclass(frozen=True)
+class Example:
+    """A clip resampled to the network's time steps, with its ground truth."""
+
+    fps: float  # of the video, before resampling
+    steps: Float32Array  # (steps, STEP_SIZE)
+    script: list[Movement]
+    covered: Float32Array  # (steps, regions): the fraction of each region that is hidden
+
+    @classmethod
+    def of(cls, clip: SimulatedClip) -> "Example":
+        """Resample a clip."""
+        steps = Resampler().push(clip.measured).steps
+        frames = np.searchsorted(clip.measured.times_s, step_times(0, len(steps)))
+        return cls(clip.fps, steps, clip.script, clip.covered[frames].astype(np.float32))
+
+
+def draw_clip(seed: int, number: int, landmarker: FaceLandmarker, portraits: list[Portrait]) -> SimulatedClip:
+    """Draw a person, a rig and a script, and make a clip of them. The seed and the clip's number fix every draw."""
+    rng = np.random.default_rng([seed, number])
+    while True:
+        portrait = portraits[rng.integers(len(portraits))]
+        if portrait.smile and rng.random() < SMILING_PROBABILITY:
+            portrait = Portrait.of(portrait.name, landmarker, portrait.smile.picture)
+        elif rng.random() < RESHAPING_PROBABILITY:
+            portrait = _reshape_head(rng, portrait)
+        clip = make_clip(rng, landmarker, portrait, Rig.drawn(rng))
+        if clip is not None:
+            return clip
 
 
 def make_clip(rng: Generator, landmarker: FaceLandmarker, portrait: Portrait, rig: Rig) -> SimulatedClip | None:
-    """The longest segment of a new scene, or None if the face was never held for long."""
-    seconds = min(SECONDS, MAX_FRAMES / rig.fps)
+    """Render a random script and track it. Return the longest segment, or None if it is shorter than MIN_CLIP_S."""
+    seconds = min(MAX_CLIP_S, MAX_CLIP_FRAMES / rig.fps)
     script = script_for(rng, seconds, rig.eye_px)
     scene = Scene(rng, portrait, script, rig, seconds)
-    tracker = Tracker(choose_backend("cpu")[0], landmarker, Settings(), rig.fps)
-    chunks = ArraySource(np.array(list(scene.frames())), rig.fps).chunks()
+    batches = _track_longest_segment(scene, landmarker, rig.fps)
+    if not batches:
+        return None
+    measured = _concatenate(batches)
+    start_s = float(measured.times_s[0])
+    if measured.times_s[-1] - start_s < MIN_CLIP_S:
+        return None
+    frames = slice(measured.first_frame, measured.first_frame + len(measured.times_s))
+    return SimulatedClip(
+        fps=rig.fps,
+        measured=replace(measured, first_frame=0, times_s=measured.times_s - start_s),
+        script=[movement.retimed(1, -start_s) for movement in scene.script],
+        covered=scene.covered()[frames],
+    )
+
+
+def _reshape_head(rng: Generator, portrait: Portrait) -> Portrait:
+    """Put the same skin on a longer or shorter head, which makes a few people into many."""
+    stretch = (1, rng.uniform(0.92, 1.1), 1)
+    return replace(portrait, pose=portrait.pose / stretch, shape=portrait.shape * stretch, smile=None)
+
+
+def _track_longest_segment(scene: Scene, landmarker: FaceLandmarker, fps: float) -> list[Measurements]:
+    """Return the batches of measurements in a scene's longest segment, without their pixels."""
+    tracker = Tracker(choose_backend("cpu")[0], landmarker, Settings(), fps)
+    chunks = ArraySource(np.array(list(scene.frames())), fps).chunks()
     segments: list[list[Measurements]] = [[]]
     for item in tracker.follow(chunks):
         if isinstance(item, SegmentEnd):
             segments.append([])
         elif isinstance(item, Measurements):
             segments[-1].append(replace(item, aligned_face=None))
-    parts = max(segments, key=lambda parts: sum(len(part.times_s) for part in parts))
-    if not parts or parts[-1].times_s[-1] - parts[0].times_s[0] < SHORTEST_S:
-        return None
-    first = parts[0].first_frame
-    start_s = float(parts[0].times_s[0])
-    whole = join_measurements(parts)
-    shifted = [movement.retimed(1, -start_s) for movement in scene.script]
-    measured = replace(whole, first_frame=0, times_s=whole.times_s - start_s)
-    return SimulatedClip(rig.fps, measured, shifted, scene.covered()[first : first + len(whole.times_s)])
+    return max(segments, key=lambda batches: sum(len(batch.times_s) for batch in batches))
 
 
-def reshaped(rng: Generator, portrait: Portrait) -> Portrait:
-    """The same skin on a head of other proportions, which makes a few people into many."""
-    stretch = rng.uniform(0.92, 1.1)
-    return replace(portrait, pose=portrait.pose / (1, stretch, 1), shape=portrait.shape * (1, stretch, 1), smile=None)
+def _concatenate(batches: list[Measurements]) -> Measurements:
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(batch, name) for batch in batches]) for name in PER_FRAME}
+    return replace(batches[0], **arrays)
 
 
-GRINNING = 0.08  # the share of clips in which the face at rest is the smiling one
+def halves_moved(movement: Movement) -> set[int]:
+    """Return which of UPPER_FACE and LOWER_FACE a movement involves. A blink involves neither."""
+    if movement.kind == "speech":
+        return {LOWER_FACE}
+    return {LOWER_FACE if unit in LOWER_UNITS else UPPER_FACE for unit in movement.units}
 
 
-@dataclass(frozen=True)
-class Example:
-    fps: float
-    ticks: Float32Array
-    script: list[Movement]
-    covered: Float32Array  # (ticks, regions)
+def targets(example: Example) -> tuple[Float32Array, Float32Array]:
+    """Return the wanted value of each output and its weight in the loss, both (steps, TRAINING_OUTPUTS).
 
-    @classmethod
-    def of(cls, clip: SimulatedClip) -> "Example":
-        measured = clip.measured
-        ticks = Resampler().push(measured).steps
-        frames = np.searchsorted(measured.times_s, step_times(0, len(ticks)))
-        return cls(clip.fps, ticks, clip.script, clip.covered[frames].astype(np.float32))
-
-
-def draw_clip(seed: int, number: int, landmarker: FaceLandmarker, portraits: list[Portrait]) -> SimulatedClip:
-    rng = np.random.default_rng([seed, number])
-    while True:
-        portrait = portraits[rng.integers(len(portraits))]
-        if portrait.smile and rng.random() < GRINNING:
-            portrait = Portrait.of(portrait.name, landmarker, portrait.smile.picture)
-        elif rng.random() < 0.4:
-            portrait = reshaped(rng, portrait)
-        if clip := make_clip(rng, landmarker, portrait, Rig.drawn(rng)):
-            return clip
+    `outputs.py` says what each output means. A weight of 0 accepts any value.
+    """
+    builder = _TargetBuilder(example.covered)
+    for movement in example.script:
+        builder.add_pulls(movement)
+        if movement.kind == "blink":
+            builder.add_brief(EYELIDS, movement, required=movement.onset_s > 0)
+        elif movement.kind == "speech":
+            builder.add_long(out.SPEAKING, LOWER_FACE, movement, required=True)
+        elif movement.kind:
+            for half in sorted(halves_moved(movement)):
+                builder.add_expression(half, movement)
+    return builder.wanted, builder.weights
 
 
-TOLERANCE_S = 0.07  # on either side of the ticks that should answer, any answer will do
-EVENT_WEIGHT = 3.0
-COVERED_WEIGHT = 0.1
-UNIT_WEIGHT = 0.5
-AGE_WEIGHT = 2.0
-PULL_WEIGHT = 2.0
-# Training also asks how hard each unit pulls, and to which side. That speeds it greatly.
-TAUGHT = out.OUTPUTS + 2 * len(ACTION_UNITS)
-LONG_SHARE = 0.2  # a long movement has many more ticks, so each counts for less
+class _TargetBuilder:
+    """Starts from the targets of a face at rest, and adds one movement at a time.
 
+    A `part` is UPPER_FACE, LOWER_FACE or EYELIDS, and a `half` is one of the first two. If a movement is not
+    `required`, the network may report it or not.
+    """
 
-class _Sheet:
-    def __init__(self, ticks: int) -> None:
-        self.times = step_times(0, ticks)
-        self.wanted = np.zeros((ticks, TAUGHT), np.float32)
+    def __init__(self, covered: Float32Array) -> None:
+        self._times_s = step_times(0, len(covered))
+        self.wanted = np.zeros((len(covered), TRAINING_OUTPUTS), np.float32)
         self.weights = np.zeros_like(self.wanted)
+        self.weights[:, out.ENDED : out.PEAKED] = ENDED_WEIGHT
+        self.weights[:, out.PEAKED : out.HELD] = PEAKED_WEIGHT
+        self.weights[:, out.HELD : out.COVERED] = HELD_WEIGHT
+        self.weights[:, out.OUTPUTS :] = PULL_WEIGHT
+        is_clear_cut = np.abs(covered - COVERED_FRACTION) > COVERED_MARGIN
+        self.wanted[:, out.COVERED : out.UNITS] = covered > COVERED_FRACTION
+        self.weights[:, out.COVERED : out.UNITS] = COVERED_WEIGHT * is_clear_cut
 
-    def span(self, start_s: float, stop_s: float) -> slice:
-        return slice(*np.searchsorted(self.times, (start_s, stop_s)))
+    def add_expression(self, half: int, movement: Movement) -> None:
+        """Add an expression to one half of the face.
 
-    def expect(
-        self, column: int, start_s: float, stop_s: float, before_s: float, after_s: float, sure: bool = True
-    ) -> None:
-        weight = self.weights[:, column].max()
-        self.weights[self.span(start_s - before_s, stop_s + after_s), column] = 0
-        if sure:
-            self.wanted[self.span(start_s, stop_s), column] = 1
-            self.weights[self.span(start_s, stop_s), column] = weight
+        One whose length is near the limit of a micro-expression may be reported as either brief or long. One that
+        began before the clip need not be reported.
+        """
+        length_s = movement.offset_s - movement.onset_s
+        onset_seen = movement.onset_s > 0
+        is_brief = length_s <= out.BRIEF_S
+        if length_s > MAX_MICRO_S:
+            self.add_long(out.HELD + half, half, movement, required=onset_seen and not is_brief)
+        if length_s < out.BRIEF_S + 0.15:
+            self.add_brief(half, movement, required=onset_seen and is_brief)
+        if length_s <= MAX_MICRO_S:
+            self._add_apex(half, movement, required=onset_seen)
 
-    def ages(self, part: int, span: slice, boundaries_s: tuple[float, ...], share: float) -> None:
-        for k, moment_s in enumerate(boundaries_s):
-            self.wanted[span, out.AGES + 4 * part + k] = np.log(
-                out.AGE_FLOOR_S + np.maximum(self.times[span] - moment_s, 0)
-            )
-            self.weights[span, out.AGES + 4 * part + k] = AGE_WEIGHT * share
+        unit_weight = 0.0
+        if onset_seen:
+            unit_weight = UNIT_WEIGHT if is_brief else UNIT_WEIGHT * LONG_FACTOR
+        self._add_units(half, movement, unit_weight)
 
-    def brief(self, part: int, movement: Movement, sure: bool) -> None:
-        start_s, stop_s = (movement.offset_s + delay for delay in out.ENDED_S)
-        self.expect(out.ENDED + part, start_s, stop_s, TOLERANCE_S, TOLERANCE_S, sure)
-        self.ages(part, self.span(start_s - TOLERANCE_S, stop_s + TOLERANCE_S), movement.times_s, 1)
+    def add_brief(self, part: int, movement: Movement, required: bool) -> None:
+        """Ask for ENDED shortly after the offset, with the ages of all four boundaries."""
+        start_s = movement.offset_s + out.ENDED_S[0]
+        stop_s = movement.offset_s + out.ENDED_S[1]
+        tolerated = self._between(start_s - TOLERANCE_S, stop_s + TOLERANCE_S)
+        self._ask_to_fire(out.ENDED + part, self._between(start_s, stop_s), tolerated, required)
+        self._ask_ages(part, tolerated, movement.times_s, AGE_WEIGHT)
 
-    def long(self, column: int, part: int, movement: Movement, sure: bool) -> None:
+    def add_long(self, output: int, part: int, movement: Movement, required: bool) -> None:
+        """Ask for HELD or SPEAKING, from when the movement is too long to be a micro-expression until it ends."""
         start_s = max(movement.onset_s + MAX_MICRO_S, movement.apex_start_s + 0.1)
         stop_s = movement.offset_s + out.LETS_GO_S - 0.1
-        self.expect(column, start_s, stop_s, start_s - movement.onset_s - 0.2, 0.2, sure)
-        if sure:
-            self.ages(part, self.span(start_s - 0.15, min(stop_s, start_s + 0.5)), movement.times_s[:2], LONG_SHARE)
+        early_s = start_s - movement.onset_s - 0.2  # it may fire from 0.2 s after the onset
+        tolerated = self._between(start_s - early_s, stop_s + 0.2)
+        self._ask_to_fire(output, self._between(start_s, stop_s), tolerated, required)
+        if required:
+            around_start = self._between(start_s - 0.15, min(stop_s, start_s + 0.5))
+            self._ask_ages(part, around_start, movement.times_s[:2], AGE_WEIGHT * LONG_FACTOR)
 
-    def expression(self, part: int, movement: Movement) -> None:
-        length_s = movement.offset_s - movement.onset_s
-        seen = movement.onset_s > 0
-        if length_s > MAX_MICRO_S:
-            self.long(out.HELD + part, part, movement, seen and length_s > out.BRIEF_S)
-        if length_s < out.BRIEF_S + 0.15:
-            self.brief(part, movement, seen and length_s <= out.BRIEF_S)
-        if length_s <= MAX_MICRO_S:
-            start_s, stop_s = (movement.apex_start_s + delay for delay in out.PEAKED_S)
-            self.expect(out.PEAKED + part, start_s, stop_s, TOLERANCE_S, movement.offset_s - stop_s + 0.1, seen)
-            self.ages(
-                part,
-                self.span(movement.apex_start_s + 0.02, movement.offset_s + 0.05),
-                movement.times_s[:2],
-                LONG_SHARE,
-            )
-        span = self.span(movement.apex_start_s + 0.04, movement.offset_s + out.ENDED_S[1] + TOLERANCE_S)
-        actions = {unit: sides for unit, sides in movement.actions if unit in (UPPER_UNITS, LOWER_UNITS)[part]}
-        answers = {out.UNITS + ACTION_UNITS.index(unit): unit in actions for unit in (UPPER_UNITS, LOWER_UNITS)[part]}
-        answers |= {out.SIDES + 2 * part + side: (side,) in actions.values() for side in BOTH_SIDES}
-        self.wanted[span, list(answers)] = list(answers.values())
-        self.weights[span, list(answers)] = seen * UNIT_WEIGHT * (1 if length_s <= out.BRIEF_S else LONG_SHARE)
-        self.weights[span, out.SIDES + 2 * part : out.SIDES + 2 * part + 2] *= 2
-
-    def pulls(self, movement: Movement) -> None:
-        """Like the inputs, the answer forgets a pull that is held."""
-        levels = movement.levels(self.times - 0.02)
-        recent = np.convolve(np.diff(levels, prepend=levels[0]), RECENT ** np.arange(100))[: len(levels)]
+    def add_pulls(self, movement: Movement) -> None:
+        """Ask how hard each unit pulls, and to which side. As in the network's inputs, a pull that is held decays."""
+        levels = movement.levels(self._times_s - 0.02)
+        changes = np.diff(levels, prepend=levels[0])
+        recent = np.convolve(changes, RECENT ** np.arange(100))[: len(levels)]
         pull = np.tanh(recent * movement.amplitude / 0.01)
         for unit, sides in movement.actions:
-            column = out.OUTPUTS + 2 * ACTION_UNITS.index(unit)
-            leaning = (LEFT in sides) - (RIGHT in sides)
-            self.wanted[:, column] += pull
-            self.wanted[:, column + 1] += pull * leaning
+            output = out.OUTPUTS + 2 * ACTION_UNITS.index(unit)
+            self.wanted[:, output] += pull
+            self.wanted[:, output + 1] += pull * _LEFTWARD_SIGNS[sides]
 
+    def _add_apex(self, half: int, movement: Movement, required: bool) -> None:
+        """Ask for PEAKED shortly after the apex starts, with the ages of the onset and the apex."""
+        start_s = movement.apex_start_s + out.PEAKED_S[0]
+        stop_s = movement.apex_start_s + out.PEAKED_S[1]
+        late_s = movement.offset_s - stop_s + 0.1  # it may fire until 0.1 s after the offset
+        tolerated = self._between(start_s - TOLERANCE_S, stop_s + late_s)
+        self._ask_to_fire(out.PEAKED + half, self._between(start_s, stop_s), tolerated, required)
+        until_offset = self._between(movement.apex_start_s + 0.02, movement.offset_s + 0.05)
+        self._ask_ages(half, until_offset, movement.times_s[:2], AGE_WEIGHT * LONG_FACTOR)
 
-def targets(lesson: Example) -> tuple[Float32Array, Float32Array]:
-    """(ticks, TAUGHT) answers, and their weights."""
-    sheet = _Sheet(len(lesson.ticks))
-    sheet.weights[:, out.ENDED : out.PEAKED] = EVENT_WEIGHT
-    sheet.weights[:, out.PEAKED : out.HELD] = 1
-    sheet.weights[:, out.HELD : out.COVERED] = 2 * LONG_SHARE
-    sheet.wanted[:, out.COVERED : out.UNITS] = lesson.covered > 0.45
-    sheet.weights[:, out.COVERED : out.UNITS] = COVERED_WEIGHT * (np.abs(lesson.covered - 0.45) > 0.2)
-    sheet.weights[:, out.OUTPUTS :] = PULL_WEIGHT
-    for movement in lesson.script:
-        sheet.pulls(movement)
-        if movement.kind == "blink":
-            sheet.brief(EYELIDS, movement, movement.onset_s > 0)
-        elif movement.kind == "speech":
-            sheet.long(out.SPEAKING, LOWER_FACE, movement, True)
-        elif movement.kind:
-            for part in {int(unit in LOWER_UNITS) for unit, _ in movement.actions}:
-                sheet.expression(part, movement)
-    return sheet.wanted, sheet.weights
+    def _add_units(self, half: int, movement: Movement, weight: float) -> None:
+        """Ask which of a half's units moved, and whether on one side only, from the apex until ENDED has fired."""
+        steps = self._between(movement.apex_start_s + 0.04, movement.offset_s + out.ENDED_S[1] + TOLERANCE_S)
+        sides_moved = {unit: sides for unit, sides in movement.actions if unit in _UNITS_OF_HALF[half]}
+        for unit in _UNITS_OF_HALF[half]:
+            output = out.UNITS + ACTION_UNITS.index(unit)
+            self.wanted[steps, output] = unit in sides_moved
+            self.weights[steps, output] = weight
+        for side in BOTH_SIDES:
+            output = out.SIDES + 2 * half + side
+            self.wanted[steps, output] = (side,) in sides_moved.values()
+            self.weights[steps, output] = 2 * weight
+
+    def _ask_to_fire(self, output: int, firing: slice, tolerated: slice, required: bool) -> None:
+        """Accept any value of an output in the `tolerated` steps, but if `required`, ask for 1 in the `firing` ones."""
+        weight = self.weights[:, output].max()
+        self.weights[tolerated, output] = 0
+        if required:
+            self.wanted[firing, output] = 1
+            self.weights[firing, output] = weight
+
+    def _ask_ages(self, part: int, steps: slice, boundaries_s: tuple[float, ...], weight: float) -> None:
+        """Ask for the logarithm of the time since each boundary, starting with the onset."""
+        for index, boundary_s in enumerate(boundaries_s):
+            output = out.AGES + 4 * part + index
+            age_s = np.maximum(self._times_s[steps] - boundary_s, 0)
+            self.wanted[steps, output] = np.log(out.AGE_FLOOR_S + age_s)
+            self.weights[steps, output] = weight
+
+    def _between(self, start_s: float, stop_s: float) -> slice:
+        """Return the time steps whose middles lie between two times."""
+        return slice(*np.searchsorted(self._times_s, (start_s, stop_s)))

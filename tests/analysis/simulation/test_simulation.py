@@ -1,3 +1,5 @@
+"""The simulator's scripts, muscles and renderer."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,7 +15,7 @@ from fleeting.analysis.simulation.script import LOWER_FACE, UPPER_FACE, script_f
 
 @given(seed=st.integers(0, 10_000))
 def test_a_script_is_labelled_by_its_own_times(seed):
-    script = script_for(np.random.default_rng(seed), 30, 100)
+    script = script_for(np.random.default_rng(seed), seconds=30, eye_px=100)
     assert script
     for movement in script:
         assert movement.onset_s < movement.apex_start_s <= movement.apex_end_s < movement.offset_s
@@ -26,8 +28,12 @@ def test_every_unit_is_drawn():
     assert {unit for units in UPPER_FACE | LOWER_FACE for unit in units} == set(ACTION_UNITS)
 
 
+def assert_points_along(displacement, direction):
+    assert displacement @ direction > 0.85 * np.linalg.norm(displacement) * np.linalg.norm(direction)
+
+
 @pytest.mark.parametrize(
-    ("unit", "where", "out", "down"),
+    ("unit", "landmark", "out", "down"),
     [
         (1, "inner_brow", 0, -1),
         (4, "inner_brow", -1, 1),
@@ -36,27 +42,28 @@ def test_every_unit_is_drawn():
         (26, "chin", 0, 1),
     ],
 )
-def test_muscles_pull_the_way_they_lie(portrait, unit, where, out, down):
-    u, v = np.array([landmark_position(portrait.shape, where, side)[:2] for side in (RIGHT, LEFT)], np.float32).T[
-        ..., None
-    ]
-    skin = Skin(u, v, portrait.shape)
+def test_muscles_pull_the_way_they_lie(portrait, unit, landmark, out, down):
+    points = np.array([landmark_position(portrait.shape, landmark, side) for side in (RIGHT, LEFT)], np.float32)
+    skin = Skin(u=points[:, :1], v=points[:, 1:2], shape=portrait.shape)
     rng = np.random.default_rng(0)
-    right, left = skin_field(rng, skin, ((unit, BOTH_SIDES),), True)[:, 0, :2]
-    for pull, wanted in (right, (-out, down)), (left, (out, down)):
-        assert pull @ wanted > 0.85 * np.linalg.norm(pull) * np.linalg.norm(wanted)
-    right, left = np.linalg.norm(skin_field(rng, skin, ((unit, (LEFT,)),), True)[:, 0, :2], axis=1)
-    assert left > right
+
+    right, left = skin_field(rng, skin, ((unit, BOTH_SIDES),), lips_part=True)[:, 0, :2]
+    assert_points_along(right, (-out, down))
+    assert_points_along(left, (out, down))
+
+    right, left = skin_field(rng, skin, ((unit, (LEFT,)),), lips_part=True)[:, 0, :2]
+    assert np.linalg.norm(left) > np.linalg.norm(right)
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_any_rig_renders_every_frame_and_repeats_exactly(portrait, seed):
-    def film():
+    def render():
         rng = np.random.default_rng(seed)
         rig = Rig.drawn(rng, fps=30, eye_px=50)
-        return np.array(list(Scene(rng, portrait, script_for(rng, 2, rig.eye_px), rig, 2).frames()))
+        script = script_for(rng, seconds=2, eye_px=rig.eye_px)
+        return np.array(list(Scene(rng, portrait, script, rig, seconds=2).frames()))
 
-    first = film()
-    assert len(first) == 60
-    assert first.std() > 10
-    np.testing.assert_array_equal(film(), first)
+    frames = render()
+    assert len(frames) == 60
+    assert frames.std() > 10
+    np.testing.assert_array_equal(render(), frames)

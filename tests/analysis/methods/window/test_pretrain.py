@@ -1,3 +1,5 @@
+"""The steps that build the default network: simulated examples, augmentation, training and calibration."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -6,10 +8,12 @@ import pytest
 from fleeting.analysis.action_units import ACTION_UNITS, LOWER_FACE
 from fleeting.analysis.face.geometry import LEFT
 from fleeting.analysis.methods.window import outputs
-from fleeting.analysis.methods.window.augment import EventInjector, augment_example, mirror_example
+from fleeting.analysis.methods.window.architecture import run_with_numpy
+from fleeting.analysis.methods.window.augment import augment_example, mirror_example
 from fleeting.analysis.methods.window.calibrate import calibrate
 from fleeting.analysis.methods.window.examples import Example, make_clip, targets
 from fleeting.analysis.methods.window.features import NetworkInputs
+from fleeting.analysis.methods.window.injection import EventInjector
 from fleeting.analysis.methods.window.network import Network
 from fleeting.analysis.methods.window.resampling import STEP_HZ
 from fleeting.analysis.simulation.rig import Rig
@@ -19,14 +23,15 @@ from tests.acts import micro
 
 @pytest.fixture(scope="module")
 def clips(engine, portrait):
-    return [make_clip(np.random.default_rng(seed), engine.landmarker, portrait, Rig(30, 80)) for seed in range(4)]
+    rig = Rig(fps=30, eye_px=80)
+    return [make_clip(np.random.default_rng(seed), engine.landmarker, portrait, rig) for seed in range(4)]
 
 
 def test_a_clip_survives_the_cache(clips, tmp_path):
     save_clip(tmp_path / "clip.npz", clips[0])
-    again = load_clip(tmp_path / "clip.npz")
-    assert again.script == clips[0].script
-    np.testing.assert_array_equal(Example.of(again).ticks, Example.of(clips[0]).ticks)
+    loaded = load_clip(tmp_path / "clip.npz")
+    assert loaded.script == clips[0].script
+    np.testing.assert_array_equal(Example.of(loaded).steps, Example.of(clips[0]).steps)
 
 
 def test_targets_ask_for_an_event_only_after_it(clips):
@@ -39,47 +44,63 @@ def test_targets_ask_for_an_event_only_after_it(clips):
     assert weights[asked, outputs.ENDED + LOWER_FACE].all()
 
 
-def test_a_mirror_swaps_the_sides_and_undoes_itself(clips):
-    lesson = replace(Example.of(clips[0]), script=[micro(12, 2, (LEFT,))])
-    assert mirror_example(lesson).script[0].aus == "R12"
-    np.testing.assert_array_equal(mirror_example(mirror_example(lesson)).ticks, lesson.ticks)
+def test_mirroring_swaps_the_sides_and_undoes_itself(clips):
+    example = replace(Example.of(clips[0]), script=[micro(12, 2, (LEFT,))])
+    mirrored = mirror_example(example)
+    assert mirrored.script[0].aus == "R12"
+    np.testing.assert_array_equal(mirror_example(mirrored).steps, example.steps)
 
 
-def test_variation_adds_events_and_leaves_the_lesson_alone(clips, portrait):
-    lesson = Example.of(clips[0])
+def test_augmentation_adds_events_and_leaves_the_example_alone(clips, portrait):
+    example = Example.of(clips[0])
     rng = np.random.default_rng(0)
-    graft = EventInjector([portrait.shape])
-    before = lesson.ticks.copy()
-    variants = [augment_example(rng, lesson, graft) for _ in range(8)]
-    assert all(np.isfinite(NetworkInputs(variant.fps)(variant.ticks)).all() for variant in variants)
-    assert np.median([len(variant.script) for variant in variants]) > len(lesson.script)
-    np.testing.assert_array_equal(lesson.ticks, before)
+    injector = EventInjector([portrait.shape])
+    before = example.steps.copy()
+    variants = [augment_example(rng, example, injector) for _ in range(8)]
+    for variant in variants:
+        assert np.isfinite(NetworkInputs(variant.fps)(variant.steps)).all()
+    assert np.median([len(variant.script) for variant in variants]) > len(example.script)
+    np.testing.assert_array_equal(example.steps, before)
 
 
 def test_calibration_lowers_confidence_in_what_was_not_there(engine, clips):
-    honest, fooled = (
-        calibrate(engine.model.classifier.network, chosen).calibration
-        for chosen in (clips, [replace(c, script=[]) for c in clips])
-    )
-    assert np.dot(fooled, (4, 1)) < 0 < np.dot(honest, (4, 1))
+    weights = engine.model.classifier.network
+    confident_logit = 4
+
+    slope, offset = calibrate(weights, clips).calibration
+    assert slope * confident_logit + offset > 0
+
+    slope, offset = calibrate(weights, [replace(clip, script=[]) for clip in clips]).calibration
+    assert slope * confident_logit + offset < 0
 
 
-def test_training_learns_repeats_and_exports_its_twin(clips, portrait):
+def test_training_learns_repeats_and_exports_the_same_network(clips, portrait):
     torch = pytest.importorskip("torch", reason="training needs the train extra")
-    from fleeting.analysis.methods.window.pretrain import batch, losses, pretrain
+    from fleeting.analysis.methods.window.pretrain import compute_loss, make_batch, pretrain
 
-    lessons = [Example.of(clip) for clip in clips]
-    nets = []
-    scores = []
-    features, *answers = batch(np.random.default_rng(1), lessons, EventInjector([portrait.shape]))
+    examples = [Example.of(clip) for clip in clips]
+    batch = make_batch(np.random.default_rng(1), examples, EventInjector([portrait.shape]))
+    networks = []
+    losses = []
 
-    def watch(_, net):
-        nets.append(net)
+    def record(_, network):
+        networks.append(network)
         with torch.no_grad():
-            scores.append(float(losses(net(features), *answers).sum()))
+            losses.append(float(compute_loss(network(batch.features), batch)))
 
-    model = pretrain(lessons, [portrait.shape], 26, 0, watch)
-    assert scores[-1] < 0.8 * scores[0]
-    np.testing.assert_array_equal(pretrain(lessons, [portrait.shape], 26, 0, lambda *_: None).entry, model.entry)
-    twin = nets[0](features[:1]).detach().numpy()[0, :, : outputs.OUTPUTS]
-    np.testing.assert_allclose(Network(model)(features[0].numpy()), twin, atol=0.03)
+    weights = pretrain(examples, [portrait.shape], steps=26, seed=0, on_step=record)
+    assert losses[-1] < 0.8 * losses[0]
+
+    repeated = pretrain(examples, [portrait.shape], steps=26, seed=0, on_step=lambda *_: None)
+    np.testing.assert_array_equal(repeated.entry, weights.entry)
+
+    trained = networks[-1]
+    features = batch.features[0].numpy()
+
+    def run_with_torch():
+        return trained(batch.features[:1]).detach().numpy()[0, :, : outputs.OUTPUTS]
+
+    np.testing.assert_allclose(Network(weights)(features), run_with_torch(), atol=0.03)
+    # Exporting rounds the weights to half precision. Once PyTorch's are rounded too, the two agree closely.
+    trained.half().float()
+    np.testing.assert_allclose(run_with_numpy(weights, features), run_with_torch(), atol=1e-4)
