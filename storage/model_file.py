@@ -1,4 +1,8 @@
-"""Classifier files: NumPy arrays and a JSON header in one .npz, with nothing pickled."""
+"""Reads and writes model files.
+
+A model file is one .npz, with nothing pickled in it. It holds the classifier's arrays, and a JSON text called "header".
+Each method says what its own arrays and header entries are: see `fleeting.analysis.methods.registry`.
+"""
 
 import hashlib
 import io
@@ -6,29 +10,23 @@ import json
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
-from fleeting.analysis.methods.pfister.classifiers import Forest, Svm
-from fleeting.analysis.methods.pfister.spotter import PfisterClassifier, Stage
-from fleeting.analysis.methods.polikovsky.spotter import PolikovskyClassifier
-from fleeting.analysis.methods.window.network import Weights
-from fleeting.analysis.methods.window.spotter import WindowClassifier
-from fleeting.analysis.spotter import Classifier, TrainedModel
+from fleeting.analysis.methods.registry import METHODS
+from fleeting.analysis.spotter import TrainedModel
 from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError, atomic_write, check_version
 
 FORMAT_VERSION = 1
 DEFAULT_MODEL = Path(__file__).with_name("default_model.npz")
-MAX_BYTES = 1 << 30
-_MATRICES = ("entry", "windows", "mixes", "exit")
-_MACHINES: dict[str, type[Svm] | type[Forest]] = {"Svm": Svm, "Forest": Forest}
-_ACCOUNT = [field.name for field in fields(TrainedModel)][1:]
-_DAMAGE = (
+MAX_BYTES = 1 << 30  # of the file, and of its contents once unpacked
+
+# A damaged or foreign file can make zipfile, NumPy, json or a classifier's own checks raise any of these.
+_DAMAGE_ERRORS = (
     OSError,
     EOFError,
     LookupError,
@@ -45,69 +43,56 @@ _DAMAGE = (
 )
 
 
-def _taken_apart(classifier: Classifier) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What goes in the header, and the arrays."""
-    if isinstance(classifier, WindowClassifier):
-        network = classifier.network
-        header = {"dilations": network.dilations, "calibration": network.calibration, "labels": classifier.labels}
-        return header, {name: m.astype(np.float16) for name, m in zip(_MATRICES, network.matrices, strict=True)}
-    if isinstance(classifier, PolikovskyClassifier):
-        arrays = {"reach": classifier.reach, "clusters": classifier.clusters, "planes": classifier.planes}
-        return {"tags": classifier.tags, "labels": classifier.labels}, arrays
-    assert isinstance(classifier, PfisterClassifier)
-    stages = [{"tim": s.length, "classes": s.classes, "machine": type(s.machine).__name__} for s in classifier.stages]
-    return {"window_s": classifier.window_s, "stages": stages, "classes_are_units": classifier.classes_are_units}, {
-        f"phase{phase}_{name}": array
-        for phase, stage in enumerate(classifier.stages, 1)
-        for name, array in (vars(stage.machine) | {"support": stage.support}).items()
-    }
-
-
-def _put_together(header: dict[str, Any], arrays: Mapping[str, Any]) -> Classifier:
-    if header["method"] == PfisterClassifier.method:
-        stages = []
-        for phase, stage in enumerate(header["stages"], 1):
-            kind = _MACHINES[stage["machine"]]
-            machine = kind(*(arrays[f"phase{phase}_{field.name}"] for field in fields(kind)))
-            classes = tuple(map(str, stage["classes"]))
-            stages.append(Stage(int(stage["tim"]), classes, machine, arrays[f"phase{phase}_support"]))
-        return PfisterClassifier(float(header["window_s"]), tuple(stages), bool(header["classes_are_units"]))
-    labels = {str(found): str(label) for found, label in header["labels"].items()}
-    if header["method"] == PolikovskyClassifier.method:
-        return PolikovskyClassifier(
-            tuple(map(str, header["tags"])), arrays["reach"], arrays["clusters"], arrays["planes"], labels
-        )
-    if header["method"] != WindowClassifier.method:
-        raise FleetingError(f"its method is {header['method']!r}")
-    entry, windows, mixes, exit = (np.ascontiguousarray(arrays[name], np.float32) for name in _MATRICES)
-    slope, offset = map(float, header["calibration"])
-    return WindowClassifier(
-        Weights(entry, windows, mixes, exit, tuple(map(int, header["dilations"])), (slope, offset)), labels
-    )
-
-
 def save_model(path: Path, model: TrainedModel) -> None:
-    own, arrays = _taken_apart(model.classifier)
-    header = {"format_version": FORMAT_VERSION, "method": model.classifier.method, **own}
-    header |= {name: getattr(model, name) for name in _ACCOUNT}
+    """Write a model file, replacing any that is there."""
+    method = model.classifier.method
+    classifier_header, arrays = METHODS[method].to_arrays(model.classifier)
+    header = {
+        "format_version": FORMAT_VERSION,
+        "method": method,
+        **classifier_header,
+        "settings": model.settings,
+        "training": model.training,
+        "false_alarms_a_minute": model.false_alarms_a_minute,
+        "measured_on": model.measured_on,
+    }
     with atomic_write(path) as draft, draft.open("wb") as file:
         np.savez_compressed(file, header=json.dumps(header), **arrays)
 
 
 def load_model(path: Path = DEFAULT_MODEL) -> tuple[TrainedModel, str]:
-    """The model, and its file's SHA-256."""
+    """Return the model in a file, and the file's SHA-256. Raise StorageError if it cannot be used."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            if max(path.stat().st_size, sum(member.file_size for member in archive.infolist())) > MAX_BYTES:
-                raise FleetingError(f"it is over {MAX_BYTES >> 20} MB")
+        _check_size(path)
         content = path.read_bytes()
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
             header = dict(json.loads(str(arrays["header"])))
             check_version(path, header.get("format_version"), FORMAT_VERSION)
-            model = TrainedModel(_put_together(header, arrays), *(header[name] for name in _ACCOUNT))
+            model = _build_model(header, arrays)
     except StorageError:
         raise
-    except _DAMAGE as error:
+    except _DAMAGE_ERRORS as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise StorageError(f"{path} cannot be used as a model: {cause}. Leave --model out for the default.") from error
     return model, hashlib.sha256(content).hexdigest()
+
+
+def _check_size(path: Path) -> None:
+    """Refuse a file that is too large, before any of it is unpacked."""
+    with zipfile.ZipFile(path) as archive:
+        unpacked_bytes = sum(member.file_size for member in archive.infolist())
+    if max(path.stat().st_size, unpacked_bytes) > MAX_BYTES:
+        raise FleetingError(f"it is over {MAX_BYTES >> 20} MB")
+
+
+def _build_model(header: dict[str, Any], arrays: Mapping[str, Any]) -> TrainedModel:
+    method = header["method"]
+    if not isinstance(method, str) or method not in METHODS:
+        raise FleetingError(f"its method is {method!r}")
+    return TrainedModel(
+        classifier=METHODS[method].from_arrays(header, arrays),
+        settings=header["settings"],
+        training=header["training"],
+        false_alarms_a_minute=header["false_alarms_a_minute"],
+        measured_on=header["measured_on"],
+    )

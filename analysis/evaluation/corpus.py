@@ -1,6 +1,6 @@
-"""Labelled videos, in the same terms whichever corpus they came from.
+"""Labelled videos, described in the same terms whichever corpus they came from.
 
-The field's named ways of dividing micro-expressions into classes. One that a protocol leaves out has no class.
+This module also holds the class protocols, which are the field's named ways of dividing micro-expressions into classes.
 """
 
 from collections.abc import Iterable, Mapping
@@ -15,25 +15,31 @@ from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.files.options import InputOptions
 from fleeting.errors import FleetingError
 
-NONE = "none"  # the kind of a stretch that is known to hold no micro-expression
-UNSURE = "unsure"  # and of one that may, which is neither learnt from nor scored
-HELD = 0.2  # with one apex frame, the share of the rise and of the fall that counts as the apex phase
-UNMARKED_APEX = 0.4  # with none, how far along it is put
-CLOSE = 0.4
-TRANSITION_S = 0.02  # the width of a transition tag that no coder gave
+# An annotation has the kind of an event ("micro", "blink" and so on), or one of these two.
+NONE = "none"  # it is known to hold no micro-expression
+UNSURE = "unsure"  # it may hold one, so it is neither trained on nor scored
+
+DETECTION_CLASSES = ("absent", "present")  # whether a clip holds a micro-expression
+
+APEX_PHASE_FRACTION = 0.2  # of the rise and of the fall: the apex phase, where only one apex frame was marked
+DEFAULT_APEX_FRACTION = 0.4  # of the way from onset to offset: the apex, where none was marked
+CUT_CLOSE_FRACTION = 0.4  # a corpus is cut close when more of its running time than this is micro-expression
+TRANSITION_S = 0.02  # the width of a transition tag, where the coder gave none
 
 
 class CorpusError(FleetingError):
-    """A corpus cannot serve for what was asked. The message says why."""
+    """A corpus cannot be used for what was asked. The message says why."""
 
 
 @dataclass(frozen=True)
 class Annotation:
+    """An interval of a video that a coder marked. Times are in seconds from the video's first frame."""
+
     kind: str
-    boundaries_s: tuple[float, float, float, float]  # the onset, the apex's start and end, and the offset
+    boundaries_s: tuple[float, float, float, float]  # the onset, the start and end of the apex, and the offset
     actions: tuple[Action, ...] = ()
-    label: str = ""
-    spans_s: tuple[float, ...] = (TRANSITION_S,) * 4  # the transition tag about each moment
+    label: str = ""  # its class; empty if it has none
+    spans_s: tuple[float, ...] = (TRANSITION_S,) * 4  # the width of the transition tag around each boundary
 
     @property
     def onset_s(self) -> float:
@@ -43,27 +49,40 @@ class Annotation:
     def offset_s(self) -> float:
         return self.boundaries_s[3]
 
+    @property
+    def duration_s(self) -> float:
+        return self.offset_s - self.onset_s
+
 
 def boundaries_from_apex(onset: float, apex: float | None, offset: float) -> tuple[float, float, float, float]:
-    apex = onset + UNMARKED_APEX * (offset - onset) if apex is None else apex
-    return onset, apex - HELD * (apex - onset), apex + HELD * (offset - apex), offset
+    """Return the four boundaries of an event for which one apex time, or none, was marked."""
+    if apex is None:
+        apex = onset + DEFAULT_APEX_FRACTION * (offset - onset)
+    apex_start = apex - APEX_PHASE_FRACTION * (apex - onset)
+    apex_end = apex + APEX_PHASE_FRACTION * (offset - apex)
+    return onset, apex_start, apex_end, offset
 
 
 @dataclass(frozen=True)
 class VideoInfo:
+    """Where a corpus's video is, and how to read it."""
+
     path: Path
     fps: float
     seconds: float  # from the first frame to the last
-    first_number: int = 0  # by which the corpus calls its first frame
+    first_number: int = 0  # the number that the corpus gives to the first frame
     take: InputOptions = field(default_factory=InputOptions)
     choices: tuple[FaceSelection, ...] = ()
 
     def time_s(self, number: float) -> float:
+        """Return the time of the frame that has this number in the corpus."""
         return (number - self.first_number) / self.fps
 
 
 @dataclass(frozen=True)
 class LabelledVideo:
+    """One video of a corpus, with its annotations."""
+
     name: str
     subject: str
     footage: VideoInfo
@@ -72,95 +91,122 @@ class LabelledVideo:
 
     @property
     def person(self) -> str:
-        """Two corpora may number their subjects alike."""
+        """The subject, prefixed with the corpus, because two corpora may number their subjects alike."""
         return f"{self.corpus}/{self.subject}"
 
     @property
     def title(self) -> str:
-        """As its file or folder is called. CAS(ME)³ keeps a video's frames in a folder `color` within that."""
+        """The name of the video's file, without its suffix, or of its folder."""
         path = self.footage.path
-        return path.parent.name if path.name == "color" else path.name if path.is_dir() else path.stem
+        if path.name == "color":  # CAS(ME)³ keeps the frames in this subfolder of the video's folder
+            return path.parent.name
+        return path.name if path.is_dir() else path.stem
 
     @property
     def micros(self) -> list[Annotation]:
-        return [mark for mark in self.marks if mark.kind == "micro"]
+        """The annotations that are micro-expressions."""
+        return [annotation for annotation in self.marks if annotation.kind == "micro"]
 
 
 @dataclass(frozen=True)
 class Corpus:
+    """A named set of labelled videos."""
+
     name: str
     videos: list[LabelledVideo]
     problems: list[str] = field(default_factory=list)  # what was left out, each with its file and row
-    sheets: dict[str, str] = field(default_factory=dict)  # each one's SHA-256
+    sheets: dict[str, str] = field(default_factory=dict)  # the SHA-256 of each spreadsheet, by its name
     simulated: bool = False
 
     @classmethod
     def pooled(cls, corpora: list["Corpus"]) -> "Corpus":
+        """Join several corpora into one."""
         return cls(
-            " + ".join(corpus.name for corpus in corpora),
-            [video for corpus in corpora for video in corpus.videos],
-            [problem for corpus in corpora for problem in corpus.problems],
-            {name: digest for corpus in corpora for name, digest in corpus.sheets.items()},
-            any(corpus.simulated for corpus in corpora),
+            name=" + ".join(corpus.name for corpus in corpora),
+            videos=[video for corpus in corpora for video in corpus.videos],
+            problems=[problem for corpus in corpora for problem in corpus.problems],
+            sheets={name: digest for corpus in corpora for name, digest in corpus.sheets.items()},
+            simulated=any(corpus.simulated for corpus in corpora),
         )
 
     @property
+    def micros(self) -> list[Annotation]:
+        """The micro-expressions of all the videos, in order."""
+        return [micro for video in self.videos for micro in video.micros]
+
+    @property
     def has_labels(self) -> bool:
-        return any(mark.label for video in self.videos for mark in video.micros)
+        """Whether any micro-expression has a class."""
+        return any(micro.label for micro in self.micros)
 
     @property
     def is_cut_close(self) -> bool:
-        """Whether so much of its video is micro-expression that spotting them would say nothing."""
-        marked_s = sum(mark.offset_s - mark.onset_s for video in self.videos for mark in video.micros)
-        return marked_s > CLOSE * sum(video.footage.seconds for video in self.videos)
+        """Whether so much of the video is micro-expression that a spotting score would mean nothing."""
+        marked_s = sum(micro.duration_s for micro in self.micros)
+        total_s = sum(video.footage.seconds for video in self.videos)
+        return marked_s > CUT_CLOSE_FRACTION * total_s
 
-    def relabelled(self, labels: Iterable[str]) -> "Corpus":
-        """With these labels on its micro-expressions, in order."""
-        given = iter(labels)
-        videos = [
-            replace(v, marks=tuple(replace(m, label=next(given)) if m.kind == "micro" else m for m in v.marks))
-            for v in self.videos
-        ]
-        return replace(self, videos=videos)
 
-    def classed_by_units(self) -> "Corpus":
-        return self.relabelled(format_without_sides(mark.actions) for video in self.videos for mark in video.micros)
+def _replace_micros(corpus: Corpus, micros: Iterable[Annotation]) -> Corpus:
+    """Return a copy of the corpus with these in place of its micro-expressions, in order."""
+    replacements = iter(micros)
+    videos = []
+    for video in corpus.videos:
+        annotations = tuple(next(replacements) if old.kind == "micro" else old for old in video.marks)
+        videos.append(replace(video, marks=annotations))
+    return replace(corpus, videos=videos)
 
 
 ClassProtocol = Literal["labels", "units", "casme2-five", "megc2019"]
 CASME2_FIVE = ("disgust", "happiness", "others", "repression", "surprise")
-MEGC_CLASSES = ("negative", "positive", "surprise")  # by their numbers in the challenge's list
-_MEGC = {"happiness": "positive"} | {name: name for name in MEGC_CLASSES}
-_NEGATIVE = {"CASME II": ("disgust", "repression"), "SAMM": ("anger", "contempt", "disgust", "fear", "sadness")}
+MEGC_CLASSES = ("negative", "positive", "surprise")  # in the order of their numbers in the challenge's list
+_MEGC_CLASS_BY_LABEL = {"happiness": "positive"} | {name: name for name in MEGC_CLASSES}
+_MEGC_NEGATIVE_LABELS = {
+    "CASME II": ("disgust", "repression"),
+    "SAMM": ("anger", "contempt", "disgust", "fear", "sadness"),
+}
+
+
+def _class_under(protocol: ClassProtocol, corpus_name: str, micro: Annotation) -> str:
+    """Return a micro-expression's class under a protocol, or an empty string if the protocol leaves it out."""
+    if protocol == "units":
+        return format_without_sides(micro.actions)
+    if protocol == "casme2-five":
+        return micro.label if micro.label in CASME2_FIVE else ""
+    if protocol == "megc2019":
+        if micro.label in _MEGC_NEGATIVE_LABELS.get(corpus_name, ()):
+            return "negative"
+        return _MEGC_CLASS_BY_LABEL.get(micro.label, "")
+    return micro.label
 
 
 def apply_protocol(
     corpus: Corpus, protocol: ClassProtocol, listed: Mapping[tuple[str, str], str] | None = None
 ) -> Corpus:
-    """`listed` gives the class of each (corpus, video) that takes part, in place of the protocol's own rule."""
-    micros = [(video, mark.label) for video in corpus.videos for mark in video.micros]
-    if listed is not None:
-        return corpus.relabelled(listed.get((video.corpus, video.name.casefold()), "") for video, _ in micros)
-    if protocol == "units":
-        return corpus.classed_by_units()
-    if protocol == "casme2-five":
-        if not {label for _, label in micros} >= set(CASME2_FIVE):
-            raise CorpusError(f"casme2-five needs the labels {', '.join(CASME2_FIVE)}, and {corpus.name} lacks some.")
-        return corpus.relabelled(label * (label in CASME2_FIVE) for _, label in micros)
-    if protocol == "megc2019":
-        negative = {(name, label) for name, labels in _NEGATIVE.items() for label in labels}
-        return corpus.relabelled(
-            "negative" if (video.corpus, label) in negative else _MEGC.get(label, "") for video, label in micros
-        )
-    return corpus
+    """Return the corpus with each micro-expression labelled with its class under a protocol.
+
+    If `listed` is given, it replaces the protocol's own rule. It maps the corpus name and the case-folded video name
+    of each clip that takes part to that clip's class.
+    """
+    labels = {micro.label for micro in corpus.micros}
+    if listed is None and protocol == "casme2-five" and not labels >= set(CASME2_FIVE):
+        raise CorpusError(f"casme2-five needs the labels {', '.join(CASME2_FIVE)}, and {corpus.name} lacks some.")
+    relabelled = []
+    for video in corpus.videos:
+        for micro in video.micros:
+            if listed is None:
+                label = _class_under(protocol, video.corpus, micro)
+            else:
+                label = listed.get((video.corpus, video.name.casefold()), "")
+            relabelled.append(replace(micro, label=label))
+    return _replace_micros(corpus, relabelled)
 
 
 def shuffle_labels(corpus: Corpus, seed: int) -> Corpus:
-    """Each micro-expression with the class and units of another, as a control."""
-    micros = [mark for video in corpus.videos for mark in video.micros]
-    others = (micros[index] for index in np.random.default_rng(seed).permutation(len(micros)))
-    videos = []
-    for video in corpus.videos:
-        pairs = [(mark, next(others) if mark.kind == "micro" else mark) for mark in video.marks]
-        videos.append(replace(video, marks=tuple(replace(m, actions=o.actions, label=o.label) for m, o in pairs)))
-    return replace(corpus, videos=videos)
+    """Give each micro-expression the class and action units of a random one, as a control."""
+    micros = corpus.micros
+    donors = [micros[index] for index in np.random.default_rng(seed).permutation(len(micros))]
+    shuffled = [
+        replace(micro, actions=donor.actions, label=donor.label) for micro, donor in zip(micros, donors, strict=True)
+    ]
+    return _replace_micros(corpus, shuffled)

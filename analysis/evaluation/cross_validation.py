@@ -1,8 +1,6 @@
-"""One method's results on people whom it was not trained on, as tables.
+"""Cross-validation by subject: the folds, what a method is trained on and gives back, and the tables of its scores.
 
-Who is trained on, and who is tested. A choice is made on inner folds, which hold none of a fold's test people.
-
-What training a method on some folds gives.
+A method makes each of its choices on inner folds, which hold none of the outer fold's test people.
 """
 
 from collections import Counter
@@ -15,148 +13,191 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fleeting.analysis.action_units import format_units
-from fleeting.analysis.evaluation.corpus import CorpusError
-from fleeting.analysis.evaluation.metrics import VideoDetections, confusion, recognition, spotting_scores
-from fleeting.analysis.evaluation.samples import Sample
+from fleeting.analysis.evaluation.corpus import DETECTION_CLASSES, CorpusError, LabelledVideo
+from fleeting.analysis.evaluation.metrics import VideoDetections, confusion_table, recognition_scores, spotting_scores
+from fleeting.analysis.evaluation.samples import FeatureArrays, Sample
 from fleeting.analysis.spotter import TrainedModel
-
-DETECTION = ("absent", "present")
+from fleeting.kernels.backends.base import Backend
 
 Indices: TypeAlias = NDArray[np.intp]
 People: TypeAlias = frozenset[str]
-GROUPS = 4
+ProgressCallback: TypeAlias = Callable[[float], None]  # takes the fraction of the work that is done
+
+INNER_GROUPS = 4  # people are divided into this many groups to make the inner folds
 MIN_PEOPLE = 3  # one to test, and two to choose between classifiers with
+DETECTION_THRESHOLD = 0.5  # the score at which a clip counts as detected
+NO_ANSWER = "(none)"  # the predicted class of a clip that was given none
 
 
 @dataclass(frozen=True)
 class Fold:
+    """Who is trained on and who is tested. The inner folds divide the training people again."""
+
     train: People
     test: People
     inner: tuple["Fold", ...] = ()
 
 
-def _groups(people: Iterable[str]) -> list[People]:
-    ordered = sorted(set(people))
-    return [frozenset(ordered[k::GROUPS]) for k in range(min(GROUPS, len(ordered)))]
+def _divide_into_groups(people: People) -> list[People]:
+    ordered = sorted(people)
+    return [frozenset(ordered[k::INNER_GROUPS]) for k in range(min(INNER_GROUPS, len(ordered)))]
 
 
-def _by_turns(groups: list[People]) -> tuple[Fold, ...]:
-    return tuple(Fold(frozenset().union(*groups) - group, group) for group in groups)
+def _leave_each_group_out(groups: list[People]) -> tuple[Fold, ...]:
+    everyone: People = frozenset().union(*groups)
+    return tuple(Fold(everyone - group, group) for group in groups)
 
 
-def _enough(people: People, fewest: int) -> People:
-    if len(people) < fewest:
+def _require_people(people: People, minimum: int) -> None:
+    if len(people) < minimum:
         raise CorpusError(
-            f"There are {len(people)} subjects with clips that can be used, and it takes {fewest}: choices are made, "
+            f"There are {len(people)} subjects with clips that can be used, and it takes {minimum}: choices are made, "
             "and scores are measured, on people who were not trained on."
         )
-    return people
 
 
 def leave_one_out(people: Iterable[str]) -> list[Fold]:
-    """A fold chooses on the groups that its person is not in, so that folds share their inner fits."""
-    everyone = _enough(frozenset(people), MIN_PEOPLE)
-    groups = _groups(everyone)
-    return [
-        Fold(everyone - {person}, frozenset([person]), _by_turns([group for group in groups if person not in group]))
-        for person in sorted(everyone)
-    ]
+    """Return one fold for each person, which tests that person and trains on all the others.
+
+    Its inner folds use only the groups that the person is not in, so that outer folds can share their inner fits.
+    """
+    everyone = frozenset(people)
+    _require_people(everyone, MIN_PEOPLE)
+    groups = _divide_into_groups(everyone)
+    folds = []
+    for person in sorted(everyone):
+        other_groups = [group for group in groups if person not in group]
+        folds.append(Fold(everyone - {person}, frozenset([person]), _leave_each_group_out(other_groups)))
+    return folds
 
 
 def one_fold(train: Iterable[str], test: Iterable[str] = ()) -> Fold:
-    trained = _enough(frozenset(train), MIN_PEOPLE - 1)
-    tested = frozenset(test)
-    if both := trained & tested:
-        raise CorpusError(f"{min(both)} is in the training corpus and in the test corpus.")
-    return Fold(trained, tested, _by_turns(_groups(trained)))
+    """Return the fold that trains on these people and tests those. Nobody may be in both."""
+    train_people = frozenset(train)
+    test_people = frozenset(test)
+    _require_people(train_people, MIN_PEOPLE - 1)
+    if in_both := train_people & test_people:
+        raise CorpusError(f"{min(in_both)} is in the training corpus and in the test corpus.")
+    return Fold(train_people, test_people, _leave_each_group_out(_divide_into_groups(train_people)))
 
 
-def among(people: Sequence[str], chosen: People) -> Indices:
+def indices_of(people: Sequence[str], chosen: People) -> Indices:
+    """Return the positions in `people` that hold one of the chosen people."""
     return np.flatnonzero([person in chosen for person in people])
 
 
-class Prediction(NamedTuple):
-    """For one stretch of a person who was left out."""
+@dataclass(frozen=True)
+class TrainingData:
+    """Everything that a method may train from, apart from the folds."""
 
-    sample: int
-    score: float  # that it holds a micro-expression, from 0 to 1
+    samples: list[Sample]
+    video_features: list[tuple[LabelledVideo, dict[int, FeatureArrays]]]  # all that was collected from each video
+    classes_are_units: bool  # whether each class is a set of action units, and not a label of the corpus's own
+    backend: Backend
+    default_model: TrainedModel  # the one that ships with fleeting
+
+
+class Prediction(NamedTuple):
+    """A model's answer for one clip of a person who was left out of its training."""
+
+    sample: int  # the index among the samples
+    score: float  # that the clip holds a micro-expression, from 0 to 1
     label: str  # its class, given that it does
     aus: str = ""
 
 
 @dataclass(frozen=True)
 class CrossValidationResult:
-    model: Callable[[int], TrainedModel]  # a fold's, by its index
-    choices: list[dict[str, Any]]  # what each fold chose
+    """What training one method on a list of folds gives."""
+
+    model: Callable[[int], TrainedModel]  # returns a fold's model, given the fold's index
+    choices: list[dict[str, Any]]  # what each fold chose, such as a setting or a classifier
     predictions: list[Prediction]
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # the method's own
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # those that only this method has, by name
 
 
-def label_table(found: Sequence[str], labels: Sequence[str]) -> dict[str, str]:
-    """The class that each finding, such as a unit, is most typical of. Rare classes count as much as common ones."""
-    sizes = Counter(labels)
-    pairs = Counter(pair for pair in zip(found, labels, strict=True) if all(pair))
-    return dict(sorted(pairs, key=lambda pair: (pairs[pair] / sizes[pair[1]], pair)))
+def typical_labels(findings: Sequence[str], labels: Sequence[str]) -> dict[str, str]:
+    """Map each finding, such as an action unit, to the class that it is most typical of.
 
-
-NO_ANSWER = "(none)"
+    The two sequences run over the same clips. Rare classes count as much as common ones.
+    """
+    class_sizes = Counter(labels)
+    counts = Counter((finding, label) for finding, label in zip(findings, labels, strict=True) if finding and label)
+    ranked = sorted((count / class_sizes[label], finding, label) for (finding, label), count in counts.items())
+    return {finding: label for _, finding, label in ranked}  # the last of a finding's pairs is its most typical
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`tables` always has `scores`."""
+    """One method's results on people whom it was not trained on. `tables` always has one called "scores"."""
 
     method: str
     tables: dict[str, pd.DataFrame]
     found: list[VideoDetections] = field(default_factory=list)
 
     def score(self, task: str, measure: str) -> float | None:
+        """Return one value of the scores table, to three decimals, or None if it was not measured."""
         scores = self.tables["scores"]
         values = scores.loc[(scores["task"] == task) & (scores["measure"] == measure), "value"].dropna()
         return round(float(values.iloc[0]), 3) if len(values) else None
 
 
-def _predictions(samples: list[Sample], learned: CrossValidationResult) -> pd.DataFrame:
-    return pd.DataFrame([
-        {
-            "subject": sample.person, "video": sample.video.name, "onset_s": sample.mark.onset_s,
-            "offset_s": sample.mark.offset_s, "kind": sample.mark.kind, "is_micro": sample.called_micro,
-            "micro_score": answer.score, "label": sample.mark.label, "predicted_label": answer.label,
-            "aus": format_units(sample.mark.actions), "predicted_aus": answer.aus,
+def _predictions_table(samples: list[Sample], predictions: list[Prediction]) -> pd.DataFrame:
+    rows = []
+    for prediction in predictions:
+        sample = samples[prediction.sample]
+        row = {
+            "subject": sample.person,
+            "video": sample.video.name,
+            "onset_s": sample.mark.onset_s,
+            "offset_s": sample.mark.offset_s,
+            "kind": sample.mark.kind,
+            "is_micro": sample.called_micro,
+            "micro_score": prediction.score,
+            "label": sample.mark.label,
+            "predicted_label": prediction.label,
+            "aus": format_units(sample.mark.actions),
+            "predicted_aus": prediction.aus,
         }
-        for answer in learned.predictions
-        for sample in [samples[answer.sample]]
-    ])  # fmt: skip
+        rows.append(row)
+    return pd.DataFrame(rows)
 
 
-def _folds(folds: list[Fold], learned: CrossValidationResult) -> pd.DataFrame:
-    def names(people: frozenset[str]) -> str:
-        return "; ".join(sorted(people))
-
-    return pd.DataFrame([
-        {"test": names(fold.test), **chosen, "train": names(fold.train)}
-        for fold, chosen in zip(folds, learned.choices, strict=True)
+def _folds_table(folds: list[Fold], choices: list[dict[str, Any]]) -> pd.DataFrame:
+    rows = [
+        {"test": "; ".join(sorted(fold.test)), **chosen, "train": "; ".join(sorted(fold.train))}
+        for fold, chosen in zip(folds, choices, strict=True)
         if fold.test
-    ])  # fmt: skip
+    ]
+    return pd.DataFrame(rows)
+
+
+def _detection_scores(predictions: pd.DataFrame) -> pd.DataFrame:
+    class_names = dict(enumerate(DETECTION_CLASSES))
+    true = predictions["is_micro"].astype(int).map(class_names)
+    predicted = (predictions["micro_score"] >= DETECTION_THRESHOLD).astype(int).map(class_names)
+    return recognition_scores(predictions.assign(true=true, predicted=predicted)).assign(task="detection")
 
 
 def build_evaluation(
     method: str, samples: list[Sample], folds: list[Fold], learned: CrossValidationResult, found: list[VideoDetections]
 ) -> Evaluation:
-    rows = _predictions(samples, learned)
+    """Score a method's predictions for the clips, and the events that it found in whole videos, if any."""
+    predictions = _predictions_table(samples, learned.predictions)
+    tables = {"predictions": predictions, "folds": _folds_table(folds, learned.choices), **learned.tables}
     scores = []
-    tables = {"predictions": rows, "folds": _folds(folds, learned), **learned.tables}
-    if rows["is_micro"].nunique() > 1:
-        words = dict(enumerate(DETECTION))
-        detected = (rows["micro_score"] >= 0.5).astype(int).map(words)
-        judged = rows.assign(true=rows["is_micro"].astype(int).map(words), predicted=detected)
-        scores.append(recognition(judged).assign(task="detection"))
-    if len(classed := rows[(rows["kind"] == "micro") & (rows["label"] != "")]):
-        judged = classed.assign(true=classed["label"], predicted=classed["predicted_label"].replace("", NO_ANSWER))
-        scores.append(recognition(judged).assign(task="class"))
-        tables["confusion"] = confusion(judged)
+    if predictions["is_micro"].nunique() > 1:
+        scores.append(_detection_scores(predictions))
+    labelled = predictions[(predictions["kind"] == "micro") & (predictions["label"] != "")]
+    if len(labelled):
+        answers = labelled.assign(true=labelled["label"], predicted=labelled["predicted_label"].replace("", NO_ANSWER))
+        scores.append(recognition_scores(answers).assign(task="class"))
+        tables["confusion"] = confusion_table(answers)
     if "voting" in tables:
         voting = tables.pop("voting").rename(columns={"level": "measure"})
         scores.append(voting.assign(task="rate after voting", measure="by " + voting["measure"]))
-    table = pd.concat([*scores, *([spotting_scores(found)] if found else [])], ignore_index=True)
-    return Evaluation(method, {"scores": table[["task", *table.columns.drop("task")]], **tables}, found)
+    if found:
+        scores.append(spotting_scores(found))
+    table = pd.concat(scores, ignore_index=True)
+    task_first = table[["task", *table.columns.drop("task")]]
+    return Evaluation(method, {"scores": task_first, **tables}, found)

@@ -18,6 +18,7 @@ from fleeting.analysis.evaluation.cross_validation import (
     CrossValidationResult,
     Evaluation,
     Fold,
+    TrainingData,
     build_evaluation,
     leave_one_out,
     one_fold,
@@ -31,11 +32,7 @@ from fleeting.analysis.evaluation.samples import (
     balance_samples,
     training_clips,
 )
-from fleeting.analysis.methods.pfister import train as learn_pfister
-from fleeting.analysis.methods.polikovsky import train
-from fleeting.analysis.methods.registry import CANDIDATES, Method
-from fleeting.analysis.methods.window import finetune
-from fleeting.analysis.methods.window.spotter import WindowClassifier
+from fleeting.analysis.methods.registry import METHODS, Method
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotter import MODEL_SETTINGS, TrainedModel
 from fleeting.app.cli.terminal import progress
@@ -66,6 +63,7 @@ class Experiment:
     ) -> None:
         self._config = config
         self.method = method
+        self._spec = METHODS[method]
         self._backend = backend
         videos = config.corpus.videos
         self.problems = [fault for fault in measured if isinstance(fault, str)]
@@ -86,8 +84,10 @@ class Experiment:
     def _samples(self, video: LabelledVideo, own: dict[int, FeatureArrays]) -> list[Sample]:
         samples = []
         for index, mark in enumerate(training_clips(video)):
-            if index in own or (self.method == "window" and own):
-                samples.append(Sample(video, mark, {} if self.method == "window" else own[index], mark.kind == "micro"))
+            if self._spec.features_per_clip and index in own:
+                samples.append(Sample(video, mark, own[index], mark.kind == "micro"))
+            elif not self._spec.features_per_clip and own:  # the features are of whole segments, so a clip has none
+                samples.append(Sample(video, mark, {}, mark.kind == "micro"))
             elif mark.kind == "micro":
                 long = mark.offset_s - mark.onset_s > LONGEST_S
                 why = f"it is over {LONGEST_S:g} s long" if long else "no face could be measured through it"
@@ -110,31 +110,32 @@ class Experiment:
         return build_evaluation(self.method, self.samples, self.folds, self._learned, found)
 
     def learn(self, folds: list[Fold], show: Callable[[float], None]) -> CrossValidationResult:
-        if self.method == "pfister":
-            return learn_pfister.train_pfister(self._backend, self.samples, folds, self._config.classes_are_units, show)
-        if self.method == "polikovsky":
-            return train.train_polikovsky(self.samples, folds, show)
-        default = load_model()[0].classifier
-        assert isinstance(default, WindowClassifier)
-        segments = [(video, segment) for video, own in self.measured for segment in own.values()]
-        return finetune.finetune_window(default.network, segments, self.samples, folds, show)
+        default_model, _ = load_model()
+        data = TrainingData(
+            samples=self.samples,
+            video_features=self.measured,
+            classes_are_units=self._config.classes_are_units,
+            backend=self._backend,
+            default_model=default_model,
+        )
+        return self._spec.train(data, folds, show)
 
     def model(self, fold: int) -> TrainedModel:
-        """Bound to the settings that its features were measured with. Units need no label beside them."""
+        """Bound to the settings that its features were measured with."""
         model = self._learned.model(fold)
-        if self.method == "pfister":
+        if not self._spec.uses_model_settings:
             return model
         settings = {name: value for name, value in asdict(self._config.settings).items() if name in MODEL_SETTINGS}
-        classifier = replace(model.classifier, labels={}) if self._config.classes_are_units else model.classifier  # type: ignore[type-var]
-        return replace(model, classifier=classifier, settings=settings | model.settings)
+        return replace(model, settings=settings | model.settings)
 
 
 def start_experiments(
     config: ExperimentConfig, methods: list[Method], backend: Backend, workers: Workers
 ) -> list[Experiment]:
-    tuned = [name for name in CANDIDATES[0] if getattr(config.settings, name) != getattr(Settings, name)]
-    if tuned and "polikovsky" in methods:
-        raise CorpusError(f"polikovsky chooses {tuned[0]} for itself. Leave it unset.")
+    for method in methods:
+        for name in METHODS[method].tuned_settings:
+            if getattr(config.settings, name) != getattr(Settings, name):
+                raise CorpusError(f"{method} chooses {name} for itself. Leave it unset.")
     work = partial(
         measure,
         methods=methods,

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 from fleeting.analysis.evaluation.corpus import LabelledVideo
 from fleeting.analysis.evaluation.metrics import VideoDetections
 from fleeting.analysis.evaluation.samples import FeatureArrays, training_clips
-from fleeting.analysis.methods import registry
+from fleeting.analysis.methods.registry import FEATURES_VERSION, METHODS, Method
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotter import MultiClassifier, TrainedModel
 from fleeting.app.cli.terminal import progress
@@ -51,22 +51,26 @@ def _analyse(
 
 
 def measure(
-    video: LabelledVideo, methods: list[registry.Method], backend: str, settings: Settings, folder: Path
+    video: LabelledVideo, methods: list[Method], backend: str, settings: Settings, folder: Path
 ) -> list[dict[int, FeatureArrays] | str]:
     """For each method. Or what is wrong with the video."""
     footage = video.footage
-    marks = {method: training_clips(video) * (method != "window") for method in methods}
-    shared = registry.VERSION, asdict(settings) | {"sensitivity": None}, asdict(footage.take), footage.choices
-    keys = [(shared, m, registry.RECIPES[m], [(mark.onset_s, mark.offset_s) for mark in marks[m]]) for m in methods]
+    marks = {method: training_clips(video) if METHODS[method].features_per_clip else [] for method in methods}
+    shared = FEATURES_VERSION, asdict(settings) | {"sensitivity": None}, asdict(footage.take), footage.choices
+    keys = [
+        (shared, m, METHODS[m].feature_parameters, [(mark.onset_s, mark.offset_s) for mark in marks[m]])
+        for m in methods
+    ]
     try:
         paths = dict(zip(methods, cache_files(folder, footage.path, keys), strict=True))
         measured = {method: own for method, path in paths.items() if (own := load_features(path)) is not None}
         missing = [method for method in paths if method not in measured]
-        if collectors := [registry.FeatureCollector(m, marks[m], _engine(backend, settings).backend) for m in missing]:
-            _analyse(video, list(map(TrainedModel, collectors)), backend, settings)
-        for collector in collectors:
-            measured[collector.method] = collector.features
-            save_features(paths[collector.method], collector.features)
+        collectors = {m: METHODS[m].make_collector(_engine(backend, settings).backend, marks[m]) for m in missing}
+        if collectors:
+            _analyse(video, list(map(TrainedModel, collectors.values())), backend, settings)
+        for method, collector in collectors.items():
+            measured[method] = collector.features
+            save_features(paths[method], collector.features)
     except SourceError as error:
         return [str(error)] * len(methods)
     return [measured[method] for method in methods]

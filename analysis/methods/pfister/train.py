@@ -1,265 +1,267 @@
 """Trains Pfister et al. 2011 on each fold, and makes that paper's tables.
 
-Trains the 2011 paper's classifiers: an SVM, multiple kernel learning around it, and a random forest.
+Every machine is fitted at every TIM length, for each of two tasks: detection, and telling the classes apart. A fold
+then takes, for each task, the machine and the length that did best on its inner folds.
 """
 
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import combinations, product
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.svm import SVC
-from sklearn.tree import DecisionTreeClassifier
 
-from fleeting.analysis.evaluation.corpus import CorpusError
+from fleeting.analysis.evaluation.corpus import DETECTION_CLASSES, CorpusError
 from fleeting.analysis.evaluation.cross_validation import (
-    DETECTION,
     CrossValidationResult,
     Fold,
     Indices,
     People,
     Prediction,
-    among,
+    ProgressCallback,
+    TrainingData,
+    indices_of,
 )
-from fleeting.analysis.evaluation.metrics import rates, with_chance
+from fleeting.analysis.evaluation.metrics import add_chance_level, mean_by_group
 from fleeting.analysis.evaluation.samples import Sample
-from fleeting.analysis.methods.pfister.classifiers import DEEPEST, KERNELS, Forest, Svm, kernels, squares
-from fleeting.analysis.methods.pfister.features import GRIDS, NO_TIM, TIM_LENGTHS, histograms
-from fleeting.analysis.methods.pfister.spotter import WINDOW_S, PfisterClassifier, Stage
-from fleeting.analysis.methods.registry import RATE_TIM, SLOWER_RATES
+from fleeting.analysis.methods.pfister.classifiers import KERNELS, Forest, Svm, compute_kernels, squared_norms
+from fleeting.analysis.methods.pfister.features import (
+    GRIDS,
+    NO_TIM,
+    SLOWER_RATE_TIM_LENGTH,
+    SLOWER_RATES_FPS,
+    TIM_LENGTHS,
+    feature_name,
+    grid_histograms,
+)
+from fleeting.analysis.methods.pfister.fitting import fit_forest, fit_kernels
+from fleeting.analysis.methods.pfister.spotter import MAX_WINDOW_S, MIN_WINDOW_S, PfisterClassifier, Stage
 from fleeting.analysis.spotter import TrainedModel
 from fleeting.arrays import Float64Array
 from fleeting.kernels.backends.base import Backend
 
-COST = 10.0  # with kernels of unit variance. These have far more dimensions than clips, so it is all but a hard margin.
-PENALTY = 1.0  # on the sum of the kernels' weights
-MKL_ROUNDS = 15
-MKL_SETTLED = 0.02
-NEGLIGIBLE = 1e-3  # of the largest weight
-TREES = 64
-TRIED_FEATURES = 40
+MACHINES = ("MKL", "kernel mean", "SVM", "random forest")  # in a tie, the first is chosen
+MAX_CLIPS = 5000  # the twelve kernels between this many take 2.4 GB
+ABSENT, PRESENT = DETECTION_CLASSES
 
 
-def fit_svm(kernel: Float64Array, labels: Indices) -> tuple[Indices, Float64Array, Float64Array]:
-    """The support vectors' indices, and the coefficients and intercepts of `Svm`. Labels count from 0."""
-    machine = SVC(kernel="precomputed", C=COST, class_weight="balanced").fit(kernel, labels)
-    own = labels[machine.support_]
-    pairs = list(combinations(range(labels.max() + 1), 2))
-    sign = -1 if len(pairs) == 1 else 1  # scikit-learn turns a lone pair round
-    coefficients = [(own == a) * machine.dual_coef_[b - 1] + (own == b) * machine.dual_coef_[a] for a, b in pairs]
-    return machine.support_, sign * np.array(coefficients), sign * machine.intercept_
+class _Variant(NamedTuple):
+    """One way to train one stage."""
 
-
-def fit_kernels(kernels: Float64Array, labels: Indices, learn: bool) -> tuple[Indices, Svm]:
-    """An SVM on (..., clips, clips) kernels, each scaled to unit variance: on their mean, or on a weighted sum.
-
-    With `learn`, the weights minimise the SVM's cost plus their own sum (Varma & Ray 2007). For a fixed SVM the best
-    weight of a kernel is in proportion to the norm of its part of the solution, so the two are solved by turns.
-    """
-    flat = kernels.reshape(-1, len(labels), len(labels))
-    variances = np.maximum(np.einsum("kii->k", flat) / len(labels) - flat.mean((1, 2)), 1e-12)
-    weights = np.full(len(flat), 1 / len(flat))
-    flat = (flat - flat.mean((1, 2), keepdims=True)).astype(np.float32)  # an SVM is blind to a constant
-    for rounds_left in reversed(range(MKL_ROUNDS if learn else 1)):
-        used = np.flatnonzero(weights)
-        support, coefficients, intercepts = fit_svm(
-            np.tensordot((weights / variances).astype(flat.dtype), flat, 1), labels
-        )
-        if not rounds_left:
-            break
-        spread = np.zeros((len(coefficients), len(labels)), flat.dtype)
-        norms = np.zeros_like(weights)
-        spread[:, support] = coefficients
-        norms[used] = [np.maximum((spread @ flat[k] * spread).sum(), 0) / variances[k] for k in used]
-        better = weights * np.sqrt(norms / (2 * PENALTY))
-        better *= better > NEGLIGIBLE * better.max()
-        if not better.any() or np.abs(better - weights).sum() < MKL_SETTLED * weights.sum():
-            break
-        weights = better
-    return support, Svm((weights / variances).reshape(kernels.shape[:-2]), coefficients, intercepts)
-
-
-def fit_forest(histograms: NDArray[np.floating], labels: Indices) -> Forest:
-    """Each tree is grown on a bootstrap sample in which the classes weigh the same (Breiman 2001).
-
-    scikit-learn's own forest swaps the warning filters for each tree, so it cannot be grown in several threads.
-    """
-    rng = np.random.default_rng(0)
-    columns = np.asfortranarray(histograms, np.float32)
-    trees = []
-    for seed in range(TREES):
-        drawn = np.bincount(rng.integers(len(labels), size=len(labels)), minlength=len(labels))
-        tree = DecisionTreeClassifier(max_depth=DEEPEST, max_features=TRIED_FEATURES, random_state=seed)
-        trees.append(tree.fit(columns, labels, drawn / np.bincount(labels)[labels], check_input=False).tree_)
-    roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])], dtype=np.int32)
-    children = [
-        root + np.where(t.children_left < 0, np.arange(t.node_count), [t.children_left, t.children_right]).T
-        for root, t in zip(roots, trees, strict=True)
-    ]
-    return Forest(
-        roots,
-        np.concatenate([tree.feature for tree in trees]).clip(0).astype(np.int32),
-        np.concatenate([tree.threshold for tree in trees]),
-        np.concatenate(children).astype(np.int32),
-        np.concatenate([tree.value[:, 0] for tree in trees]).astype(np.float32),
-    )
-
-
-MACHINES = ("MKL", "kernel mean", "SVM", "random forest")  # of equals, the first is chosen
-PHASES = ("detection", "class")
-MAX_CLIPS = 5000  # twelve kernels between them take 2.4 GB
+    task: str  # "detection" or "class". The tables call it the phase, as the paper does.
+    tim_length: int
+    machine: str  # one of MACHINES
 
 
 @dataclass(frozen=True)
 class _Fit:
+    """A machine that was trained on some of the samples, and its scores for all of them."""
+
     classes: NDArray[np.str_]
-    machine: Svm | Forest | None  # None where training held one class, or none
-    support: Indices
-    scores: Float64Array  # (samples, classes), training ones too
+    machine: Svm | Forest | None  # None where the training samples held fewer than two classes
+    support: Indices  # the samples that are its support vectors
+    scores: Float64Array  # (samples, classes)
 
     @property
     def predicted(self) -> NDArray[np.str_]:
         return np.asarray(self.classes[self.scores.argmax(1)])
 
 
-class _Bench:
-    """All samples at one TIM length. A kernel is between two clips alone, so no test clip bears on any other."""
+class _Fitter:
+    """Fits machines to subsets of the samples at one TIM length, from kernels that are computed once for all.
 
-    def __init__(self, backend: Backend, counts: NDArray[Any], grids: int) -> None:
-        self._first = histograms(counts, 0)
-        parts = []
-        for grid in range(grids):
-            rows = backend.xp.asarray(histograms(counts, grid) if grid else self._first)
-            parts.append(kernels(backend, rows, rows, squares(backend, rows)))
-        self._kernels = np.array(parts)
+    A kernel's value depends on its two clips alone, so no test clip bears on training.
+    """
+
+    def __init__(self, backend: Backend, counts: NDArray[Any], grid_count: int) -> None:
+        self._first_grid = grid_histograms(counts, 0)
+        kernels = []
+        for grid in range(grid_count):
+            histograms = backend.xp.asarray(self._first_grid if grid == 0 else grid_histograms(counts, grid))
+            kernels.append(compute_kernels(backend, histograms, histograms, squared_norms(backend, histograms)))
+        self._kernels = np.array(kernels)  # (grids, KERNELS, samples, samples)
 
     def fit(self, machine: str, labels: NDArray[np.str_], train: Indices) -> _Fit:
+        """Fit one of MACHINES to those of the samples `train` that have a label."""
         train = train[labels[train] != ""]
-        classes, own = np.unique(labels[train], return_inverse=True)
+        classes, class_indices = np.unique(labels[train], return_inverse=True)
+        no_support = np.empty(0, np.intp)
         if len(classes) < 2:
-            return _Fit(np.append(classes, "")[:1], None, train[:0], np.ones((len(labels), 1)))
+            only_answer = classes if len(classes) else np.array([""])
+            return _Fit(only_answer, None, no_support, np.ones((len(labels), 1)))
         if machine == "random forest":
-            forest = fit_forest(self._first[train], own)
-            return _Fit(classes, forest, train[:0], forest.scores(self._first))
-        used = np.s_[:1, -1:] if machine == "SVM" else np.s_[:, :]  # the paper's lone SVM is of degree 6, on 8x8x1
-        ours = self._kernels[used]
+            forest = fit_forest(self._first_grid[train], class_indices)
+            return _Fit(classes, forest, no_support, forest.scores(self._first_grid))
+
+        used = np.s_[:1, -1:] if machine == "SVM" else np.s_[:, :]  # the paper's plain SVM is of degree 6, on 8x8x1
+        kernels = self._kernels[used]
+        training_kernels = kernels.take(train, -2).take(train, -1)
+        support, svm = fit_kernels(training_kernels, class_indices, learn_weights=machine == "MKL")
+        scores = svm.scores(np.tensordot(svm.weights, kernels, 2)[:, train[support]], len(classes))
         weights = np.zeros((len(GRIDS), len(KERNELS)))
-        support, svm = fit_kernels(ours.take(train, -2).take(train, -1), own, machine == "MKL")
-        weights[used], scores = (
-            svm.weights,
-            svm.scores(np.tensordot(svm.weights, ours, 2)[:, train[support]], len(classes)),
-        )
+        weights[used] = svm.weights
         return _Fit(classes, Svm(weights, svm.coefficients, svm.intercepts), train[support], scores)
 
 
-def _counts(samples: list[Sample], key: str) -> NDArray[Any]:
-    return np.array([sample.features[key] for sample in samples])
+def _stack_features(samples: list[Sample], name: str) -> NDArray[Any]:
+    return np.array([sample.features[name] for sample in samples])
 
 
-def _labels(samples: list[Sample]) -> dict[str, NDArray[np.str_]]:
-    """By phase. A sample with an empty label takes no part in that phase."""
-    found = (
-        np.array([DETECTION[s.called_micro] for s in samples]),
-        np.array([s.mark.label * s.positive for s in samples]),
-    )
-    return {phase: labels for phase, labels in zip(PHASES, found, strict=True) if (labels != "").any()}
+def _labels_by_task(samples: list[Sample]) -> dict[str, NDArray[np.str_]]:
+    """Return each sample's label, for each task that has any. A sample whose label is empty takes no part in a task."""
+    labels = {"detection": np.array([PRESENT if sample.called_micro else ABSENT for sample in samples])}
+    classes = [sample.mark.label if sample.positive else "" for sample in samples]
+    if any(classes):
+        labels["class"] = np.array(classes)
+    return labels
 
 
-def _rows(fits: dict[People, _Fit], folds: list[Fold], people: list[str], labels: NDArray[np.str_]) -> pd.DataFrame:
-    tests = [(fold, index) for fold in folds for index in among(people, fold.test) if labels[index]]
-    predicted = {train: fit.predicted for train, fit in fits.items()}
-    rows = [(people[index], str(labels[index]), str(predicted[fold.train][index])) for fold, index in tests]
-    return pd.DataFrame(rows, columns=["subject", "true", "predicted"])
+def _mean_recall(answers: pd.DataFrame) -> float:
+    if len(answers) == 0:
+        return 0.0
+    right = answers["true"] == answers["predicted"]
+    return float(right.groupby(answers["true"]).mean().mean())
 
 
-def _mean_recall(rows: pd.DataFrame) -> float:
-    return float((rows["true"] == rows["predicted"]).groupby(rows["true"]).mean().mean()) if len(rows) else 0.0
+def _accuracy_table(answers: list[pd.DataFrame], by: list[str]) -> pd.DataFrame:
+    return mean_by_group(add_chance_level(pd.concat(answers), by), by)
 
 
-def _by_frame_rate(backend: Backend, samples: list[Sample], folds: list[Fold]) -> list[pd.DataFrame]:
-    """Figure 5: the mean of the three kernels on 8x8x1, with frames left out to reach each rate."""
-    parts = []
-    own = round(min(sample.video.footage.fps for sample in samples))
-    people = [sample.person for sample in samples]
-    for rate, length in product((None, *SLOWER_RATES), (NO_TIM, RATE_TIM)):
-        key = f"tim{length}" + f"_at{rate}" * bool(rate)
-        if all(key in sample.features for sample in samples):
-            bench = _Bench(backend, _counts(samples, key), 1)
-            for phase, labels in _labels(samples).items():
-                fits = {fold.train: bench.fit("kernel mean", labels, among(people, fold.train)) for fold in folds}
-                parts.append(_rows(fits, folds, people, labels).assign(phase=phase, tim=length, fps=rate or own))
-    return parts
+class _Trainer:
+    """Fits every variant on every set of training people, and builds models, predictions and tables from the fits."""
 
+    def __init__(self, data: TrainingData, folds: list[Fold]) -> None:
+        self._data = data
+        self._samples = data.samples
+        self._people = [sample.person for sample in data.samples]
+        self._labels = _labels_by_task(data.samples)
+        self._folds = folds
+        self._tested_folds = [fold for fold in folds if fold.test]
+        self._fits: dict[_Variant, dict[People, _Fit]] = {}  # the inner key is the people who were trained on
 
-def train_pfister(
-    backend: Backend,
-    samples: list[Sample],
-    folds: list[Fold],
-    classes_are_units: bool,
-    on_progress: Callable[[float], None],
-) -> CrossValidationResult:
-    if len(samples) > MAX_CLIPS:
-        raise CorpusError(f"pfister takes at most {MAX_CLIPS} clips, negatives included, not {len(samples)}.")
-    people = [s.person for s in samples]
-    phases = _labels(samples)
-    tested = [fold for fold in folds if fold.test]
-    fits: dict[tuple[str, int, str], dict[People, _Fit]] = {}
-    lengths = (*TIM_LENGTHS, NO_TIM) if tested else TIM_LENGTHS
-    with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:
-        for length in lengths:
-            bench = _Bench(backend, _counts(samples, f"tim{length}"), len(GRIDS))
-            trains = list(
-                {f.train for fold in folds for f in (fold, *fold.inner)} if length else {f.train for f in tested}
-            )
-            for phase, machine in product(phases, MACHINES):
-                jobs = [pool.submit(bench.fit, machine, phases[phase], among(people, train)) for train in trains]
-                fits[phase, length, machine] = {train: job.result() for train, job in zip(trains, jobs, strict=True)}
-                on_progress(len(fits) / (len(lengths) * len(phases) * len(MACHINES)))
+    def fit_all(self, on_progress: ProgressCallback) -> None:
+        """Fit every variant. Those without TIM serve only the tables, so they are fitted only on tested folds."""
+        all_training_sets = {one.train for fold in self._folds for one in (fold, *fold.inner)}
+        training_sets = dict.fromkeys(TIM_LENGTHS, all_training_sets)
+        if self._tested_folds:
+            training_sets[NO_TIM] = {fold.train for fold in self._tested_folds}
+        variant_count = len(training_sets) * len(self._labels) * len(MACHINES)
+        with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:
+            for tim_length, sets in training_sets.items():
+                counts = _stack_features(self._samples, feature_name(tim_length))
+                fitter = _Fitter(self._data.backend, counts, len(GRIDS))
+                del counts  # it is large, and the fitter is done with it
+                for task, machine in product(self._labels, MACHINES):
+                    jobs = {
+                        people: pool.submit(fitter.fit, machine, self._labels[task], indices_of(self._people, people))
+                        for people in sets
+                    }
+                    fits = {people: job.result() for people, job in jobs.items()}
+                    self._fits[_Variant(task, tim_length, machine)] = fits
+                    on_progress(len(self._fits) / variant_count)
 
-    def choose(fold: Fold, phase: str) -> tuple[str, int, str]:
-        keys = [(phase, length, machine) for machine in MACHINES for length in TIM_LENGTHS]
-        return max(keys, key=lambda key: _mean_recall(_rows(fits[key], list(fold.inner), people, phases[phase])))
+    def _answers(self, fits: dict[People, _Fit], folds: list[Fold], task: str) -> pd.DataFrame:
+        """Return the subject, true class and predicted class of each sample that these folds test."""
+        labels = self._labels[task]
+        rows = []
+        for fold in folds:
+            predicted = fits[fold.train].predicted
+            for index in indices_of(self._people, fold.test):
+                if labels[index]:
+                    rows.append((self._people[index], str(labels[index]), str(predicted[index])))
+        return pd.DataFrame(rows, columns=["subject", "true", "predicted"])
 
-    chosen = [[choose(fold, phase) for phase in phases] for fold in folds]
+    def choose(self, fold: Fold) -> list[_Variant]:
+        """Return, for each task, the variant with the highest mean recall on a fold's inner folds."""
 
-    def model(index: int) -> TrainedModel:
-        train = folds[index].train
+        def inner_recall(variant: _Variant) -> float:
+            return _mean_recall(self._answers(self._fits[variant], list(fold.inner), variant.task))
+
+        chosen = []
+        for task in self._labels:
+            variants = [_Variant(task, tim_length, machine) for machine in MACHINES for tim_length in TIM_LENGTHS]
+            chosen.append(max(variants, key=inner_recall))
+        return chosen
+
+    def build_model(self, fold: Fold, variants: list[_Variant]) -> TrainedModel:
+        """Return a fold's model. Its window is as long as the median micro-expression that it was trained on."""
         stages = []
-        for key in chosen[index]:
-            if (fit := fits[key][train]).machine:
-                support = _counts([samples[k] for k in fit.support], f"tim{key[1]}")
-                stages.append(Stage(key[1], tuple(fit.classes.tolist()), fit.machine, support))
-            elif not stages:
+        for variant in variants:
+            fit = self._fits[variant][fold.train]
+            if fit.machine is not None:
+                support_samples = [self._samples[index] for index in fit.support]
+                support = _stack_features(support_samples, feature_name(variant.tim_length))
+                stages.append(Stage(variant.tim_length, tuple(fit.classes.tolist()), fit.machine, support))
+            elif variant.task == "detection":
                 raise CorpusError("A training fold holds only micro-expressions, or none. It takes more subjects.")
-        spans = [s.mark.offset_s - s.mark.onset_s for s in samples if s.positive and s.person in train]
-        return TrainedModel(
-            PfisterClassifier(float(np.clip(np.median(spans), *WINDOW_S)), tuple(stages), classes_are_units)
-        )
-
-    predictions = []
-    for fold, keys in zip(folds, chosen, strict=True):
-        first, *second = (fits[key][fold.train] for key in keys)
-        scores = first.scores @ (first.classes == DETECTION[1])
-        labels = second[0].predicted if second else None
-        predictions += [
-            Prediction(i, scores[i], "" if labels is None else str(labels[i])) for i in among(people, fold.test)
+        durations_s = [
+            sample.mark.duration_s for sample in self._samples if sample.positive and sample.person in fold.train
         ]
-    choices = [{key[0]: f"{key[2]}, TIM {key[1]}" for key in keys} for keys in chosen]
-    if not tested:
-        return CrossValidationResult(model, choices, predictions)
-    grid = [
-        _rows(own, tested, people, phases[k[0]]).assign(phase=k[0], tim=k[1], machine=k[2]) for k, own in fits.items()
-    ]
-    tables = {
-        name: rates(with_chance(pd.concat(parts), by), by)
-        for name, parts, by in (
-            ("machines_by_tim", grid, ["phase", "machine", "tim"]),
-            ("frame_rates", _by_frame_rate(backend, samples, tested), ["phase", "tim", "fps"]),
-        )
-    }
-    return CrossValidationResult(model, choices, predictions, tables)
+        window_s = float(np.clip(np.median(durations_s), MIN_WINDOW_S, MAX_WINDOW_S))
+        return TrainedModel(PfisterClassifier(window_s, tuple(stages), self._data.classes_are_units))
+
+    def predict(self, fold: Fold, variants: list[_Variant]) -> list[Prediction]:
+        """Return the chosen variants' answers for the samples of a fold's test people."""
+        fits = {variant.task: self._fits[variant][fold.train] for variant in variants}
+        scores = fits["detection"].scores @ (fits["detection"].classes == PRESENT)
+        labels = fits["class"].predicted if "class" in fits else np.full(len(scores), "")
+        return [Prediction(index, scores[index], str(labels[index])) for index in indices_of(self._people, fold.test)]
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Return the paper's tables by name. There are none if nobody was tested."""
+        if not self._tested_folds:
+            return {}
+        return {"machines_by_tim": self._machine_table(), "frame_rates": self._frame_rate_table()}
+
+    def _machine_table(self) -> pd.DataFrame:
+        """Return tables 1 to 3: the accuracy of each machine at each TIM length."""
+        answers = []
+        for variant, fits in self._fits.items():
+            rows = self._answers(fits, self._tested_folds, variant.task)
+            answers.append(rows.assign(phase=variant.task, tim=variant.tim_length, machine=variant.machine))
+        return _accuracy_table(answers, ["phase", "machine", "tim"])
+
+    def _frame_rate_table(self) -> pd.DataFrame:
+        """Return figure 5: the accuracy of the three kernels' mean on 8x8x1, with frames dropped to reach each rate."""
+        own_fps = round(min(sample.video.footage.fps for sample in self._samples))
+        answers = []
+        for slower_fps, tim_length in product((None, *SLOWER_RATES_FPS), (NO_TIM, SLOWER_RATE_TIM_LENGTH)):
+            name = feature_name(tim_length, slower_fps)
+            if not all(name in sample.features for sample in self._samples):
+                continue
+            fps = own_fps if slower_fps is None else slower_fps
+            fitter = _Fitter(self._data.backend, _stack_features(self._samples, name), grid_count=1)
+            for task, labels in self._labels.items():
+                fits = {
+                    fold.train: fitter.fit("kernel mean", labels, indices_of(self._people, fold.train))
+                    for fold in self._tested_folds
+                }
+                rows = self._answers(fits, self._tested_folds, task)
+                answers.append(rows.assign(phase=task, tim=tim_length, fps=fps))
+        return _accuracy_table(answers, ["phase", "tim", "fps"])
+
+
+def train_pfister(data: TrainingData, folds: list[Fold], on_progress: ProgressCallback) -> CrossValidationResult:
+    """Train a classifier for each fold, and predict the clips of that fold's test people.
+
+    A fold's model is built only when it is asked for, since it holds a copy of its support vectors.
+    """
+    if len(data.samples) > MAX_CLIPS:
+        raise CorpusError(f"pfister takes at most {MAX_CLIPS} clips, negatives included, not {len(data.samples)}.")
+    trainer = _Trainer(data, folds)
+    trainer.fit_all(on_progress)
+    chosen = [trainer.choose(fold) for fold in folds]
+    choices = []
+    predictions = []
+    for fold, variants in zip(folds, chosen, strict=True):
+        choices.append({variant.task: f"{variant.machine}, TIM {variant.tim_length}" for variant in variants})
+        predictions += trainer.predict(fold, variants)
+    return CrossValidationResult(
+        model=lambda index: trainer.build_model(folds[index], chosen[index]),
+        choices=choices,
+        predictions=predictions,
+        tables=trainer.tables(),
+    )

@@ -1,6 +1,6 @@
-"""Polikovsky et al. 2013 on a stream: each region's frames get the tag of their nearest cluster, and sections vote.
+"""Runs Polikovsky et al. 2013 on a stream.
 
-From each frame's tags to sections, and each section's unit and phases (Polikovsky et al. 2013, 3.4 and 5.4).
+Each region of each frame takes the tag and phase of its nearest cluster. Sections of those frames become events.
 """
 
 from collections.abc import Iterable, Iterator
@@ -21,8 +21,15 @@ from fleeting.analysis.action_units import (
     format_units,
 )
 from fleeting.analysis.events import Event, EventState, Phase
-from fleeting.analysis.face.regions import FLOW_POINTS
-from fleeting.analysis.methods.polikovsky.features import GROUP_OF, GROUPS, SIDE_OF, SIZE, RegionDescriptors
+from fleeting.analysis.face.regions import FLOW_POINTS, REGIONS
+from fleeting.analysis.methods.polikovsky.features import (
+    DESCRIPTOR_SIZE,
+    GROUPS,
+    REGION_GROUPS,
+    REGION_SIDES,
+    RegionDescriptors,
+)
+from fleeting.analysis.methods.polikovsky.voting import MAX_GAP_S, PHASE_WEIGHTS, Section, SectionFinder, tag_fractions
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotter import Spotter, SpotterOutput, check_arrays
 from fleeting.analysis.timing import MotionHistory, fit_event, make_event, select_flow_points
@@ -30,216 +37,164 @@ from fleeting.analysis.tracking.segment import Measurements
 from fleeting.arrays import Float64Array
 from fleeting.kernels.backends.base import Backend
 
-PHASE_WEIGHTS = np.array([0, 2, 1, 2])  # by Phase
-# A tag's share is how many regions carry it, over how many do in training.
-OPENS = 0.5
-GOES_ON = 0.35
-BRIDGE_S = 0.08
-LONGEST_S = 1.5
-FULL_RAMP_S = 0.03  # of onset and of offset, for a section to have full confidence
-
-
-def vote(tags: NDArray[np.intp], phases: NDArray[np.intp], count: int) -> Float64Array:
-    """Each of `count` tags' total (figure 9). The weights go by each frame's own phase, so any number of apexes do."""
-    return np.asarray(np.bincount(tags.ravel(), PHASE_WEIGHTS[phases].ravel(), count), float)
-
-
-def tag_fractions(tags: NDArray[np.intp], phases: NDArray[np.intp], reach: Float64Array) -> Float64Array:
-    """(frames, tags, phases), from (frames, regions). Neutral regions count for nothing."""
-    counts = np.zeros((len(tags), len(reach), len(Phase)))
-    np.add.at(counts, (np.arange(len(tags))[:, None], tags, phases), phases != Phase.NEUTRAL)
-    return counts / reach[:, None]
-
-
-@dataclass(frozen=True)
-class Section:
-    times_s: Float64Array
-    tags: NDArray[np.intp]  # (frames, regions)
-    phases: NDArray[np.intp]
-    reach: Float64Array
-
-    @property
-    def winner(self) -> int:
-        return int((vote(self.tags, self.phases, len(self.reach)) / self.reach).argmax())
-
-    def _shares(self) -> Float64Array:
-        return tag_fractions(self.tags, self.phases, self.reach)[:, self.winner]
-
-    def confidence(self, fps: float, whole: bool = True) -> float:
-        """How much of the section carries the winner; less if it lacks an onset or, once `whole`, an offset."""
-        shares = self._shares()
-        ramps_s = np.minimum(shares, 1).sum(0)[[Phase.ONSET, Phase.OFFSET][: 1 + whole]] / fps
-        return round(float(np.minimum(shares.sum(1), 1).mean() * np.minimum(ramps_s / FULL_RAMP_S, 1).min()), 3)
-
-    def boundaries_s(self, fps: float) -> Float64Array:
-        """The rest, onset, apex, offset and rest again that agree best with the winner's frames."""
-        shares = self._shares()
-        shares[:, Phase.NEUTRAL] = GOES_ON
-        sums = np.vstack([np.zeros(len(Phase)), shares.cumsum(0)])[:, [*Phase, Phase.NEUTRAL]]
-        best = sums[:, 0]
-        choices = []
-        for column in sums.T[1:]:  # the best total if this phase lasts up to each frame
-            choices.append(best - column)
-            best = np.maximum.accumulate(choices[-1]) + column
-        edges = [len(shares)]
-        for gains in reversed(choices):
-            edges.append(int(gains[: edges[-1] + 1].argmax()))
-        between = np.append(self.times_s - 0.5 / fps, self.times_s[-1] + 0.5 / fps)
-        return between[edges[:0:-1]]
-
-
-class Sectioner:
-    """Hysteresis with gap bridging: an onset opens a section, and the tag that leads its vote keeps it open."""
-
-    def __init__(self, reach: Float64Array) -> None:
-        self._reach = reach
-        self._votes = np.zeros(len(reach))
-        self._active = 0
-        self._frames: list[tuple[float, NDArray[np.intp], NDArray[np.intp]]] = []
-        self._peaked = self._falling = False
-
-    def push(
-        self, times_s: Float64Array, tags: NDArray[np.intp], phases: NDArray[np.intp]
-    ) -> Iterator[tuple[Section, bool]]:
-        """Each section when its apex begins, and again, with True, when it is over."""
-        shares = tag_fractions(tags, phases, self._reach)
-        opening = shares[..., Phase.ONSET].max(1) >= OPENS
-        for t, time_s in enumerate(times_s.tolist()):
-            if not (self._frames or opening[t]):
-                continue
-            self._frames.append((time_s, tags[t], phases[t]))
-            self._votes += shares[t] @ PHASE_WEIGHTS
-            _, rising, held, falling = shares[t, self._votes.argmax()].tolist()
-            # What is left after an offset may look like an apex, so from there only an onset or more offset counts.
-            self._falling = falling >= OPENS or (self._falling and rising < OPENS)
-            if rising + falling + held * (not self._falling) >= GOES_ON or len(self._frames) == 1:
-                self._active = len(self._frames)
-            if not self._peaked and held + falling >= OPENS > rising:
-                self._peaked = True
-                yield self._section(), False
-            if time_s - self._frames[self._active - 1][0] > BRIDGE_S or time_s - self._frames[0][0] > LONGEST_S:
-                yield from self.finish()
-
-    def finish(self) -> Iterator[tuple[Section, bool]]:
-        if self._frames:
-            yield self._section(), True
-        self._frames = []
-        self._peaked = False
-        self._falling = False
-        self._votes[:] = 0
-
-    def _section(self) -> Section:
-        times_s, tags, phases = map(np.array, zip(*self._frames[: self._active], strict=True))
-        return Section(times_s, tags, phases, self._reach)
-
-
 MAX_TAGS = 200
-ONE_SIDED = 0.2  # a side with less than this share of the other's votes did not move
-SPREAD_S = np.full(4, 0.002)  # the frames' tags time the event; the fit only measures its size
+MAX_CLUSTERS = len(Phase) * MAX_TAGS * len(GROUPS)
+MIN_SIDE_FRACTION = 0.2  # a side of the face with less than this fraction of the other's votes did not move
+# How far the curve fit may move each boundary. The frames' phases time the event, and the fit only measures its size.
+BOUNDARY_SPREAD_S = np.full(4, 0.002)
+GROUP, TAG, PHASE = range(3)  # the columns of `PolikovskyClassifier.clusters`
 
 
 @dataclass(frozen=True)
 class PolikovskyClassifier:
+    """The trained clusters of each group of regions."""
+
     method: ClassVar[str] = "polikovsky"
-    tags: tuple[str, ...]  # a unit's number; or, from a corpus without units, a class
-    reach: Float64Array  # how many regions carry each tag
-    clusters: NDArray[np.intp]  # (clusters, 3): its group, tag and phase
-    planes: Float64Array  # (clusters, SIZE + 1): the nearest cluster is the one whose plane gives the most
+    tags: tuple[str, ...]  # each is an action unit's number or, from a corpus without units, a class
+    regions_per_tag: Float64Array  # (tags,): how many regions usually carried each tag in training
+    clusters: NDArray[np.intp]  # (clusters, 3): the index of each one's group, tag and phase
+    # (clusters, DESCRIPTOR_SIZE + 1): linear functions of a descriptor, bias last. The nearest cluster's is highest.
+    planes: Float64Array
     labels: dict[str, str]  # the class that each tag stands for
 
     def __post_init__(self) -> None:
+        check_arrays(self._is_consistent(), self.planes, self.regions_per_tag)
+
+    def _is_consistent(self) -> bool:
+        """Return whether the arrays fit one another, which those of a damaged file may not."""
         count = len(self.planes)
-        shapes = self.reach.shape, self.clusters.shape, self.planes.shape
-        sound = shapes == ((len(self.tags),), (count, 3), (count, SIZE + 1)) and 0 < len(self.tags) <= MAX_TAGS
-        sound = sound and self.clusters.dtype.kind == "i" and set(self.clusters[:, 0]) == set(range(len(GROUPS)))
-        sound = sound and all(
-            np.ravel((self.clusters >= 0) & (self.clusters < (len(GROUPS), len(self.tags), len(Phase))))
-        )
-        check_arrays(
-            bool(sound and self.reach.min() >= 1 and count <= 4 * MAX_TAGS * len(GROUPS)), self.planes, self.reach
+        return bool(
+            0 < len(self.tags) <= MAX_TAGS
+            and count <= MAX_CLUSTERS
+            and self.regions_per_tag.shape == (len(self.tags),)
+            and self.clusters.shape == (count, 3)
+            and self.planes.shape == (count, DESCRIPTOR_SIZE + 1)
+            and self.clusters.dtype.kind == "i"
+            and set(self.clusters[:, GROUP]) == set(range(len(GROUPS)))
+            and (self.clusters >= 0).all()
+            and (self.clusters < (len(GROUPS), len(self.tags), len(Phase))).all()
+            and self.regions_per_tag.min() >= 1
         )
 
     def classify(self, descriptors: Float64Array) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """The tag and the phase of each (frame, region)."""
+        """Return the tag and the phase, each (frames, regions), of (frames, regions, 32) descriptors."""
         nearest = np.empty(descriptors.shape[:2], int)
         for group in range(len(GROUPS)):
-            ours = np.flatnonzero(self.clusters[:, 0] == group)
-            regions = group == GROUP_OF
-            heights = np.einsum("trd,kd->trk", descriptors[:, regions], self.planes[ours, :-1]) + self.planes[ours, -1]
-            nearest[:, regions] = ours[heights.argmax(-1)]
-        return self.clusters[nearest, 1], self.clusters[nearest, 2]
+            clusters = np.flatnonzero(self.clusters[:, GROUP] == group)
+            regions = group == REGION_GROUPS
+            slopes = self.planes[clusters, :-1]
+            biases = self.planes[clusters, -1]
+            nearness = np.einsum("trd,kd->trk", descriptors[:, regions], slopes) + biases
+            nearest[:, regions] = clusters[nearness.argmax(-1)]
+        return self.clusters[nearest, TAG], self.clusters[nearest, PHASE]
 
     def spotter(
         self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
     ) -> Spotter:
-        return _Spotter(self, settings, fps, first, numbers)
+        """Return a spotter for the segment that begins with `first`."""
+        return _PolikovskySpotter(self, settings=settings, fps=fps, first=first, event_ids=numbers)
 
 
-class _Spotter:
-    delay_s = BRIDGE_S
+def _moved_sides(section: Section) -> tuple[int, ...]:
+    """Return the sides of the face whose regions voted for the section's winner."""
+    region_votes = (PHASE_WEIGHTS[section.phases] * (section.tags == section.winner)).sum(0)
+    side_votes = {side: region_votes[side == REGION_SIDES].sum() for side in BOTH_SIDES}
+    needed = MIN_SIDE_FRACTION * max(side_votes.values())
+    return tuple(side for side, votes in side_votes.items() if votes >= needed)
+
+
+def _flow_points_of(unit: int | None) -> NDArray[np.bool_]:
+    """Return a mask of the flow points at which to measure an action unit. An unknown unit is measured at all."""
+    if unit == BLINK:
+        part = EYELIDS
+    elif unit in UPPER_UNITS:
+        part = UPPER_FACE
+    elif unit in LOWER_UNITS:
+        part = LOWER_FACE
+    else:
+        return np.ones(len(FLOW_POINTS), bool)
+    none_covered = np.zeros(len(REGIONS), bool)
+    return select_flow_points((part,), {unit}, none_covered)
+
+
+class _PolikovskySpotter:
+    """Finds the events of one segment."""
+
+    delay_s = MAX_GAP_S
 
     def __init__(
-        self, model: PolikovskyClassifier, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
+        self,
+        classifier: PolikovskyClassifier,
+        *,
+        settings: Settings,
+        fps: float,
+        first: Measurements,
+        event_ids: Iterator[int],
     ) -> None:
-        self._model = model
+        self._classifier = classifier
         self._fps = fps
-        self._numbers = numbers
+        self._event_ids = event_ids
         self._threshold = 1 - settings.sensitivity
-        self._cubes = RegionDescriptors(fps)
-        self._sectioner = Sectioner(model.reach)
+        self._descriptors = RegionDescriptors(fps)
+        self._section_finder = SectionFinder(classifier.regions_per_tag)
         self._history = MotionHistory(first.first_frame)
-        self._expressions = [tag != str(BLINK) for tag in model.tags]
+        self._is_expression = np.array([tag != str(BLINK) for tag in classifier.tags])
         self._start_s = float(first.times_s[0])
-        self._alert: Event | None = None
+        self._provisional: Event | None = None  # the event that was raised for the open section
 
     def push(self, measured: Measurements) -> SpotterOutput:
         self._history.add(measured)
-        tags, phases = self._model.classify(self._cubes(measured.bins))
-        phases = phases * measured.in_view
-        scores = (tag_fractions(tags, phases, self._model.reach).sum(2) * self._expressions).max(1).clip(0, 1)
-        events = self._events(self._sectioner.push(measured.times_s, tags, phases))
+        tags, phases = self._classifier.classify(self._descriptors(measured.bins))
+        phases = phases * measured.in_view  # a region that is out of view is neutral
+        fractions = tag_fractions(tags, phases, self._classifier.regions_per_tag).sum(2)
+        scores = (fractions * self._is_expression).max(1).clip(0, 1)
+        events = self._report(self._section_finder.push(measured.times_s, tags, phases))
         return SpotterOutput(scores.astype(np.float32), ~measured.in_view, events, phases)
 
     def finish(self) -> list[Event]:
-        return self._events(self._sectioner.finish())
+        return self._report(self._section_finder.finish())
 
-    def _events(self, sections: Iterable[tuple[Section, bool]]) -> list[Event]:
+    def _report(self, sections: Iterable[tuple[Section, bool]]) -> list[Event]:
+        """Return the provisional, final and withdrawn events of these sections. A blink is only ever final."""
         events = []
-        for section, whole in sections:
-            alert = self._alert
-            self._alert = None
-            confidence = section.confidence(self._fps, whole)
+        for section, complete in sections:
+            provisional = self._provisional
+            self._provisional = None
+            confidence = section.confidence(self._fps, complete)
             if confidence < self._threshold:
-                events += [replace(alert, state=EventState.WITHDRAWN)] if alert else []
-            elif whole or self._expressions[section.winner]:
-                event = replace(self._event(section, whole), confidence=confidence)
-                events.append(replace(event, id=alert.id if alert else next(self._numbers)))
-                self._alert = None if whole else events[-1]
+                if provisional:
+                    events.append(replace(provisional, state=EventState.WITHDRAWN))
+            elif complete or self._is_expression[section.winner]:
+                event_id = provisional.id if provisional else next(self._event_ids)
+                event = replace(self._describe(section, complete), id=event_id, confidence=confidence)
+                events.append(event)
+                if not complete:
+                    self._provisional = event
         return events
 
-    def _event(self, section: Section, whole: bool) -> Event:
-        tag = self._model.tags[section.winner]
-        span_s = (self._start_s, float(section.times_s[-1]))
-        unit = int(tag) if tag.isdecimal() else 0
-        boundaries_s = section.boundaries_s(self._fps).clip(*span_s)
-        votes = (PHASE_WEIGHTS[section.phases] * (section.tags == section.winner)).sum(0)
-        by_side = [votes[side == SIDE_OF].sum() for side in BOTH_SIDES]
-        sides = tuple(side for side in BOTH_SIDES if by_side[side] >= ONE_SIDED * max(by_side))
-        event = make_event(self._history, -1, "micro", boundaries_s[0], boundaries_s[1:3].mean(), boundaries_s[3])
-        if whole:
-            part = EYELIDS if unit == BLINK else UPPER_FACE if unit in UPPER_UNITS else LOWER_FACE
-            known = unit in (*UPPER_UNITS, *LOWER_UNITS, BLINK)
-            sites = (
-                select_flow_points((part,), {unit}, np.zeros(len(SIDE_OF), bool))
-                if known
-                else np.ones(len(FLOW_POINTS), bool)
-            )
-            event = fit_event(self._history, span_s, boundaries_s, SPREAD_S, sites) or event
-            event = replace(
-                event, cut=bool(section.times_s[0] <= self._start_s or section.phases[-1].max() == Phase.APEX)
-            )
+    def _describe(self, section: Section, complete: bool) -> Event:
+        """Return a section's event, without its id and confidence."""
+        tag = self._classifier.tags[section.winner]
+        unit = int(tag) if tag.isdecimal() else None
+        event = self._time(section, unit, complete)
         if unit == BLINK:
             return replace(event, kind="blink", aus=tag)
-        state = EventState.FINAL if whole else EventState.PROVISIONAL
-        label = self._model.labels.get(tag, "")
-        return replace(event, state=state, aus=format_units([(unit, sides)]) if unit else "", label=label)
+        return replace(
+            event,
+            state=EventState.FINAL if complete else EventState.PROVISIONAL,
+            aus=format_units([(unit, _moved_sides(section))]) if unit else "",
+            label=self._classifier.labels.get(tag, ""),
+        )
+
+    def _time(self, section: Section, unit: int | None, complete: bool) -> Event:
+        """Return an event with a section's times and, if the section is complete, the size of its movement."""
+        span_s = (self._start_s, float(section.times_s[-1]))
+        boundaries_s = section.boundaries_s(self._fps).clip(*span_s)
+        event = make_event(self._history, -1, "micro", boundaries_s[0], boundaries_s[1:3].mean(), boundaries_s[3])
+        if not complete:
+            return event
+        fitted = fit_event(self._history, span_s, boundaries_s, BOUNDARY_SPREAD_S, _flow_points_of(unit))
+        if fitted is not None:
+            event = fitted
+        cut_off = section.times_s[0] <= self._start_s or section.phases[-1].max() == Phase.APEX
+        return replace(event, cut=bool(cut_off))

@@ -1,15 +1,33 @@
-"""Refits the default classifier's last layer to a corpus. What the corpus cannot teach stays as it was."""
+"""Fine-tunes the default network on a corpus, by refitting its last layer.
 
-from collections.abc import Callable
+The outputs that a corpus cannot teach keep their weights. A state is what the last layer sees at one time step.
+"""
+
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fleeting.analysis.action_units import ACTION_UNITS, BOTH_SIDES, LOWER_UNITS, UPPER_UNITS, format_without_sides
+from fleeting.analysis.action_units import (
+    ACTION_UNITS,
+    BOTH_SIDES,
+    LOWER_FACE,
+    LOWER_UNITS,
+    UPPER_UNITS,
+    Action,
+    format_without_sides,
+)
 from fleeting.analysis.evaluation.corpus import NONE, UNSURE, Annotation, LabelledVideo
-from fleeting.analysis.evaluation.cross_validation import CrossValidationResult, Fold, Prediction, among, label_table
-from fleeting.analysis.evaluation.samples import FeatureArrays as Stored
-from fleeting.analysis.evaluation.samples import Sample
+from fleeting.analysis.evaluation.cross_validation import (
+    CrossValidationResult,
+    Fold,
+    Prediction,
+    ProgressCallback,
+    TrainingData,
+    indices_of,
+    typical_labels,
+)
+from fleeting.analysis.evaluation.samples import FeatureArrays, Sample
 from fleeting.analysis.face.regions import REGIONS
 from fleeting.analysis.methods.window import outputs as out
 from fleeting.analysis.methods.window.decoding import name_units, sigmoid
@@ -22,126 +40,208 @@ from fleeting.analysis.simulation.script import Movement
 from fleeting.analysis.spotter import TrainedModel
 from fleeting.arrays import Float32Array, Float64Array
 
+# The outputs that are refitted: that a movement of either half of the face ended or peaked, its units, and its sides.
 REFITTED = [out.ENDED, out.ENDED + 1, out.PEAKED, out.PEAKED + 1, *range(out.UNITS, out.AGES)]
-REGULARIZATION = 10.0  # the cost, in ticks' losses, of moving an output by one logit on the usual tick
-NEWTON_STEPS = 8
-MAX_TICKS = 60_000  # of an output's negatives; more are thinned and weighted
+_UNIT_COLUMNS = slice(REFITTED.index(out.UNITS), None)  # the units and sides among those
+REGULARIZATION = 10.0  # the cost of moving an output by one logit on a typical time step, in time steps' losses
+RIDGE = 1e-2  # the fraction of the states' mean variance that is added to every direction of that cost
+NEWTON_ITERATIONS = 8
+MIN_CURVATURE = 0.2  # times the error. It keeps a Newton step short where the old answer is confidently wrong.
+MAX_TIME_STEPS = 60_000  # of an output's negatives. Any more are thinned, and those that are left weigh more.
 
 
-def _states(network: Weights, features: Float32Array) -> Float32Array:
-    """What the last layer sees, with a column of ones. It is read through last layers that only pass it on."""
-    width = len(network.entry)
-    passing = np.eye(-(-width // out.OUTPUTS) * out.OUTPUTS, width + 1, dtype=np.float32).reshape(
-        -1, *network.exit.shape
-    )
-    states = np.hstack([Network(replace(network, exit=layer))(features) for layer in passing])
+def _last_layer_states(weights: Weights, inputs: Float32Array) -> Float32Array:
+    """Return the (steps, width + 1) states for these inputs. The last column is ones, for the bias.
+
+    The network gives only its outputs, so it is run with last layers that each pass on one slice of the state.
+    """
+    width = len(weights.entry)
+    passes = -(-width // out.OUTPUTS)
+    identity = np.eye(passes * out.OUTPUTS, width + 1, dtype=np.float32)
+    layers = identity.reshape(passes, *weights.exit.shape)
+    states = np.hstack([Network(replace(weights, exit=layer))(inputs) for layer in layers])
     return np.column_stack([states[:, :width], np.ones(len(states), np.float32)])
 
 
 @dataclass(frozen=True)
 class _Segment:
+    """The states of one unbroken run of a video's frames."""
+
     video: LabelledVideo
     times_s: Float64Array
     states: Float32Array
-    end_s: float
+    end_s: float  # where the frames end. The time steps after it hold the face still, as the spotter does.
 
     @classmethod
-    def of(cls, network: Weights, video: LabelledVideo, stored: Stored) -> "_Segment":
-        """Held still at its end, as the spotter does."""
-        ticks = np.pad(stored["ticks"], ((0, round(WindowSpotter.delay_s * STEP_HZ)), (0, 0)), "edge")
-        times_s = stored["start_s"] + step_times(0, len(ticks))
-        end_s = float(times_s[len(stored["ticks"]) - 1]) + 2 / STEP_HZ
-        return cls(video, times_s, _states(network, NetworkInputs(float(stored["fps"]))(ticks)), end_s)
+    def from_features(cls, weights: Weights, video: LabelledVideo, features: FeatureArrays) -> "_Segment":
+        """Run the network over what `SegmentCollector` kept of a segment."""
+        measured_steps = features["ticks"]
+        still_steps = round(WindowSpotter.delay_s * STEP_HZ)
+        steps = np.pad(measured_steps, ((0, still_steps), (0, 0)), "edge")
+        times_s = features["start_s"] + step_times(0, len(steps))
+        end_s = float(times_s[len(measured_steps) - 1]) + 2 / STEP_HZ
+        inputs = NetworkInputs(float(features["fps"]))(steps)
+        return cls(video, times_s, _last_layer_states(weights, inputs), end_s)
 
-    def answer(self, mark: Annotation) -> Float32Array:
-        """The mean state when the classifier is due to speak of `mark`. Empty if the segment does not hold it."""
-        due = np.abs(self.times_s - min(mark.offset_s, self.end_s) - np.mean(out.ENDED_S)) < np.ptp(out.ENDED_S) / 2
-        held = self.times_s[0] < np.mean(mark.boundaries_s) < self.end_s
-        return self.states[due].mean(0) if held and due.any() else self.states[0, :0]
+    def deciding_state(self, annotation: Annotation) -> Float32Array | None:
+        """Return the mean state while the network should report that an annotated movement ended.
 
-    def lesson(self, network: Weights) -> tuple[Float32Array, Float32Array]:
-        """The REFITTED outputs' answers and weights. A mark with no known unit goes where the network has it."""
+        Return None if this segment does not hold the movement.
+        """
+        since_offset_s = self.times_s - min(annotation.offset_s, self.end_s)
+        due = np.abs(since_offset_s - np.mean(out.ENDED_S)) < np.ptp(out.ENDED_S) / 2
+        in_segment = self.times_s[0] < np.mean(annotation.boundaries_s) < self.end_s
+        if not in_segment or not due.any():
+            return None
+        return np.asarray(self.states[due].mean(0))
+
+    def _stand_in_action(self, weights: Weights, annotation: Annotation) -> Action:
+        """Return a unit for an expression that has none, in the half of the face where the network sees it."""
+        state = self.deciding_state(annotation)
+        if state is not None and (weights.exit[out.ENDED : out.ENDED + 2] @ state).argmax() == LOWER_FACE:
+            return LOWER_UNITS[0], BOTH_SIDES
+        return UPPER_UNITS[0], BOTH_SIDES
+
+    def training_targets(self, weights: Weights) -> tuple[Float32Array, Float32Array]:
+        """Return the (steps, REFITTED) targets, and the weight of each in the loss.
+
+        Nothing is learnt around an UNSURE annotation, and no unit around an expression whose units are not known.
+        """
         start_s = self.times_s[0] - 0.5 / STEP_HZ
         script = []
-        doubts = []
-        for mark in (m for m in self.video.marks if m.kind != NONE and start_s < m.offset_s and m.onset_s < self.end_s):
-            actions = tuple(a for a in mark.actions if a[0] in ACTION_UNITS)
-            times = np.array(mark.boundaries_s) - start_s
-            if mark.kind == UNSURE:
-                doubts.append((mark, slice(None)))
+        ignored = []  # annotations, each with the columns that have no weight around it
+        for annotation in self.video.marks:
+            if annotation.kind == NONE or annotation.offset_s <= start_s or annotation.onset_s >= self.end_s:
                 continue
-            if mark.kind in ("micro", "macro") and not actions:
-                lower = len(state := self.answer(mark)) and (network.exit[out.ENDED :][:2] @ state).argmax()
-                actions = (((UPPER_UNITS, LOWER_UNITS)[lower][0], BOTH_SIDES),)
-                doubts.append((mark, slice(REFITTED.index(out.UNITS), None)))
-            onset, start, end, offset = np.maximum(times, 0) + 1e-3 * np.arange(1, 5)  # a clip may begin at its onset
-            script.append(Movement(mark.kind, actions, 0.0, onset, start, end, offset))
+            if annotation.kind == UNSURE:
+                ignored.append((annotation, slice(None)))
+                continue
+            actions = tuple((unit, sides) for unit, sides in annotation.actions if unit in ACTION_UNITS)
+            if annotation.kind in ("micro", "macro") and not actions:
+                actions = (self._stand_in_action(weights, annotation),)
+                ignored.append((annotation, _UNIT_COLUMNS))
+            # A clip may begin at its onset, so a few milliseconds keep the boundaries positive and in order.
+            boundaries_s = np.maximum(np.array(annotation.boundaries_s) - start_s, 0) + 1e-3 * np.arange(1, 5)
+            script.append(Movement(annotation.kind, actions, 0.0, *boundaries_s))
+
         blank = np.zeros((len(self.times_s), len(REGIONS)), np.float32)
-        wanted, weights = (part[:, REFITTED] for part in targets(Example(STEP_HZ, blank, script, blank)))
-        for mark, columns in doubts:
-            weights[(self.times_s > mark.onset_s) & (self.times_s < mark.offset_s + 2 * out.ENDED_S[1]), columns] = 0
-        return wanted, weights
+        all_targets, all_loss_weights = targets(Example(STEP_HZ, blank, script, blank))
+        loss_weights = all_loss_weights[:, REFITTED]
+        for annotation, columns in ignored:
+            around = (self.times_s > annotation.onset_s) & (self.times_s < annotation.offset_s + 2 * out.ENDED_S[1])
+            loss_weights[around, columns] = 0
+        return all_targets[:, REFITTED], loss_weights
 
 
-def _refit(layer: Float32Array, states: Float32Array, wanted: Float32Array, weights: Float32Array) -> Float32Array:
-    """Logistic regression for each output, by Newton's method, held near the weights that it had."""
+def _penalty_matrix(states: Float32Array) -> Float64Array:
+    """Return the matrix of the quadratic cost of changing one output's weights."""
+    typical = states[:: len(states) // MAX_TIME_STEPS + 1].astype(float)
+    second_moments = typical.T @ typical / len(typical)
+    ridge = RIDGE * np.eye(states.shape[1]) * typical.var(0).mean()
+    return np.asarray(REGULARIZATION * (second_moments + ridge))
+
+
+def _thin_negatives(wanted: Float32Array, loss_weights: Float32Array) -> Float64Array:
+    """Return one output's loss weights, with those of its negatives gathered onto at most MAX_TIME_STEPS of them."""
+    stride = np.count_nonzero(loss_weights) // MAX_TIME_STEPS + 1
+    kept = np.arange(len(loss_weights)) % stride == 0
+    return np.asarray(loss_weights * np.where(wanted > 0, 1, stride * kept))
+
+
+def _fit_change(
+    row: Float32Array, *, states: Float32Array, wanted: Float32Array, loss_weights: Float64Array, penalty: Float64Array
+) -> Float64Array:
+    """Return the change to one output's row of weights, from penalized logistic regression by Newton's method."""
+    change = np.zeros(states.shape[1])
+    for _ in range(NEWTON_ITERATIONS):
+        probabilities = sigmoid(states @ (row + change).astype(np.float32))
+        errors = probabilities - wanted
+        curvatures = np.maximum(probabilities * (1 - probabilities), MIN_CURVATURE * np.abs(errors))
+        scaled_states = states * np.sqrt(loss_weights * curvatures, dtype=np.float32)[:, None]
+        hessian = scaled_states.T @ scaled_states + penalty
+        gradient = (loss_weights * errors).astype(np.float32) @ states + penalty @ change
+        change -= np.linalg.solve(hessian, gradient)
+    return change
+
+
+def _refit_layer(
+    layer: Float32Array, states: Float32Array, wanted: Float32Array, loss_weights: Float32Array
+) -> Float32Array:
+    """Return the last layer with each REFITTED output fitted to its targets, and held near the weights that it had."""
     refitted = layer.copy()
-    usual = states[:: len(states) // MAX_TICKS + 1].astype(float)
-    loyalty = REGULARIZATION * (usual.T @ usual / len(usual) + 1e-2 * np.eye(states.shape[1]) * usual.var(0).mean())
-    for output, answers, counts in zip(REFITTED, wanted.T, weights.T, strict=True):
-        step = np.count_nonzero(counts) // MAX_TICKS + 1
-        counts = counts * np.where(answers > 0, 1, step * (np.arange(len(counts)) % step == 0))
-        inputs = states[counts > 0]
-        answers = answers[counts > 0]
-        counts = counts[counts > 0]
-        change = np.zeros(states.shape[1])
-        for _ in range(NEWTON_STEPS):
-            fitted = sigmoid(inputs @ (layer[output] + change).astype(np.float32))
-            # The floor keeps a step short where the old answer is confidently wrong.
-            curved = (
-                inputs
-                * np.sqrt(counts * np.maximum(fitted * (1 - fitted), 0.2 * np.abs(fitted - answers)), dtype=np.float32)[
-                    :, None
-                ]
-            )
-            slope = (counts * (fitted - answers)).astype(np.float32) @ inputs + loyalty @ change
-            change -= np.linalg.solve(curved.T @ curved + loyalty, slope)
-        refitted[output] += change
-    return refitted.astype(np.float16).astype(np.float32)  # as it will be stored
+    penalty = _penalty_matrix(states)
+    for column, output in enumerate(REFITTED):
+        thinned = _thin_negatives(wanted[:, column], loss_weights[:, column])
+        used = thinned > 0
+        refitted[output] += _fit_change(
+            layer[output], states=states[used], wanted=wanted[used, column], loss_weights=thinned[used], penalty=penalty
+        )
+    return refitted.astype(np.float16).astype(np.float32)  # rounded as a model file will round it
 
 
-def _judge(network: Weights, state: Float32Array) -> tuple[float, str]:
-    logits = (network.exit @ state).astype(float)
-    half = int(logits[out.ENDED :][:2].argmax())
-    (slope, offset) = network.calibration
-    units = name_units(sigmoid(logits[out.UNITS : out.AGES]), (half,))
-    return float(sigmoid(slope * logits[out.ENDED + half] + offset)), format_without_sides(units)
-
-
-def finetune_window(
-    network: Weights,
-    stored: list[tuple[LabelledVideo, Stored]],
-    samples: list[Sample],
-    folds: list[Fold],
-    on_progress: Callable[[float], None],
-) -> CrossValidationResult:
-    segments = [_Segment.of(network, video, own) for video, own in stored]
-    by_video: dict[tuple[str, str], list[_Segment]] = {}
+def _deciding_states(segments: list[_Segment], samples: list[Sample]) -> list[Float32Array | None]:
+    """Return each sample's deciding state, from the first segment of its video that holds it."""
+    segments_by_video = defaultdict(list)
     for segment in segments:
-        by_video.setdefault((segment.video.corpus, segment.video.name), []).append(segment)
-    answers = [max((s.answer(x.mark) for s in by_video[x.video.corpus, x.video.name]), key=len) for x in samples]
-    lessons = [segment.lesson(network) for segment in segments]
-    people = [sample.person for sample in samples]
+        segments_by_video[segment.video.corpus, segment.video.name].append(segment)
+    states = []
+    for sample in samples:
+        state = None
+        for segment in segments_by_video[sample.video.corpus, sample.video.name]:
+            state = segment.deciding_state(sample.mark)
+            if state is not None:
+                break
+        states.append(state)
+    return states
+
+
+def _classify(weights: Weights, state: Float32Array | None) -> tuple[float, str]:
+    """Return the confidence that a micro-expression ended, and its action units, from a sample's deciding state."""
+    if state is None:
+        return 0.0, ""
+    logits = (weights.exit @ state).astype(float)
+    half = int(logits[out.ENDED : out.ENDED + 2].argmax())
+    slope, offset = weights.calibration
+    confidence = float(sigmoid(slope * logits[out.ENDED + half] + offset))
+    actions = name_units(sigmoid(logits[out.UNITS : out.AGES]), (half,))
+    return confidence, format_without_sides(actions)
+
+
+def finetune_window(data: TrainingData, folds: list[Fold], on_progress: ProgressCallback) -> CrossValidationResult:
+    """Fine-tune the default network for each fold, and predict the clips of that fold's test people."""
+    default = data.default_model.classifier
+    assert isinstance(default, WindowClassifier)
+    weights = default.network
+    segments = [
+        _Segment.from_features(weights, video, features)
+        for video, by_segment in data.video_features
+        for features in by_segment.values()
+    ]
+    segment_people = [segment.video.person for segment in segments]
+    wanted, loss_weights = zip(*(segment.training_targets(weights) for segment in segments), strict=True)
+    samples = data.samples
+    sample_people = [sample.person for sample in samples]
+    deciding_states = _deciding_states(segments, samples)
+
     models = []
     predictions = []
     for done, fold in enumerate(folds, 1):
-        train = [(segments[i].states, *lessons[i]) for i in among([s.video.person for s in segments], fold.train)]
-        refitted = replace(network, exit=_refit(network.exit, *map(np.concatenate, zip(*train, strict=True))))
-        judged = [_judge(refitted, state) if len(state) else (0.0, "") for state in answers]
-        classed = [index for index in among(people, fold.train) if samples[index].positive]
-        labels = label_table([judged[index][1] for index in classed], [samples[index].mark.label for index in classed])
+        train = indices_of(segment_people, fold.train)
+        last_layer = _refit_layer(
+            weights.exit,
+            states=np.concatenate([segments[index].states for index in train]),
+            wanted=np.concatenate([wanted[index] for index in train]),
+            loss_weights=np.concatenate([loss_weights[index] for index in train]),
+        )
+        refitted = replace(weights, exit=last_layer)
+        confidences, units = zip(*(_classify(refitted, state) for state in deciding_states), strict=True)
+
+        positives = [index for index in indices_of(sample_people, fold.train) if samples[index].positive]
+        labels = typical_labels([units[i] for i in positives], [samples[i].mark.label for i in positives])
+        for index in indices_of(sample_people, fold.test).tolist():
+            predictions.append(Prediction(index, confidences[index], labels.get(units[index], ""), units[index]))
+        if data.classes_are_units:  # an event names its units already, and needs no label beside them
+            labels = {}
         models.append(TrainedModel(WindowClassifier(refitted, labels)))
-        for index in among(people, fold.test).tolist():
-            predictions.append(Prediction(index, judged[index][0], labels.get(judged[index][1], ""), judged[index][1]))
         on_progress(done / len(folds))
-    return CrossValidationResult(models.__getitem__, [{} for _ in folds], predictions)
+    return CrossValidationResult(model=models.__getitem__, choices=[{} for _ in folds], predictions=predictions)
