@@ -1,6 +1,7 @@
-"""A classifier, with the settings that it was made for and the account of its training.
+"""The interface between the pipeline and the methods that spot events.
 
-Runs several classifiers on one pass through a video.
+Each method has a `Classifier`, which holds what was learned, and makes a `Spotter` for each segment of a video. A
+`TrainedModel` is a classifier together with its metadata.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,28 +19,35 @@ from fleeting.arrays import Float32Array
 from fleeting.errors import FleetingError
 from fleeting.kernels.backends.base import Backend
 
+# The settings that change what a classifier sees. A model must be run with those that it was trained with.
+MODEL_SETTINGS = ("sigma_ms", "sigma_eyes", "vote_threshold", "no_change_deg", "regions")
+_MAX_FALSE_ALARMS_PER_MINUTE = 1e6  # a model file that claims more is damaged
+
 
 @dataclass(frozen=True)
 class SpotterOutput:
-    scores: Float32Array  # (frames,), from 0 to 1
-    covered: NDArray[np.bool_]  # (frames, regions)
+    """What a spotter made of some consecutive frames."""
+
+    scores: Float32Array  # (frames,): the evidence for a micro-expression, from 0 to 1
+    covered: NDArray[np.bool_]  # (frames, regions): whether something hides the region
     events: list[Event]
-    phases: NDArray[np.intp] | None = None  # (frames, regions), of `Phase`
+    phases: NDArray[np.intp] | None = None  # (frames, regions) of `Phase`, if the method gives phases
 
 
 class Spotter(Protocol):
-    """Made anew for each segment."""
+    """Finds the events of one segment as its frames arrive."""
 
     delay_s: float  # from a brief movement's offset to its final event
 
-    def push(self, measured: Measurements) -> SpotterOutput: ...
+    def push(self, measured: Measurements) -> SpotterOutput:
+        """Return the scores of the next frames, and any events that they raise, finalize or withdraw."""
 
     def finish(self) -> list[Event]:
-        """Settle every event that is still open."""
+        """Close every event that is still open at the end of the segment."""
 
 
 class Classifier(Protocol):
-    """What a model file holds."""
+    """What a method has learned, as a model file holds it."""
 
     @property
     def method(self) -> str: ...
@@ -47,40 +55,47 @@ class Classifier(Protocol):
     def spotter(
         self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
     ) -> Spotter:
-        """For the segment that begins with `first`. Events take their ids from `numbers`."""
-
-
-# Those that change what a classifier sees.
-MODEL_SETTINGS = ("sigma_ms", "sigma_eyes", "vote_threshold", "no_change_deg", "regions")
+        """Make a spotter for the segment that begins with `first`. Its events take their ids from the iterator."""
 
 
 @dataclass(frozen=True)
 class TrainedModel:
+    """A classifier, with the settings that it was trained for and a record of its training.
+
+    Its checks raise errors whose messages complete a sentence about the model's file.
+    """
+
     classifier: Classifier
-    settings: dict[str, Any] = field(default_factory=dict)  # of BINDING; the default model holds none
+    settings: dict[str, Any] = field(default_factory=dict)  # any of MODEL_SETTINGS; the default model has none
     training: dict[str, Any] = field(default_factory=dict)
     false_alarms_a_minute: float | None = None
-    measured_on: str = ""
+    measured_on: str = ""  # the videos on which that rate was measured
 
     def __post_init__(self) -> None:
-        if not set(self.settings) <= set(MODEL_SETTINGS):
-            raise FleetingError(f"it sets {', '.join(sorted(set(self.settings) - set(MODEL_SETTINGS)))}")
-        Settings(**self.settings)
-        if not isinstance(self.measured_on, str) or not 0 <= (self.false_alarms_a_minute or 0) < 1e6:
+        unexpected = set(self.settings) - set(MODEL_SETTINGS)
+        if unexpected:
+            raise FleetingError(f"it sets {', '.join(sorted(unexpected))}")
+        Settings(**self.settings)  # checks their values
+        rate = self.false_alarms_a_minute
+        rate_is_valid = not rate or 0 <= rate < _MAX_FALSE_ALARMS_PER_MINUTE
+        if not rate_is_valid or not isinstance(self.measured_on, str):
             raise FleetingError("its false-alarm rate is damaged")
 
     def adopt(self, settings: Settings) -> Settings:
-        """The model's own settings in place of the defaults. One that the user changed must agree with it."""
+        """Return `settings` with the model's own in place of the defaults.
+
+        A setting that the user changed must agree with the model's.
+        """
         adopted = replace(settings, **self.settings)
-        usual = Settings()
+        defaults = Settings()
         for name in self.settings:
-            if getattr(settings, name) not in (getattr(adopted, name), getattr(usual, name)):
+            if getattr(settings, name) not in (getattr(adopted, name), getattr(defaults, name)):
                 made_for = "other regions" if name == "regions" else f"{name} = {self.settings[name]:g}"
                 raise FleetingError(f"The model was made for {made_for}. Leave {name} unset, or train with it.")
         return adopted
 
     def account(self) -> dict[str, Any]:
-        """As run.json has it."""
+        """Return the model's entry in run.json."""
         return {
             "method": self.classifier.method,
             "false_alarms_a_minute": self.false_alarms_a_minute,
@@ -89,18 +104,26 @@ class TrainedModel:
 
 
 class MultiClassifier:
-    """For one video. Each classifier's events take ids that leave their own remainder, by which they are told apart."""
+    """Runs several classifiers on one pass through one video, and acts as its own spotter.
+
+    Of n classifiers, number k gives its events the ids k, k + n, k + 2n and so on, which is how they are told apart.
+    """
 
     method = "several"
     delay_s = 0.0
 
     def __init__(self, classifiers: Sequence[Classifier]) -> None:
-        self._numbered = [(classifier, count(k, len(classifiers))) for k, classifier in enumerate(classifiers)]
+        self._classifiers = list(classifiers)
+        self._event_ids = [count(k, len(classifiers)) for k in range(len(classifiers))]
+        self._spotters: list[Spotter] = []
 
     def spotter(
         self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
     ) -> Spotter:
-        self._spotters = [one.spotter(backend, settings, fps, first, own) for one, own in self._numbered]
+        self._spotters = [
+            classifier.spotter(backend, settings, fps, first=first, numbers=own_ids)
+            for classifier, own_ids in zip(self._classifiers, self._event_ids, strict=True)
+        ]
         return self
 
     def push(self, measured: Measurements) -> SpotterOutput:
@@ -111,11 +134,15 @@ class MultiClassifier:
         return [event for spotter in self._spotters for event in spotter.finish()]
 
     def apart(self, events: list[Event]) -> list[list[Event]]:
-        """As each would have given them alone."""
-        size = len(self._numbered)
-        return [[replace(e, id=e.id // size) for e in events if e.id % size == k] for k in range(size)]
+        """Return each classifier's events, with the ids that it would have given them alone."""
+        by_classifier: list[list[Event]] = [[] for _ in self._classifiers]
+        for event in events:
+            own_id, k = divmod(event.id, len(self._classifiers))
+            by_classifier[k].append(replace(event, id=own_id))
+        return by_classifier
 
 
-def check_arrays(sound: bool, *arrays: NDArray[Any]) -> None:
-    if not sound or not all(np.isfinite(array).all() for array in arrays):
+def check_arrays(is_valid: bool, *arrays: NDArray[Any]) -> None:
+    """Refuse a model's arrays unless the caller found them valid and all of their values are finite."""
+    if not is_valid or not all(np.isfinite(array).all() for array in arrays):
         raise FleetingError("its arrays are damaged")

@@ -1,4 +1,4 @@
-"""The script that most tests film, and a way to run frames through the pipeline by hand."""
+"""The script that most tests render, and helpers that run frames through a pipeline."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ SECONDS = 6
 
 
 def micro(unit, onset_s, sides=BOTH_SIDES, amplitude=0.025):
+    """Return a micro-expression of one action unit that lasts 0.3 s."""
     return Movement("micro", ((unit, sides),), amplitude, onset_s, onset_s + 0.1, onset_s + 0.14, onset_s + 0.3)
 
 
@@ -27,23 +28,30 @@ SCRIPT = [
 ]
 
 
+def make_chunk(frames, first_frame=0, fps=FPS, gaps=()):
+    """Return 8-bit frames as a chunk. `gaps` has the numbers of the frames that follow a gap."""
+    ids = first_frame + np.arange(len(frames))
+    return Chunk(frames, ids / fps, ids, np.isin(ids, gaps), 8)
+
+
 def updates(engine, frames, size=64, fps=FPS, gaps=(), finish=True):
+    """Push the frames through a new pipeline in chunks of `size`, and yield each update."""
     pipeline = engine.pipeline(fps)
-    ids = np.arange(len(frames))
     for start in range(0, len(frames), size):
-        part = slice(start, start + size)
-        yield pipeline.push(Chunk(frames[part], ids[part] / fps, ids[part], np.isin(ids[part], gaps), 8))
+        yield pipeline.push(make_chunk(frames[start : start + size], start, fps, gaps))
     if finish:
         yield pipeline.finish()
 
 
 def run(engine, frames, **options):
-    """All rows, and every event in every state."""
-    done = list(updates(engine, frames, **options))
-    return np.concatenate([rows for update in done for rows in update.rows]), [
-        e for update in done for e in update.events
-    ]
+    """Return all rows, and every event in every state. The options are those of `updates`."""
+    all_updates = list(updates(engine, frames, **options))
+    rows = np.concatenate([rows for update in all_updates for rows in update.rows])
+    events = [event for update in all_updates for event in update.events]
+    return rows, events
 
 
 def finals(events):
-    return sorted((e for e in events if e.state == "final" and e.kind != "head"), key=lambda event: event.onset_s)
+    """Return the final events other than head motion, in order of onset."""
+    kept = [event for event in events if event.state == "final" and event.kind != "head"]
+    return sorted(kept, key=lambda event: event.onset_s)

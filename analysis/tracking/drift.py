@@ -1,6 +1,7 @@
-"""Holds a followed face to its landmarks: whether it is still there, how to steer it, and where its regions lie.
+"""Checks a followed face against fresh landmarks, and decides where and how finely it is measured.
 
-Sets the descriptor from the settings and from how finely, and how noisily, a face was filmed.
+The stabilizer registers each frame to an earlier one, so its pose slowly drifts. A periodic landmark check corrects the
+drift, notices a face that has gone, and places the regions again if the face's shape or the noise has changed.
 """
 
 import math
@@ -19,108 +20,132 @@ from fleeting.analysis.tracking.identity import appearance
 from fleeting.arrays import Float32Array, Float64Array
 from fleeting.kernels.params import MAX_SIGMA, MEAN_LEVEL, DescriptorParams, gaussian_taps
 
-REFERENCE_FPS = 200
-MIN_NOISE = 1.5e-4  # what 8-bit rounding leaves in a gradient
+REFERENCE_FPS = 200  # the rate at which the settings' angles are given
+MIN_GRADIENT_NOISE = 1.5e-4  # what 8-bit rounding leaves in a gradient
+
+# Landmarks are placed this often, in a worker thread, and take effect when the next check starts. A check takes 3 ms,
+# so at 0.6 s it limited 200 fps video to 31,000 frames per second, however fast the backend was.
+CHECK_EVERY_S = 0.8
+MAX_DRIFT = 0.25  # eye distances between the pose and the landmarks. Beyond this, the face is lost
+MIN_DRIFT = 0.03  # less than this is the landmarks' own jitter, and is not corrected
+CORRECTION_S = 1.5  # drift is corrected gradually, over this time
+SHAPE_SMOOTHING = 0.2  # how far the smoothed shape moves towards each new set of landmarks
+# The regions are placed again once over this fraction of the landmarks have moved by this many eye distances.
+MAX_MOVED_FRACTION = 0.1
+MAX_LANDMARK_SHIFT = 0.04
 
 
 @dataclass(frozen=True)
 class ImagingConditions:
+    """How finely, and how noisily, a face was filmed."""
+
     fps: float
-    eye_px: float
-    halvings: int
-    noise: float  # of a pixel, as a share of the face's mean level
+    eye_px: float  # the distance between the eyes, in the frame
+    halvings: int  # how many times the frame is halved before the face is sampled from it
+    noise: float  # a pixel's standard deviation, as a fraction of the face's mean level
 
     def descriptor(self, settings: Settings) -> DescriptorParams:
-        sigma_t = min(settings.sigma_ms * self.fps / 1000, MAX_SIGMA)
-        sigma = settings.sigma_eyes * PATCH_EYE_PX
-        # What white noise leaves in a gradient after both smoothings.
-        blur_px = math.hypot(sigma * self.eye_px / PATCH_EYE_PX, 0.8 * 2**self.halvings)
-        in_gradient = MEAN_LEVEL * self.noise * float(np.linalg.norm(gaussian_taps(sigma_t))) * 0.15 / blur_px
-        threshold = settings.vote_threshold * max(in_gradient, MIN_NOISE)
-        return DescriptorParams((sigma_t, sigma, sigma), threshold, settings.no_change_deg, self.fps / REFERENCE_FPS)
-
-
-# Landmarks are placed this often, in a worker, and take effect when the next ones are asked for. A check takes 3 ms,
-# so at 0.6 s it holds 200 fps video to 31,000 frames a second, however fast the backend.
-CHECK_EVERY_S = 0.8
-LOST_DRIFT = 0.25  # eye distances between the pose and the landmarks
-FREE_DRIFT = 0.03  # less than this is the landmarks' own jitter, and is not corrected
-GLIDE_S = 1.5  # drift is corrected over this time
-RESHAPED = 0.04  # eye distances that the settled shape may move before the regions are placed again
-SETTLING = 0.2  # how far the settled shape moves towards each new set of landmarks
+        """Return the descriptor's parameters, in frames and patch pixels, that `settings` mean on this video."""
+        sigma_frames = min(settings.sigma_ms * self.fps / 1000, MAX_SIGMA)
+        sigma_px = settings.sigma_eyes * PATCH_EYE_PX
+        # What white noise leaves in a gradient after the smoothing in time and in space.
+        blur_px = math.hypot(sigma_px * self.eye_px / PATCH_EYE_PX, 0.8 * 2**self.halvings)
+        temporal_gain = float(np.linalg.norm(gaussian_taps(sigma_frames)))
+        gradient_noise = MEAN_LEVEL * self.noise * temporal_gain * 0.15 / blur_px
+        threshold = settings.vote_threshold * max(gradient_noise, MIN_GRADIENT_NOISE)
+        sigmas = (sigma_frames, sigma_px, sigma_px)
+        return DescriptorParams(sigmas, threshold, settings.no_change_deg, self.fps / REFERENCE_FPS)
 
 
 @dataclass(frozen=True)
 class MeasurementLayout:
     """Where a face is measured, and how finely."""
 
-    shape: Float64Array
+    shape: Float64Array  # the landmarks that the regions were placed on, in eye distances
     conditions: ImagingConditions
     descriptor: DescriptorParams
-    layout: RegionLayout
+    rois: RegionLayout  # the regions of interest and the flow points
 
 
 @dataclass(frozen=True)
 class DriftUpdate:
-    glide: Float32Array  # to add to the pose at each key frame
-    look: Float32Array
-    plan: MeasurementLayout  # the same object as before, unless the regions must be placed again
+    """The outcome of a landmark check that found the face."""
 
-
-def skin_level_and_noise(frame: NDArray[Any], face: Face) -> tuple[float, float]:
-    """The face's mean level, and the standard deviation of pixel noise as a share of it."""
-    limit = np.array(frame.shape[::-1])
-    low = np.clip(face.points.min(0), 0, limit - 8).astype(int)
-    high = np.clip(face.points.max(0), low + 8, limit).astype(int)
-    box = frame[low[1] : high[1], low[0] : high[0]]
-    step = max(2, len(box) // 48)
-    a, b, c, d = (box[y : len(box) - 1 + y : step, x : box.shape[1] - 1 + x : step] for y in (0, 1) for x in (0, 1))
-    curvature = np.abs(a.astype(np.float32) - b - c + d)
-    level = max(float(a.mean()), 1e-3)
-    # Texture is in the tail. For normal noise, the mean of the smallest 80% is 1.12 sigma.
-    return level, float(np.sort(curvature, None)[: curvature.size * 4 // 5].mean()) / 1.12 / level
-
-
-def _drift(shape: Float64Array, error: Float64Array) -> float:
-    """How far, in pixels, an error in the pose moves the bony landmarks."""
-    return float(np.sqrt((Face(shape[RIGID_LANDMARKS], error).points ** 2).sum(1).mean()))
+    correction: Float32Array  # (2, 4), to add to the pose at each key frame
+    appearance: Float32Array  # by which the person is known again
+    layout: MeasurementLayout  # the same object as before, unless the regions were placed again
 
 
 class DriftCorrector:
-    """Called on every `every`th frame, by one thread at a time."""
+    """Checks the pose of one segment. Call `check` once every `frames_per_check` frames, from one thread at a time."""
 
     def __init__(
         self, landmarker: FaceLandmarker, settings: Settings, conditions: ImagingConditions, face: Face, key_frames: int
     ) -> None:
+        """`key_frames` is the number of frames from one of the stabilizer's key frames to the next."""
         self._landmarker = landmarker
         self._settings = settings
-        self._shape = face.shape
-        self._settled = face.shape
-        self.every, self.plan = round(CHECK_EVERY_S * conditions.fps), self._plan(conditions)
-        self._keys_a_period = self.every / key_frames
-        self._share = key_frames / (GLIDE_S * conditions.fps)
-        self._glide = np.zeros((2, 4))
+        self._first_shape = face.shape  # poses are fitted to this
+        self._smoothed_shape = face.shape  # and regions are placed on this
+        self.frames_per_check = round(CHECK_EVERY_S * conditions.fps)
+        self.layout = self._make_layout(conditions)
+        self._key_frames_per_check = self.frames_per_check / key_frames
+        self._fraction_per_key_frame = key_frames / (CORRECTION_S * conditions.fps)
+        self._correction = np.zeros((2, 4))
 
-    def _plan(self, conditions: ImagingConditions) -> MeasurementLayout:
-        layout = RegionLayout.of(self._settled, self._settings.regions or DEFAULT_REGIONS)
-        return MeasurementLayout(self._settled, conditions, conditions.descriptor(self._settings), layout)
-
-    def __call__(self, frame: NDArray[Any], pose: Float64Array) -> DriftUpdate | None:
-        """None if the face is not where `pose` has it."""
-        points = self._landmarker.refine(frame, Face(self._shape, pose).points)
+    def check(self, frame: NDArray[Any], pose: Float64Array) -> DriftUpdate | None:
+        """Compare the stabilizer's 2x4 `pose` with the frame's landmarks. Return None if the face is not there."""
+        points = self._landmarker.refine(frame, Face(self._first_shape, pose).points)
         if points is None:
             return None
-        face = Face.fitted(points, self._shape)
+        face = Face.fitted(points, self._first_shape)
         error = face.pose - pose
-        eye_px = face.eye_px
-        if _drift(self._shape, error) > LOST_DRIFT * eye_px:
+        if self._drift_px(error) > MAX_DRIFT * face.eye_px:
             return None
-        error -= self._keys_a_period * self._glide  # what the last answer will have mended before this one applies
-        self._glide = max(0.0, 1 - FREE_DRIFT * eye_px / (_drift(self._shape, error) + 1e-9)) * self._share * error
-        self._settled = self._settled + SETTLING * (face.shape - self._settled)
-        moves = np.hypot(*(self._settled - self.plan.shape).T[:2])
-        conditions = self.plan.conditions
-        noise = skin_level_and_noise(frame, face)[1]
-        if (moves > RESHAPED).mean() > 0.1 or abs(noise - conditions.noise) > 0.005 + 0.4 * conditions.noise:
-            self.plan = self._plan(replace(conditions, noise=noise))
-        return DriftUpdate(self._glide.astype(np.float32), appearance(frame, face), self.plan)
+        self._update_correction(error, face.eye_px)
+        self._update_layout(frame, face)
+        return DriftUpdate(self._correction.astype(np.float32), appearance(frame, face), self.layout)
+
+    def _drift_px(self, error: Float64Array) -> float:
+        """Return how far an error in the pose moves the landmarks that lie over bone, as a root mean square."""
+        shifts = Face(self._first_shape[RIGID_LANDMARKS], error).points
+        return float(np.sqrt((shifts**2).sum(1).mean()))
+
+    def _update_correction(self, error: Float64Array, eye_px: float) -> None:
+        # The last correction will go on for one more period before this one applies.
+        remaining = error - self._key_frames_per_check * self._correction
+        beyond_jitter = max(0.0, 1 - MIN_DRIFT * eye_px / (self._drift_px(remaining) + 1e-9))
+        self._correction = beyond_jitter * self._fraction_per_key_frame * remaining
+
+    def _update_layout(self, frame: NDArray[Any], face: Face) -> None:
+        self._smoothed_shape = self._smoothed_shape + SHAPE_SMOOTHING * (face.shape - self._smoothed_shape)
+        shifts = self._smoothed_shape - self.layout.shape
+        shape_changed = (np.hypot(shifts[:, 0], shifts[:, 1]) > MAX_LANDMARK_SHIFT).mean() > MAX_MOVED_FRACTION
+        conditions = self.layout.conditions
+        _, noise = skin_level_and_noise(frame, face)
+        noise_changed = abs(noise - conditions.noise) > 0.005 + 0.4 * conditions.noise
+        if shape_changed or noise_changed:
+            self.layout = self._make_layout(replace(conditions, noise=noise))
+
+    def _make_layout(self, conditions: ImagingConditions) -> MeasurementLayout:
+        rois = RegionLayout.of(self._smoothed_shape, self._settings.regions or DEFAULT_REGIONS)
+        return MeasurementLayout(self._smoothed_shape, conditions, conditions.descriptor(self._settings), rois)
+
+
+def skin_level_and_noise(frame: NDArray[Any], face: Face) -> tuple[float, float]:
+    """Return the face's mean grey level, and the standard deviation of pixel noise as a fraction of that level."""
+    frame_size = np.array(frame.shape[::-1])
+    low = np.clip(face.points.min(0), 0, frame_size - 8).astype(int)
+    high = np.clip(face.points.max(0), low + 8, frame_size).astype(int)
+    box = frame[low[1] : high[1], low[0] : high[0]]
+    # The four pixels of a sparse grid of 2x2 blocks. Their mixed difference is zero on any even slope of brightness.
+    stride = max(2, len(box) // 48)
+    top_left = box[:-1:stride, :-1:stride]
+    top_right = box[:-1:stride, 1::stride]
+    bottom_left = box[1::stride, :-1:stride]
+    bottom_right = box[1::stride, 1::stride]
+    differences = np.abs(top_left.astype(np.float32) - top_right - bottom_left + bottom_right)
+    level = max(float(top_left.mean()), 1e-3)
+    # Texture is in the tail. For normal noise, the mean of the smallest 80% is 1.12 sigma.
+    smallest = np.sort(differences, None)[: differences.size * 4 // 5]
+    return level, float(smallest.mean()) / 1.12 / level

@@ -1,4 +1,4 @@
-"""Chooses one person, and knows them again after they were lost."""
+"""Chooses which person to follow, and recognizes them by their appearance after they were lost."""
 
 from collections import deque
 from typing import Any
@@ -13,97 +13,133 @@ from fleeting.analysis.settings import Settings, Status, pose_status
 from fleeting.arrays import Float32Array
 from fleeting.camera.chunk import Chunk
 
-# On the 72 people of the Face Research Lab London Set, a smiling face's look correlated with its own neutral one at a
-# median of 0.86, and two people's at 0.51; 5% of strangers reached 0.74.
+# The least correlation between two appearances of one person. On the 72 people of the Face Research Lab London Set, a
+# smiling face correlated with its own neutral one at a median of 0.86, and two people at 0.51; 5% of strangers reached
+# 0.74.
 SAME_PERSON = 0.72
-NEW_LOOK = 0.9
-LOOKS_KEPT = 24
+KNOWN_APPEARANCE = 0.9  # an appearance that correlates this well with a remembered one adds nothing
+MAX_APPEARANCES = 24  # that are remembered of the followed person, and of everyone else
 PICK_EVERY_S = 0.25
+
+_CROP_EYE_PX = 24
+_CROP_SIZE = (44, 52)
+_CROP_CORNER = (-0.9, -0.6, 0, 1)  # on the head, in eye distances
 
 
 def appearance(frame: NDArray[Any], face: Face) -> Float32Array:
-    """A small band-passed picture of the face, of unit length."""
-    to_frame = np.column_stack([face.pose[:, :2] / 24, face.pose @ (-0.9, -0.6, 0, 1)])
-    picture = warp_crop(frame, to_frame, (44, 52))
-    picture = np.log(picture + 0.04 * picture.mean() + 1e-3)
-    detail = (cv2.GaussianBlur(picture, (0, 0), 0.8) - cv2.GaussianBlur(picture, (0, 0), 4)).ravel()
+    """Return a small band-passed image of the face, as a vector of zero mean and unit length.
+
+    The dot product of two appearances is therefore their correlation.
+    """
+    crop_to_frame = np.column_stack([face.pose[:, :2] / _CROP_EYE_PX, face.pose @ _CROP_CORNER])
+    crop = warp_crop(frame, crop_to_frame, _CROP_SIZE)
+    crop = np.log(crop + 0.04 * crop.mean() + 1e-3)  # makes the lighting an offset, which the band-pass removes
+    detail = (cv2.GaussianBlur(crop, (0, 0), 0.8) - cv2.GaussianBlur(crop, (0, 0), 4)).ravel()
     detail -= detail.mean()
     return np.asarray(detail / (np.linalg.norm(detail) + 1e-9), np.float32)
 
 
-def _likeness(seen: Float32Array, gallery: deque[Float32Array]) -> float:
-    return max((float((seen * other).sum()) for other in gallery), default=-1.0)
+def _best_correlation(seen: Float32Array, remembered: deque[Float32Array]) -> float:
+    return max((float((seen * other).sum()) for other in remembered), default=-1.0)
 
 
 class IdentityMatcher:
-    """The first choice is the largest face that can be measured. After that, only someone who looks like them."""
+    """Searches frames for the subject: at first the largest measurable face, and then only one that looks like it."""
 
     def __init__(self, landmarker: FaceLandmarker, settings: Settings) -> None:
         self._landmarker = landmarker
         self._settings = settings
-        self._ours: deque[Float32Array] = deque(maxlen=LOOKS_KEPT)
-        self._others: deque[Float32Array] = deque(maxlen=LOOKS_KEPT)
-        self._chosen: tuple[float, float] | None = None
+        # Remembered appearances.
+        self._subject: deque[Float32Array] = deque(maxlen=MAX_APPEARANCES)
+        self._strangers: deque[Float32Array] = deque(maxlen=MAX_APPEARANCES)
+        self._chosen_point: tuple[float, float] | None = None
 
     def choose(self, x: float, y: float) -> None:
-        """Start afresh, with the next face that is seen at this point."""
-        self._ours.clear()
-        self._others.clear()
-        self._chosen = x, y
+        """Forget everyone. The subject will be the next face that is seen at this point of the image."""
+        self._subject.clear()
+        self._strangers.clear()
+        self._chosen_point = (x, y)
 
     def remember(self, seen: Float32Array) -> None:
-        if _likeness(seen, self._ours) < NEW_LOOK:
-            self._ours.append(seen)
+        """Keep an appearance of the subject, unless it is much like one that is already kept."""
+        if _best_correlation(seen, self._subject) < KNOWN_APPEARANCE:
+            self._subject.append(seen)
 
     def search(self, frame: NDArray[Any]) -> Face | Status:
+        """Return the subject's face in a frame, or the reason why it cannot be measured."""
         status = Status.NO_FACE
         strangers = []
-        scales = self._landmarker.search(frame)
+        scales = self._landmarker.search(frame)  # lazy: smaller faces are looked for only if they are asked for
         for faces in scales:
-            looks = [appearance(frame, face) for face in faces]
-            ranks = [_likeness(s, self._ours) if self._ours else f.eye_px for f, s in zip(faces, looks, strict=True)]
-            for index in sorted(range(len(faces)), key=ranks.__getitem__, reverse=True):
-                verdict = self._judge(faces[index], looks[index])
-                if verdict is Status.OK:
-                    strangers += looks[:index] + looks[index + 1 :]
-                    if not self._ours:  # meet everyone who is there at the start
+            appearances = [appearance(frame, face) for face in faces]
+            for index in self._rank(faces, appearances):
+                face_status = self._judge(faces[index], appearances[index])
+                if face_status is Status.OK:
+                    strangers += appearances[:index] + appearances[index + 1 :]
+                    if not self._subject:  # get to know everyone who is there at the start
                         strangers += [appearance(frame, face) for smaller in scales for face in smaller]
-                    self._others.extend(strangers)
-                    self.remember(looks[index])
+                    self._strangers.extend(strangers)
+                    self.remember(appearances[index])
                     return faces[index]
-                status = verdict if status in (Status.NO_FACE, Status.OTHER_PERSON) else status
-            strangers += looks
+                if status in (Status.NO_FACE, Status.OTHER_PERSON):  # any other reason may concern the subject
+                    status = face_status
+            strangers += appearances
         return status
 
+    def _rank(self, faces: list[Face], appearances: list[Float32Array]) -> list[int]:
+        """Return the faces' indices, with the one that is most likely to be the subject first."""
+        if self._subject:
+            scores = [_best_correlation(seen, self._subject) for seen in appearances]
+        else:
+            scores = [face.eye_px for face in faces]
+        return sorted(range(len(faces)), key=scores.__getitem__, reverse=True)
+
     def _judge(self, face: Face, seen: Float32Array) -> Status:
+        """Return OK if a face is the subject's and can be measured, or else the reason to pass it over."""
         status = Status(int(pose_status(head_pose(face.pose), self._settings)))
-        if status is Status.OK and self._ours:
-            ours = _likeness(seen, self._ours) >= max(SAME_PERSON, _likeness(seen, self._others))
-            return Status.OK if ours else Status.OTHER_PERSON
-        if self._chosen and not self._ours and not face.covers(*self._chosen):
+        if status is Status.OK and self._subject:
+            needed = max(SAME_PERSON, _best_correlation(seen, self._strangers))
+            return Status.OK if _best_correlation(seen, self._subject) >= needed else Status.OTHER_PERSON
+        if self._chosen_point and not self._subject and not face.covers(*self._chosen_point):
             return Status.OTHER_PERSON
         return status
 
 
 class FaceSelector:
-    """Waits until enough faces are in view to tell which is the `left`, the `right`, or the nth from the left."""
+    """Finds the face that a user named as `left`, `right` or the nth from the left, once enough faces are in view."""
 
     def __init__(self, landmarker: FaceLandmarker, settings: Settings, face: str) -> None:
-        self._landmarker = landmarker
-        self._least_eye_px = settings.min_eye_px
-        self._next_s = 0.0
-        self._index, self._needed = {"left": (0, 2), "right": (-1, 2)}.get(face) or (int(face) - 1, int(face))
         self.status = Status.NO_FACE  # of the frames until then
+        self._landmarker = landmarker
+        self._min_eye_px = settings.min_eye_px
+        self._next_search_s = 0.0
+        if face in ("left", "right"):
+            self._index = 0 if face == "left" else -1
+            self._faces_needed = 2
+        else:
+            self._index = int(face) - 1
+            self._faces_needed = int(face)
 
     def pick(self, chunk: Chunk) -> tuple[int, tuple[float, float] | None]:
-        """How many of these frames pass first, and a point on that face in the next."""
-        while (at := int(np.searchsorted(chunk.times_s, self._next_s))) < len(chunk.ids):
-            self._next_s = chunk.times_s[at] + PICK_EVERY_S
-            seen = [
-                face for faces in self._landmarker.search(chunk.part(slice(at, at + 1)).upright()[0]) for face in faces
-            ]
-            middles = sorted(f.points.mean(0).round(1).tolist() for f in seen if f.eye_px >= self._least_eye_px)
-            if len(middles) >= self._needed:
-                return at, (middles[self._index][0], middles[self._index][1])
-            self.status = Status.OTHER_PERSON if middles else Status.TOO_SMALL if seen else Status.NO_FACE
-        return len(chunk.ids), None
+        """Return the index of the frame in which the face was picked, and a point on that face.
+
+        If the chunk never shows enough faces, return its length and None.
+        """
+        while True:
+            index = int(np.searchsorted(chunk.times_s, self._next_search_s))
+            if index >= len(chunk.ids):
+                return len(chunk.ids), None
+            self._next_search_s = chunk.times_s[index] + PICK_EVERY_S
+            frame = chunk.part(slice(index, index + 1)).upright()[0]
+            faces = [face for scale in self._landmarker.search(frame) for face in scale]
+            large_faces = [face for face in faces if face.eye_px >= self._min_eye_px]
+            if len(large_faces) >= self._faces_needed:
+                centres = sorted(face.points.mean(0).round(1).tolist() for face in large_faces)
+                x, y = centres[self._index]
+                return index, (x, y)
+            if large_faces:
+                self.status = Status.OTHER_PERSON
+            elif faces:
+                self.status = Status.TOO_SMALL
+            else:
+                self.status = Status.NO_FACE

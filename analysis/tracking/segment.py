@@ -1,6 +1,6 @@
-"""Measures one face over one unbroken run of frames."""
+"""Measures one segment: an unbroken run of frames in which one face is followed."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,188 +27,230 @@ from fleeting.kernels.backends.base import Backend
 from fleeting.kernels.batch import BatchProcessor, BatchResult
 from fleeting.kernels.params import GAIN, MEAN_LEVEL, MISMATCH, Mask
 
-LOST_MISMATCH = 0.7  # a followed face scores under 0.3, and a cut to anything else over 0.9
-ZOOMED = 1.45  # a face that grows or shrinks by this factor starts a new segment, sampled to suit
-SLACK = 1.05
+MAX_MISMATCH = 0.7  # with the key frame. A followed face scores under 0.3, and a cut to anything else over 0.9
+MAX_ZOOM = 1.45  # a face that grows or shrinks by this factor starts a new segment, which is sampled to suit its size
+POSE_SLACK = 1.05  # a followed face may pass the settings' limits by this factor, so that its status does not flicker
 
 
 @dataclass(frozen=True)
 class AlignedFace:
-    """The pixels behind some measurements. `patches` is good only until the next measurements are asked for."""
+    """The stabilized pixels behind some measurements.
+
+    `patches` is valid only until the tracker is asked for the next measurements, so copy what you need to keep.
+    """
 
     patches: DeviceArray  # (frames, *PATCH) float32, in the backend's memory
-    shape: Float64Array  # the landmarks that the regions were laid on, in eye distances
-    masks: list[Mask]
+    shape: Float64Array  # the landmarks that the regions were placed on, in eye distances
+    masks: list[Mask]  # one for each region
     conditions: ImagingConditions
 
 
 @dataclass(frozen=True)
 class Measurements:
-    """Consecutive frames of one segment."""
+    """What was measured in some consecutive frames of one segment. This is all that a spotter sees of a video."""
 
     first_frame: int
-    times_s: Float64Array
-    poses: Float32Array  # (frames, 2, 4)
-    bins: Float32Array  # (frames, regions, 32)
+    times_s: Float64Array  # (frames,)
+    poses: Float32Array  # (frames, 2, 4): affine maps from the head's x, y and z in eye distances to pixels
+    bins: Float32Array  # (frames, regions, BINS): each region's gradient histogram
     flow: Float32Array  # (frames, flow points, FLOW_CHANNELS)
-    displacements: Float32Array  # (frames, regions, 2), in eye distances from neutral
-    in_view: NDArray[np.bool_]  # (frames, regions)
-    centres: Float32Array  # (frames, regions, 2), in the frame
+    displacements: Float32Array  # (frames, regions, 2): from the neutral face, in eye distances
+    in_view: NDArray[np.bool_]  # (frames, regions): whether the region lies inside the frame
+    centres: Float32Array  # (frames, regions, 2): where it lies, in pixels
     aligned_face: AlignedFace | None = None
 
     @cached_property
     def head(self) -> Float64Array:
+        """The poses as (frames, HEAD_COLUMNS): the head's position, size and angles."""
         return head_pose(self.poses)
 
 
-PER_FRAME = "times_s", "poses", "bins", "flow", "displacements", "in_view", "centres"
+# The fields of `Measurements` that have an entry for each frame, in order.
+PER_FRAME = ("times_s", "poses", "bins", "flow", "displacements", "in_view", "centres")
+
+
+@dataclass(frozen=True)
+class _PendingFrames:
+    """Frames that the backend has described, and that the host has yet to turn into `Measurements`."""
+
+    first_frame: int
+    times_s: Float64Array
+    result: BatchResult  # it begins with these frames, and may go on to some that were discarded
+    layout: MeasurementLayout  # the one that they were described with
 
 
 class Segment:
-    """Results depend only on frame counts: every decision is taken at a fixed frame, whatever the chunks were."""
+    """Follows and measures a `face` that was found in `frame`, until it is lost.
+
+    Three things go on at once. The backend stabilizes and describes a batch of frames, the caller's thread works on the
+    batch before it, and `worker` checks the pose against fresh landmarks. Even so, every decision is taken at a fixed
+    frame, so the results depend neither on timing nor on the sizes of the chunks.
+    """
 
     def __init__(
         self,
+        face: Face,
+        frame: NDArray[Any],
+        first_frame: int,
+        *,
         backend: Backend,
         settings: Settings,
         fps: float,
         landmarker: FaceLandmarker,
-        lock: IdentityMatcher,
+        identity: IdentityMatcher,
         worker: Executor,
-        face: Face,
-        frame: NDArray[Any],
-        first_frame: int,
     ) -> None:
         self._settings = settings
-        self._lock = lock
+        self._identity = identity
         self._worker = worker
-        self._first_frame = first_frame
         self._frame_size = np.array(frame.shape[::-1])
-        self._eye_px = face.eye_px
-        head = head_model(face, fps)
-        (level, noise) = skin_level_and_noise(frame, face)
-        self._checker = DriftCorrector(
-            landmarker, settings, ImagingConditions(fps, self._eye_px, head.halvings, noise), face, head.key_frames
-        )
-        self._measurer = BatchProcessor(backend, head, face.pose.astype(np.float32), MEAN_LEVEL / level, frame)
-        self._optical_flow = OpticalFlow(fps)
-        self._adopt(self._checker.plan)
-        self._none = frame[None][:0].copy()
-        self._check: Future[DriftUpdate | None] | None = None
-        self._steadied = self._described = 0
-        self._lost = False
-        self._times = np.empty(0)  # of the frames that have been started, and not yet described
+        self._first_eye_px = face.eye_px
+        self._no_frames = frame[None][:0].copy()
 
-    def _adopt(self, plan: MeasurementLayout) -> None:
-        self._plan = plan
-        self._measurer.lay_out(plan.descriptor, plan.layout.masks, plan.layout.windows)
+        head = head_model(face, fps)
+        level, noise = skin_level_and_noise(frame, face)
+        conditions = ImagingConditions(fps, face.eye_px, head.halvings, noise)
+        self._corrector = DriftCorrector(landmarker, settings, conditions, face=face, key_frames=head.key_frames)
+        self._processor = BatchProcessor(
+            backend, head, pose=face.pose.astype(np.float32), gain=MEAN_LEVEL / level, frame=frame
+        )
+        self._optical_flow = OpticalFlow(fps)
+        self._set_layout(self._corrector.layout)
+
+        self._landmark_check: Future[DriftUpdate | None] | None = None
+        self._landmarks_lost = False
+        self._frames_stabilized = 0
+        # The frames that the backend has been given and has not yet described: the first one's number, and their times.
+        self._held_back_frame = first_frame
+        self._held_back_s = np.empty(0)
 
     def push(self, frames: NDArray[Any], times_s: Float64Array) -> Generator[Measurements, None, tuple[int, Status]]:
-        """Returns how many of `frames` it took, and OK unless the next one is lost.
+        """Yield the measurements that these frames complete.
 
-        They go in batches, which end where landmarks are due. Each is handed on while the backend works on the next.
+        The generator's return value is how many of the frames belong to the segment, and a status. Unless that is OK,
+        it says why the face was lost in the next frame, and the segment must be finished.
         """
         taken = 0
         status = Status.OK
-        batch = self._batch(frames, self._steadied)
-        waiting: Callable[[], Measurements] | None = None
+        batch = self._next_batch(frames, self._frames_stabilized)
+        pending: _PendingFrames | None = None
         try:
             while batch is not None and status is Status.OK:
-                if self._lost:
+                if self._landmarks_lost:
                     status = Status.NO_FACE
                     break
-                following = self._batch(frames[taken + len(batch) :], self._steadied + len(batch))
-                self._start(batch, times_s[taken : taken + len(batch)], following)
-                if waiting:
-                    yield waiting()
-                good, status, pose, waiting = self._collect()
-                if waiting and following is None:
-                    yield waiting()  # before the worker is woken, which would delay a live frame's result
-                    waiting = None
-                if status is Status.OK and self._steadied % self._checker.every == 0:
-                    self._turn(batch[-1], pose)
-                taken = taken + good
+                stop = taken + len(batch)
+                following = self._next_batch(frames[stop:], self._frames_stabilized + len(batch))
+                self._processor.start(batch, following)
+                self._held_back_s = np.concatenate([self._held_back_s, times_s[taken:stop]])
+                if pending:
+                    yield self._measure(pending)  # the batch before, while the backend works on this one
+
+                result = self._processor.result()
+                followed, status = self._count_followed(result.new_fits)
+                pending = self._accept(result, followed)
+                if pending and following is None:
+                    yield self._measure(pending)  # before the worker is woken, which would delay a live frame's result
+                    pending = None
+                if status is Status.OK and self._frames_stabilized % self._corrector.frames_per_check == 0:
+                    self._check_landmarks(batch[-1], _poses_of(result.new_fits)[-1])
+                taken += followed
                 batch = following
         finally:
-            if batch is not None:
-                self._measurer.close()
-        if waiting:
-            yield waiting()
+            if batch is not None:  # the loop ended early, so an upload may still be reading `frames`
+                self._processor.close()
+        if pending:
+            yield self._measure(pending)
         return taken, status
 
     def finish(self) -> Measurements | None:
-        """The frames that the filter was holding back."""
-        if self._check:
-            self._check.result()  # the finder must be free for the next search
-        if not len(self._times):
+        """Return the measurements of the frames that the temporal filter was holding back, if there are any."""
+        if self._landmark_check:
+            self._landmark_check.result()  # the landmarker must be free for the next search
+        if not len(self._held_back_s):
             return None
-        self._start(self._none, self._times[:0])
-        return self._claim(self._measurer.result(), len(self._times))()
+        self._processor.start(self._no_frames)
+        return self._measure(self._release(self._processor.result(), len(self._held_back_s)))
 
-    def _start(self, frames: NDArray[Any], times_s: Float64Array, following: NDArray[Any] | None = None) -> None:
-        self._measurer.start(frames, following)
-        self._times = np.concatenate([self._times, times_s])
+    def _set_layout(self, layout: MeasurementLayout) -> None:
+        self._layout = layout
+        self._processor.lay_out(layout.descriptor, layout.rois.masks, layout.rois.windows)
 
-    def _batch(self, frames: NDArray[Any], first: int) -> NDArray[Any] | None:
-        size = min(self._checker.every - first % self._checker.every, self._measurer.most_frames)
-        return frames[:size] if len(frames) else None
+    def _next_batch(self, frames: NDArray[Any], frames_before: int) -> NDArray[Any] | None:
+        """Return as many of `frames` as one batch may have. A batch ends where a landmark check is due."""
+        if not len(frames):
+            return None
+        until_check = self._corrector.frames_per_check - frames_before % self._corrector.frames_per_check
+        return frames[: min(until_check, self._processor.max_frames)]
 
-    def _collect(self) -> tuple[int, Status, Float32Array, Callable[[], Measurements] | None]:
-        """How many frames of the batch held, the status after them, the last pose, and what can now be measured."""
-        batch = self._measurer.result()
-        poses = batch.new_fits[:, :GAIN].reshape(-1, 2, 4)
-        statuses = self._statuses(poses, batch.new_fits[:, MISMATCH])
-        good = int(np.argmax(statuses != Status.OK)) if statuses.any() else len(poses)
-        self._steadied += good
-        status = Status.OK
-        count = len(batch.bins)
-        if spoilt := len(poses) - good:
-            status = Status(int(statuses[good]))
-            count = self._measurer.take_back(spoilt)
-            self._times = self._times[:-spoilt]
-        return good, status, poses[-1], self._claim(batch, count) if count else None
-
-    def _statuses(self, poses: Float32Array, mismatch: Float32Array) -> NDArray[np.int_]:
-        head = head_pose(poses)
-        zoom = head[:, EYE_PX] / self._eye_px
+    def _count_followed(self, fits: Float32Array) -> tuple[int, Status]:
+        """Return for how many of a batch's frames the face was followed, and OK or the reason why it was then lost."""
+        head = head_pose(_poses_of(fits))
+        zoom = head[:, EYE_PX] / self._first_eye_px
         inside = ((head[:, :2] >= 0) & (head[:, :2] < self._frame_size)).all(1)
-        held = (mismatch < LOST_MISMATCH) & (zoom < ZOOMED) & (zoom > 1 / ZOOMED) & inside
-        held[0] |= self._steadied == 0  # the first frame has no key to match
-        return np.where(held, pose_status(head, self._settings, SLACK), int(Status.NO_FACE))
+        followed = (fits[:, MISMATCH] < MAX_MISMATCH) & (zoom < MAX_ZOOM) & (zoom > 1 / MAX_ZOOM) & inside
+        if self._frames_stabilized == 0:
+            followed[0] = True  # the first frame has no key frame to match
+        statuses = np.where(followed, pose_status(head, self._settings, POSE_SLACK), int(Status.NO_FACE))
+        if not statuses.any():  # OK is 0
+            return len(fits), Status.OK
+        first_lost = int(np.argmax(statuses != Status.OK))
+        return first_lost, Status(int(statuses[first_lost]))
 
-    def _turn(self, frame: NDArray[Any], pose: Float32Array) -> None:
-        """Obey the last period's landmarks, however long the worker took over them, and ask for this one's."""
-        check = self._check.result() if self._check else None
-        self._lost = self._check is not None and check is None
-        self._check = None if self._lost else self._worker.submit(self._checker, frame.copy(), pose.astype(float))
-        if check:
-            self._measurer.glide(check.glide)
-            self._lock.remember(check.look)
-            if check.plan is not self._plan:
-                self._adopt(check.plan)
+    def _accept(self, result: BatchResult, followed: int) -> _PendingFrames | None:
+        """Keep the first `followed` frames of a batch and discard the rest. Return what can then be measured."""
+        self._frames_stabilized += followed
+        described = len(result.bins)
+        lost = len(result.new_fits) - followed
+        if lost:
+            described = self._processor.discard_newest(lost)
+            self._held_back_s = self._held_back_s[:-lost]
+        return self._release(result, described) if described else None
 
-    def _claim(self, batch: BatchResult, count: int) -> Callable[[], Measurements]:
-        """Take a batch's first frames off those that are held back. The work on them is left for later."""
-        first_frame = self._first_frame + self._described
-        plan = self._plan
-        times_s = self._times[:count]
-        poses = batch.fits[:count, :GAIN].copy().reshape(-1, 2, 4)
-        self._described = self._described + count
-        self._times = self._times[count:]
+    def _release(self, result: BatchResult, count: int) -> _PendingFrames:
+        """Take the first `count` frames off those that were held back."""
+        pending = _PendingFrames(self._held_back_frame, self._held_back_s[:count], result, self._layout)
+        self._held_back_frame += count
+        self._held_back_s = self._held_back_s[count:]
+        return pending
 
-        def measured() -> Measurements:
-            flow, displacements = self._optical_flow.push(batch.sums[:count], plan.layout.places)
-            centres, in_view = project(plan.layout.regions, poses, self._frame_size)
-            return Measurements(
-                first_frame,
-                times_s,
-                poses,
-                batch.bins[:count],
-                flow,
-                displacements,
-                in_view,
-                centres,
-                AlignedFace(batch.patches[:count], plan.shape, plan.layout.masks, plan.conditions),
-            )
+    def _measure(self, pending: _PendingFrames) -> Measurements:
+        """Do the host's part of the work. The optical flow has state, so all frames pass here once, in order."""
+        count = len(pending.times_s)
+        result = pending.result
+        layout = pending.layout
+        poses = _poses_of(result.fits[:count]).copy()
+        flow, displacements = self._optical_flow.push(result.sums[:count], layout.rois.places)
+        centres, in_view = project(layout.rois.regions, poses, self._frame_size)
+        return Measurements(
+            first_frame=pending.first_frame,
+            times_s=pending.times_s,
+            poses=poses,
+            bins=result.bins[:count],
+            flow=flow,
+            displacements=displacements,
+            in_view=in_view,
+            centres=centres,
+            aligned_face=AlignedFace(result.patches[:count], layout.shape, layout.rois.masks, layout.conditions),
+        )
 
-        return measured
+    def _check_landmarks(self, frame: NDArray[Any], pose: Float32Array) -> None:
+        """Start a landmark check of this frame, and apply the previous one, however long the worker takes over it."""
+        update = None
+        if self._landmark_check is not None:
+            update = self._landmark_check.result()
+            if update is None:
+                self._landmarks_lost = True
+                self._landmark_check = None
+                return
+        self._landmark_check = self._worker.submit(self._corrector.check, frame.copy(), pose.astype(float))
+        if update is not None:
+            self._processor.correct_drift(update.correction)
+            self._identity.remember(update.appearance)
+            if update.layout is not self._layout:
+                self._set_layout(update.layout)
+
+
+def _poses_of(fits: Float32Array) -> Float32Array:
+    """Return the (frames, 2, 4) poses with which the stabilizer's fits begin."""
+    return fits[:, :GAIN].reshape(-1, 2, 4)

@@ -1,3 +1,5 @@
+"""The pipeline as a whole: what may not change its results, and how it loses and finds a face."""
+
 import threading
 import tracemalloc
 from collections import defaultdict
@@ -12,9 +14,8 @@ from fleeting.analysis.face.regions import REGION_NAMES
 from fleeting.analysis.pipeline import Pipeline, Update
 from fleeting.analysis.settings import Settings, Status, pose_status
 from fleeting.analysis.tracking.drift import CHECK_EVERY_S
-from fleeting.camera.chunk import Chunk
 from fleeting.kernels.backends.cpu import CpuBackend
-from tests.acts import FPS, finals, run, updates
+from tests.acts import FPS, finals, make_chunk, run, updates
 from tests.kernels.lazy_streams import LazyStreams
 
 
@@ -39,8 +40,8 @@ def test_chunk_size_changes_nothing(engine, troubled, size):
 def test_cudas_order_of_work_changes_nothing(engine, troubled, size):
     lazy = copy(engine)
     lazy.backend = LazyStreams()
-    (rows, events) = run(lazy, troubled, size=size)
-    (want_rows, want_events) = run(engine, troubled)
+    rows, events = run(lazy, troubled, size=size)
+    want_rows, want_events = run(engine, troubled)
     assert repr(events) == repr(want_events)
     assert rows.tobytes() == want_rows.tobytes()
     assert (lazy.backend.replays > 500) == (size == 1)
@@ -54,12 +55,13 @@ def test_the_number_of_threads_changes_nothing(engine, troubled, threads):
     assert run(other, troubled)[0].tobytes() == run(engine, troubled)[0].tobytes()
 
 
-def test_a_face_that_fades_away_too_slowly_for_the_steadier_is_lost_by_its_landmarks(engine, frames):
+def test_a_face_that_fades_away_too_slowly_for_the_stabilizer_is_lost_by_its_landmarks(engine, frames):
     still = frames[0].astype(np.float32)
     scrambled = still[::-1, ::-1].T.copy()
-    shares = np.clip(np.arange(400) / 100 - 0.5, 0, 1)
+    fractions = np.clip(np.arange(400) / 100 - 0.5, 0, 1)
     scrambled = cv2.resize(np.roll(scrambled, len(scrambled) // 2, (0, 1)), still.shape[::-1])
-    rows, _ = run(engine, np.array([still + share * (scrambled - still) for share in shares]).astype(np.uint8))
+    fading = np.array([still + fraction * (scrambled - still) for fraction in fractions])
+    rows, _ = run(engine, fading.astype(np.uint8))
     assert (rows["status"][:60] == Status.OK).all()
     assert (rows["status"][150 + round(2 * CHECK_EVERY_S * FPS) :] != Status.OK).all()
 
@@ -81,9 +83,8 @@ def test_a_lost_face_is_found_again_and_every_frame_has_its_row(engine, troubled
     assert (rows["status"][460:] == Status.OK).all()
     assert np.isnan(rows["bins"][420:450]).all()
     assert not any(event.onset_frame < 450 and event.offset_frame >= 420 for event in finals(events))
-    assert [(e.cut, e.offset_frame) for e in finals(events) if e.kind == "macro" and e.onset_frame < 420] == [
-        (True, 419)
-    ]
+    early_macros = [event for event in finals(events) if event.kind == "macro" and event.onset_frame < 420]
+    assert [(event.cut, event.offset_frame) for event in early_macros] == [(True, 419)]
 
 
 @pytest.mark.parametrize("gap", [185, 195, 202, 208, 440])
@@ -97,12 +98,9 @@ def test_no_event_spans_a_gap(engine, frames, gap):
 
 
 def test_a_failed_pipeline_is_replaced_by_one_that_continues_its_numbering(engine, frames):
-    def chunk(start, stop):
-        ids = np.arange(start, stop)
-        return Chunk(frames[start:stop], ids / FPS, ids, ids < 0, 8)
-
     def make_pipeline(backend, **numbering):
-        return Pipeline(backend, engine.landmarker, engine.model.classifier, engine.settings, FPS, **numbering)
+        model = engine.model.classifier
+        return Pipeline(backend, engine.landmarker, model, settings=engine.settings, fps=FPS, **numbering)
 
     def fail(*_, **__):
         raise RuntimeError("the GPU is gone")
@@ -110,15 +108,15 @@ def test_a_failed_pipeline_is_replaced_by_one_that_continues_its_numbering(engin
     threads_before = set(threading.enumerate())
     backend = LazyStreams()
     failed = make_pipeline(backend)
-    early = failed.push(chunk(0, 150))
+    early = failed.push(make_chunk(frames[:150]))
     backend.copy = fail
     with pytest.raises(RuntimeError, match="the GPU is gone"):
-        failed.push(chunk(150, 200))
+        failed.push(make_chunk(frames[150:200], 150))
     failed.abandon()
     assert set(threading.enumerate()) <= threads_before
 
     pipeline = make_pipeline(engine.backend, first_frame=150, event_ids=failed.event_ids)
-    late = Update.joined([pipeline.push(chunk(150, len(frames))), pipeline.finish()])
+    late = Update.joined([pipeline.push(make_chunk(frames[150:], 150)), pipeline.finish()])
     np.testing.assert_array_equal(late.rows[0]["frame"], np.arange(150, len(frames)))
     assert (late.rows[0]["status"] == Status.OK).all()
     assert max(event.id for event in early.events) < min(event.id for event in late.events)
@@ -135,10 +133,10 @@ def test_every_alert_is_settled_once(engine, troubled):
 
 
 def test_alerts_and_events_come_promptly(engine, frames):
-    heard = [
-        (event, frame / FPS) for frame, update in enumerate(updates(engine, frames[:160], 1)) for event in update.events
-    ]
-    (alert, alert_s), (event, event_s) = heard
+    arrivals = []
+    for frame, update in enumerate(updates(engine, frames[:160], size=1)):
+        arrivals += [(event, frame / FPS) for event in update.events]
+    (alert, alert_s), (event, event_s) = arrivals
     assert (alert.state, event.state, alert.id) == ("provisional", "final", event.id)
     assert alert_s < event.apex_s + 0.15
     assert event_s < event.offset_s + 0.3
@@ -170,7 +168,7 @@ def test_a_face_that_drifts_across_the_frame_is_held(engine, frames):
     assert [event.kind for event in events] == ["head"]
 
 
-def test_a_region_outside_the_picture_is_not_measured(engine, frames):
+def test_a_region_outside_the_frame_is_not_measured(engine, frames):
     rows, events = run(engine, frames[:250, :205])
     assert np.isnan(rows["bins"][:, REGION_NAMES.index("chin")]).all()
     assert np.isfinite(rows["bins"][:, REGION_NAMES.index("brow_left")]).all()
@@ -179,15 +177,15 @@ def test_a_region_outside_the_picture_is_not_measured(engine, frames):
 
 def test_it_keeps_to_one_person(engine, samples):
     def face(name, scale):
-        picture = cv2.imread(str(samples / "portraits" / f"{name}_neutral.jpg"), cv2.IMREAD_GRAYSCALE)
+        image = cv2.imread(str(samples / "portraits" / f"{name}_neutral.jpg"), cv2.IMREAD_GRAYSCALE)
         return cv2.warpAffine(
-            picture, cv2.getRotationMatrix2D((-10, -10), 0, scale) - [0, 0, 70], (360, 400), borderMode=1
+            image, cv2.getRotationMatrix2D((-10, -10), 0, scale) - [0, 0, 70], (360, 400), borderMode=1
         )
 
-    ours = face("002", 0.62)
+    subject = face("002", 0.62)
     other = face("004", 0.55)
     nobody = np.full((400, 360), 200, np.uint8)
-    scenes = [(ours, other)] * 30 + [(nobody, other)] * 30 + [(face("004", 0.7), ours)] * 30
+    scenes = [(subject, other)] * 30 + [(nobody, other)] * 30 + [(face("004", 0.7), subject)] * 30
     rows, _ = run(engine, np.array([np.hstack(scene) for scene in scenes]), fps=30)
     assert (rows["head"][:30, 0] < 360).all()
     assert (rows["status"][30:60] == Status.OTHER_PERSON).all()
@@ -200,8 +198,7 @@ def test_state_is_bounded(engine, frames):
     used = []
     tracemalloc.start()
     for turn in range(12):
-        ids = turn * len(loop) + np.arange(len(loop))
-        pipeline.push(Chunk(loop, ids / 25, ids, ids < 0, 8))
+        pipeline.push(make_chunk(loop, turn * len(loop), fps=25))
         used.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert max(used[8:]) < max(used[2:6]) + 200_000

@@ -1,6 +1,7 @@
-"""The sliding-window spotter: each tick's features to the network's outputs, and those to events.
+"""The default method, `window`: a small network that looks back over a sliding window of time steps.
 
-The default method: a small network over a sliding window.
+Measurements are resampled to time steps (`resampling`), which become the network's inputs (`features`). Decoders turn
+the network's outputs into brief events (`peaks`) and long ones (`intervals`).
 """
 
 import math
@@ -17,52 +18,42 @@ from fleeting.analysis.face.regions import REGIONS
 from fleeting.analysis.methods.window import outputs as out
 from fleeting.analysis.methods.window.decoding import DecodingContext, NetworkOutput, scalar_sigmoid
 from fleeting.analysis.methods.window.features import NetworkInputs
-from fleeting.analysis.methods.window.intervals import HEAD_WINDOW_S, IntervalDecoder, MacroDecoder
+from fleeting.analysis.methods.window.intervals import HEAD_WINDOW_S, HeadMotionDecoder, MacroDecoder, SpeechDecoder
 from fleeting.analysis.methods.window.network import Network, Weights
-from fleeting.analysis.methods.window.peaks import SETTLING, SMOOTHING, PeakDecoder
+from fleeting.analysis.methods.window.peaks import PEAK_STEPS, SMOOTHING_STEPS, PeakDecoder
 from fleeting.analysis.methods.window.resampling import HEAD_AT, HEAD_SIZE, STEP_HZ, STEP_SIZE, Resampler, step_times
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotter import Spotter, SpotterOutput
 from fleeting.analysis.timing import MotionHistory
 from fleeting.analysis.tracking.segment import Measurements
-from fleeting.arrays import DeviceArray, Float32Array
+from fleeting.arrays import Float32Array, Float64Array
 from fleeting.kernels.backends.base import Backend
 from fleeting.kernels.backends.cpu_compiler import kernel
 
-COVERED, UNCOVERED = 0.85, 0.4  # the chances at which a region changes state
+# A region becomes covered above the first probability, and stays so until it falls to the second.
+COVERED_PROBABILITY = 0.85
+UNCOVERED_PROBABILITY = 0.4
 
 
-@kernel
-def _interpret(
-    chances: DeviceArray,
-    scores: DeviceArray,
-    covered: DeviceArray,
-    speeds: DeviceArray,
-    logits: DeviceArray,
-    ticks: DeviceArray,
-    out_of_view: DeviceArray,
-    heads: DeviceArray,
-    first: int,
-) -> None:
-    """`scores` and `covered` begin with a row for the tick before. `heads` is a ring of the head's last positions."""
-    for t in range(len(logits)):
-        for k in range(out.OUTPUTS):
-            chances[t, k] = scalar_sigmoid(logits[t, k])
-        scores[t + 1] = max(chances[t, out.PEAKED + UPPER_FACE], chances[t, out.PEAKED + LOWER_FACE])
-        for region in range(covered.shape[1]):
-            hidden = chances[t, out.COVERED + region] > (UNCOVERED if covered[t, region] else COVERED)
-            covered[t + 1, region] = hidden or out_of_view[t, region]
-        now = heads[(first + t) % len(heads)]
-        then = heads[max(first + t + 1 - len(heads), 0) % len(heads)]
-        squares = 0.0
-        for k in range(HEAD_SIZE):
-            now[k] = ticks[t, HEAD_AT + k]
-            squares += (now[k] - then[k]) ** 2
-        speeds[t] = math.sqrt(squares) / HEAD_WINDOW_S
+@dataclass(frozen=True)
+class WindowClassifier:
+    """The window method's `Classifier`."""
+
+    method: ClassVar[str] = "window"
+    network: Weights
+    labels: dict[str, str] = field(default_factory=dict)  # the class that each set of action units stands for
+
+    def spotter(
+        self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
+    ) -> Spotter:
+        spotter = WindowSpotter(self.network, settings, fps, first=first, numbers=numbers)
+        return _LabellingSpotter(spotter, self.labels) if self.labels else spotter
 
 
 class WindowSpotter:
-    delay_s = out.ENDED_S[1] + (SMOOTHING + SETTLING) / STEP_HZ
+    """The window method's `Spotter`, for the segment that begins with `first`."""
+
+    delay_s = out.ENDED_S[1] + (SMOOTHING_STEPS + PEAK_STEPS) / STEP_HZ
 
     def __init__(
         self, model: Weights, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
@@ -70,91 +61,131 @@ class WindowSpotter:
         self._resampler = Resampler()
         self._inputs = NetworkInputs(fps)
         self._network = Network(model)
-        self._context = context = DecodingContext(
-            MotionHistory(first.first_frame), float(first.times_s[0]), 1 - settings.sensitivity, numbers
+        self._context = DecodingContext(
+            history=MotionHistory(first.first_frame),
+            start_s=float(first.times_s[0]),
+            threshold=1 - settings.sensitivity,
+            event_ids=numbers,
         )
-        self._brief = PeakDecoder(context, model.calibration)
-        self._lasting = (
-            MacroDecoder(context, self._brief.last),
-            IntervalDecoder(context, "speech"),
-            IntervalDecoder(context, "head"),
+        self._peaks = PeakDecoder(self._context, model.calibration)
+        self._macros = MacroDecoder(self._context, self._peaks.last_events)
+        self._speech = SpeechDecoder(self._context)
+        self._head_motion = HeadMotionDecoder(self._context)
+
+        self._recent_heads = np.zeros((round(HEAD_WINDOW_S * STEP_HZ) + 1, HEAD_SIZE))  # a ring buffer
+        self._step_count = 0
+        self._last_step = np.empty((0, STEP_SIZE), np.float32)  # has one row once there has been a step
+        self._last_output = NetworkOutput(
+            time_s=self._context.start_s,
+            logits=[0.0] * out.OUTPUTS,
+            probabilities=[0.0] * out.OUTPUTS,
+            covered=np.zeros(len(REGIONS), bool),
+            head_speed=0.0,
         )
-        self._watchers = self._brief, *self._lasting
-        self._heads = np.zeros((round(HEAD_WINDOW_S * STEP_HZ) + 1, HEAD_SIZE))
-        self._ticks = 0
-        self._last_tick = np.empty((0, STEP_SIZE), np.float32)
-        nothing = [0.0] * out.OUTPUTS
-        self._now = NetworkOutput(context.start_s, nothing, nothing, np.zeros(len(REGIONS), bool), 0.0)
 
     def push(self, measured: Measurements) -> SpotterOutput:
+        """Spot in the next frames. Each frame gets the score of the last time step that was complete by then."""
         self._context.history.add(measured)
-        ticks, done = self._resampler.push(measured)
-        completing_frames = done.searchsorted(np.arange(len(ticks)), side="right")
-        scores, covered, events = self._read(ticks, ~measured.in_view[completing_frames])
-        return SpotterOutput(scores[done], covered[done], events)
+        steps, completed = self._resampler.push(measured)
+        completing_frames = completed.searchsorted(np.arange(len(steps)), side="right")
+        scores, covered, events = self._process(steps, ~measured.in_view[completing_frames])
+        return SpotterOutput(scores[completed], covered[completed], events)
 
     def finish(self) -> list[Event]:
-        """The face is held still for as long as it takes to judge what it did last."""
+        """Close every event. The last time step is repeated for as long as it takes to judge the last movement."""
         self._context.end_s = self._context.history.last_s
-        still = self._last_tick.repeat(round(self.delay_s * STEP_HZ), axis=0)
-        *_, events = self._read(still, np.tile(self._now.covered, (len(still), 1)))
-        events += self._brief.finish()
-        for watcher in self._lasting:
-            events += watcher.finish(self._now)
+        padding = self._last_step.repeat(round(self.delay_s * STEP_HZ), axis=0)
+        _, _, events = self._process(padding, np.tile(self._last_output.covered, (len(padding), 1)))
+        events += self._peaks.finish()
+        events += self._macros.finish(self._last_output)
+        events += self._speech.finish()
+        events += self._head_motion.finish()
         return events
 
-    def _read(
-        self, ticks: Float32Array, out_of_view: NDArray[np.bool_]
+    def _process(
+        self, steps: Float32Array, out_of_view: NDArray[np.bool_]
     ) -> tuple[Float32Array, NDArray[np.bool_], list[Event]]:
-        """Each tick's score and covered regions, after those that stood before, and the events that they settle."""
-        count = len(ticks)
-        events = list[Event]()
+        """Run the network and the decoders, and return the scores, the covered regions and the events.
+
+        `out_of_view` is (steps, regions). The two arrays that are returned begin with a row for the step before these.
+        """
+        count = len(steps)
         scores = np.empty(count + 1, np.float32)
         covered = np.empty((count + 1, len(REGIONS)), bool)
-        scores[0] = max(self._now.chances[out.PEAKED : out.HELD])
-        covered[0] = self._now.covered
+        scores[0] = max(self._last_output.probabilities[out.PEAKED : out.HELD])
+        covered[0] = self._last_output.covered
         if not count:
-            return scores, covered, events
-        logits = self._network(self._inputs(ticks))
-        chances = np.empty((count, out.OUTPUTS))
-        speeds = np.empty(count)
-        _interpret(chances, scores, covered, speeds, logits, ticks, out_of_view, self._heads, self._ticks)
-        times = self._context.start_s + step_times(self._ticks, count)
-        self._ticks = self._ticks + count
-        self._last_tick = ticks[-1:]
-        for now in map(NetworkOutput, times.tolist(), logits.tolist(), chances.tolist(), covered[1:], speeds.tolist()):
-            for watcher in self._watchers:
-                events += watcher.step(now)
-        self._now = now
+            return scores, covered, []
+
+        logits = self._network(self._inputs(steps))
+        probabilities = np.empty((count, out.OUTPUTS))
+        head_speeds = np.empty(count)
+        _interpret_logits(probabilities, scores, covered, logits, out_of_view)
+        _measure_head_speeds(head_speeds, steps, self._recent_heads, self._step_count)
+        times_s = self._context.start_s + step_times(self._step_count, count)
+        self._step_count += count
+        self._last_step = steps[-1:]
+
+        events: list[Event] = []
+        columns = (times_s.tolist(), logits.tolist(), probabilities.tolist(), covered[1:], head_speeds.tolist())
+        for output in map(NetworkOutput, *columns):
+            for decoder in (self._peaks, self._macros, self._speech, self._head_motion):
+                events += decoder.step(output)
+            self._last_output = output
         return scores, covered, events
 
 
-@dataclass(frozen=True)
-class WindowClassifier:
-    method: ClassVar[str] = "window"
-    network: Weights
-    labels: dict[str, str] = field(default_factory=dict)  # the class that each set of units stands for
+@kernel
+def _interpret_logits(
+    probabilities: Float64Array,
+    scores: Float32Array,
+    covered: NDArray[np.bool_],
+    logits: Float32Array,
+    out_of_view: NDArray[np.bool_],
+) -> None:
+    """Fill the first three arrays. `scores` and `covered` begin with a row for the time step before."""
+    for t in range(len(logits)):
+        for k in range(out.OUTPUTS):
+            probabilities[t, k] = scalar_sigmoid(logits[t, k])
+        scores[t + 1] = max(probabilities[t, out.PEAKED + UPPER_FACE], probabilities[t, out.PEAKED + LOWER_FACE])
+        for region in range(covered.shape[1]):
+            threshold = UNCOVERED_PROBABILITY if covered[t, region] else COVERED_PROBABILITY
+            covered[t + 1, region] = probabilities[t, out.COVERED + region] > threshold or out_of_view[t, region]
 
-    def spotter(
-        self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
-    ) -> Spotter:
-        spotter = WindowSpotter(self.network, settings, fps, first, numbers)
-        return _Labelling(spotter, self.labels) if self.labels else spotter
+
+@kernel
+def _measure_head_speeds(
+    speeds: Float64Array, steps: Float32Array, recent_heads: Float64Array, steps_before: int
+) -> None:
+    """Fill `speeds` with the head's mean velocity over the last HEAD_WINDOW_S, as the length of all six components."""
+    size = len(recent_heads)
+    for t in range(len(steps)):
+        newest = recent_heads[(steps_before + t) % size]
+        oldest = recent_heads[max(steps_before + t + 1 - size, 0) % size]
+        squares = 0.0
+        for k in range(HEAD_SIZE):
+            newest[k] = steps[t, HEAD_AT + k]
+            squares += (newest[k] - oldest[k]) ** 2
+        speeds[t] = math.sqrt(squares) / HEAD_WINDOW_S
 
 
-class _Labelling:
+class _LabellingSpotter:
+    """Wraps a spotter, and gives each micro-expression the class that its action units stand for."""
+
     def __init__(self, spotter: Spotter, labels: dict[str, str]) -> None:
+        self.delay_s = spotter.delay_s
         self._spotter = spotter
         self._labels = labels
-        self.delay_s = spotter.delay_s
 
     def push(self, measured: Measurements) -> SpotterOutput:
-        spotted = self._spotter.push(measured)
-        return replace(spotted, events=list(map(self._labelled, spotted.events)))
+        output = self._spotter.push(measured)
+        return replace(output, events=[self._label(event) for event in output.events])
 
     def finish(self) -> list[Event]:
-        return list(map(self._labelled, self._spotter.finish()))
+        return [self._label(event) for event in self._spotter.finish()]
 
-    def _labelled(self, event: Event) -> Event:
-        label = self._labels.get(format_without_sides(parse_units(event.aus)), "")
-        return replace(event, label=label) if event.kind == "micro" else event
+    def _label(self, event: Event) -> Event:
+        if event.kind != "micro":
+            return event
+        units = format_without_sides(parse_units(event.aus))
+        return replace(event, label=self._labels.get(units, ""))
