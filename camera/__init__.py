@@ -1,1 +1,1 @@
-"""Frames: the chunk type, cameras, the ring buffer, recordings and file readers."""
+"""Where frames come from: cameras (`drivers`), stored inputs (`files`), and the types that both share."""

@@ -1,4 +1,4 @@
-"""The thread that only grabs, and the watchdog that replaces it when the camera goes quiet."""
+"""The thread that moves frames from a camera to the ring buffer, and the watchdog that replaces it if it hangs."""
 
 import math
 import threading
@@ -11,13 +11,20 @@ from fleeting.camera.interface import WAIT_S, Camera, CameraError, CameraSetting
 from fleeting.camera.ring_buffer import RingBuffer
 from fleeting.camera.timestamps import FrameClock
 
-QUIET_S = 2.0  # with no frame, a camera counts as gone
-OPENING_S = 30.0  # with no answer, an attempt to open it is given up
-RETRY_S = 0.3
+QUIET_S = 2.0  # a camera that sends no frame for this long counts as disconnected
+OPENING_S = 30.0  # an attempt to open a camera is given up after this long
+RETRY_S = 0.3  # between attempts to open it again
 
 
 class Acquisition:
-    """A call into a lost camera may never return, so its thread is abandoned, and is no longer let near the ring."""
+    """Grabs frames into the ring buffer, and reconnects to a camera that is lost.
+
+    A call into a lost camera may never return, so the watchdog abandons that thread and starts another. Each thread
+    has a generation number, and only the current generation may touch the ring buffer.
+
+    `reopen` returns the camera, opened and configured again. `seconds` limits the capture time. `tell` is called with
+    messages for the user. `spawn` starts a named thread.
+    """
 
     def __init__(
         self,
@@ -28,71 +35,82 @@ class Acquisition:
         tell: Callable[[str], None],
         spawn: Callable[[str, Callable[[], None]], threading.Thread],
     ) -> None:
-        self._ring = ring
-        self._setup = setup
-        self._reopen = reopen
-        self._tell = tell
-        self._spawn = spawn
-        self._end_s = seconds - 0.5 / setup.fps if seconds else math.inf
-        self.frame_clock = FrameClock(setup.fps, bool(setup.trigger))
+        self.frame_clock = FrameClock(setup.fps, triggered=bool(setup.trigger))
         self.ended = threading.Event()
-        self.away = False
+        self.away = False  # whether the camera is disconnected
+        self._ring = ring
+        self._settings = setup
+        self._reopen = reopen
+        self._notify = tell
+        self._spawn = spawn
+        # Half a frame early, so that jitter cannot change the number of frames.
+        self._end_s = seconds - 0.5 / setup.fps if seconds else math.inf
         self._lock = threading.RLock()
-        self._turn = 0  # of the one thread that may use the ring
-        self._patience_s = OPENING_S  # the first frame may take long
+        self._generation = 0
+        self._timeout_s = OPENING_S  # what is left before the watchdog acts; the first frame may take long
+
+    @property
+    def now_s(self) -> float:
+        """The present moment, in capture time."""
+        return time.perf_counter() - self.frame_clock.lag_s
 
     def start(self, camera: Camera) -> None:
+        """Start grabbing from a camera that is open and configured. The acquisition thread will close it."""
         self._thread = self._spawn("camera", partial(self._run, 0, camera))
         self._spawn("watchdog", self._watch)
 
     def stop(self) -> None:
+        """Stop grabbing and close the ring buffer. Any thread may call this, more than once."""
         with self._lock:
             if not self.ended.is_set():
-                self._turn += 1
+                self._generation += 1
                 self.frame_clock.close(min(self.now_s, self._end_s))
                 self._ring.close()
                 self.ended.set()
 
     def wait_for_camera(self) -> None:
-        """Until it has been closed, if it lets itself be."""
+        """Wait for the camera to be closed, but no longer than `QUIET_S`, since it may have hung."""
         self._thread.join(QUIET_S)
 
-    @property
-    def now_s(self) -> float:
-        return time.perf_counter() - self.frame_clock.lag_s
-
-    def _run(self, turn: int, camera: Camera | None) -> None:
-        while turn == self._turn:
+    def _run(self, generation: int, camera: Camera | None) -> None:
+        """Grab frames, reopening the camera after each fault, for as long as this generation is the current one."""
+        while generation == self._generation:
             try:
-                with closing(camera or self._reopen()) as open_camera, closing(open_camera.frames()) as frames:
-                    for grab in frames:
-                        host_s = time.perf_counter()
-                        with self._lock:
-                            if turn != self._turn:
-                                return
-                            self._take(grab, host_s)
-                    if turn == self._turn:
-                        self.stop()
+                if camera is None:
+                    camera = self._reopen()
+                self._grab_frames(generation, camera)
             except CameraError as error:
                 with self._lock:
-                    if turn == self._turn:
-                        self._gone(str(error))
+                    if generation == self._generation:
+                        self._mark_disconnected(str(error))
                 camera = None
                 self.ended.wait(RETRY_S)
 
-    def _take(self, grab: GrabResult | None, host_s: float) -> None:
+    def _grab_frames(self, generation: int, camera: Camera) -> None:
+        with closing(camera), closing(camera.frames()) as frames:
+            for grab in frames:
+                host_s = time.perf_counter()
+                with self._lock:
+                    if generation != self._generation:
+                        return
+                    self._handle_grab(grab, host_s)
+            if generation == self._generation:  # the frames ran out, as those of a replay do
+                self.stop()
+
+    def _handle_grab(self, grab: GrabResult | None, host_s: float) -> None:
+        """Publish a frame, or count it as lost."""
         if grab is None:
-            if self._setup.trigger:  # the pulses may pause
-                self._patience_s = QUIET_S
+            if self._settings.trigger:  # the trigger pulses may pause, so any answer is a sign of life
+                self._timeout_s = QUIET_S
             return
-        self._patience_s = QUIET_S
-        if grab.pixels is None or grab.pixels.shape != self._setup.shape:
-            self.frame_clock.failed()
+        self._timeout_s = QUIET_S
+        if grab.pixels is None or grab.pixels.shape != self._settings.shape:
+            self.frame_clock.count_failed_grab()
             return
-        self.frame_clock.arrived(grab, host_s)
+        self.frame_clock.add_frame(grab, host_s)
         if self.away:
             self.away = False
-            self._tell("The camera is back.")
+            self._notify("The camera is back.")
         if self.frame_clock.time_s >= self._end_s:
             self.stop()
         elif self._ring.fill < 1:
@@ -100,21 +118,26 @@ class Acquisition:
         else:
             self.frame_clock.drop()
 
-    def _gone(self, why: str) -> None:
+    def _mark_disconnected(self, reason: str) -> None:
         if not self.away:
-            self._tell(f"{why} Frames are being lost. Check its cable: the session goes on when it is back.")
+            self._notify(f"{reason} Frames are being lost. Check its cable: the session goes on when it is back.")
         self.away = True
-        self._patience_s = OPENING_S
-        self.frame_clock.disconnected()
+        self._timeout_s = OPENING_S
+        self.frame_clock.mark_disconnected()
 
     def _watch(self) -> None:
-        """Counts its own beats and not the clock's, so that a stall of the machine is not held against a camera."""
+        """Replace the acquisition thread if it goes quiet, and end a timed session to which no frames are coming.
+
+        The timeout counts this loop's own rounds rather than clock time, so that a stall of the whole machine is not
+        blamed on the camera.
+        """
         while not self.ended.wait(WAIT_S):
             with self._lock:
-                self._patience_s -= WAIT_S
-                if (self.away or self._setup.trigger) and self.now_s > self._end_s + QUIET_S:
+                self._timeout_s -= WAIT_S
+                may_send_no_more = self.away or self._settings.trigger
+                if may_send_no_more and self.now_s > self._end_s + QUIET_S:
                     self.stop()
-                elif self._patience_s < 0 and not self.ended.is_set():
-                    self._gone("The camera has gone quiet.")
-                    self._turn += 1
-                    self._thread = self._spawn("camera", partial(self._run, self._turn, None))
+                elif self._timeout_s < 0 and not self.ended.is_set():
+                    self._mark_disconnected("The camera has gone quiet.")
+                    self._generation += 1
+                    self._thread = self._spawn("camera", partial(self._run, self._generation, None))

@@ -1,4 +1,7 @@
-"""Before Python 3.12, None can be freed. A wheel that loses a reference to it at each frame aborts a long session."""
+"""Detects extension modules that lose references to None, True or False.
+
+Before Python 3.12, None can be freed. A wheel that loses a reference to it at each frame aborts a long session.
+"""
 
 import gc
 import sys
@@ -9,11 +12,13 @@ mortal = pytest.mark.skipif(sys.version_info >= (3, 12), reason="None, True and 
 
 
 def references_lost(work):
-    """The most that None, True or False loses when `work` is done a second time."""
+    """Return the most references that None, True or False loses when `work` is called a second time."""
 
-    def counts():
+    def count_after_work():
         work()
         gc.collect()
         return [sys.getrefcount(value) for value in (None, True, False)]
 
-    return max(before - after for before, after in zip(counts(), counts(), strict=True))
+    first_counts = count_after_work()
+    second_counts = count_after_work()
+    return max(first - second for first, second in zip(first_counts, second_counts, strict=True))

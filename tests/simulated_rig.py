@@ -1,4 +1,4 @@
-"""A camera with a clock, ids and input lines, which no vendor's simulator has, and with faults."""
+"""A simulated camera with a clock, frame ids and input lines, which no vendor's simulator has, and with faults."""
 
 import threading
 import time
@@ -8,29 +8,39 @@ import numpy as np
 from fleeting.camera.interface import CameraError, CameraSettings, DeviceInfo, GrabResult
 from tests.acts import FPS
 
+PROBE_FRAMES = 20
+CLOCK_START_S = 50  # what the device clock reads when the camera is powered
+
 
 class SimulatedRig:
-    """Exposure n is pictures[n], whether or not anyone takes it. It starts afresh for the session, after the probe."""
+    """A `Camera` whose nth exposure is `pictures[n]`, whether or not anyone grabs it.
+
+    Its first stream serves the probe. The exposures start with the session's own stream. A test sets the attributes
+    to cause faults.
+    """
 
     listed = DeviceInfo("sim:1", "Simulated")
 
     def __init__(self, pictures):
         self.pictures = pictures
-        self.count = len(pictures)
+        self.count = len(pictures)  # of exposures; the images loop
         self.pixel_format = "Mono8"
         self.speed = 3  # times real time; only tests of the host's clock need 1
-        self.alter = lambda n, grab: grab  # None loses it in transport
-        self.unplugged = range(0)
-        self.hangs = False
+        self.alter = lambda n, grab: grab  # changes the nth grab, or returns None to lose it in transport
+        self.unplugged = range(0)  # the exposures during which the camera is gone
+        self.hangs = False  # whether a grab from the unplugged camera blocks until `hung` is set
         self.hung = threading.Event()
         self.requests = []
-        self.open_now = 0
+        self.open_now = 0  # handles that are open
+        self.started = None  # the host clock at exposure 0
         self._streams = 0
-        self.started = None
 
     @property
     def now(self):
-        return int((time.perf_counter() - self.started) * FPS * self.speed) if self.started else 0
+        """The number of the current exposure."""
+        if self.started is None:
+            return 0
+        return int((time.perf_counter() - self.started) * FPS * self.speed)
 
     def open(self, _):
         if self.now in self.unplugged:
@@ -40,24 +50,37 @@ class SimulatedRig:
 
     def configure(self, request):
         self.requests.append(request)
-        return CameraSettings(FPS, (0, 0, *self.pictures.shape[:0:-1]), self.pixel_format, 2.0, 1.0, request.trigger)
+        _, height, width = self.pictures.shape
+        return CameraSettings(
+            fps=FPS,
+            region=(0, 0, width, height),
+            pixel_format=self.pixel_format,
+            exposure_ms=2.0,
+            gain_db=1.0,
+            trigger=request.trigger,
+        )
 
     def frames(self):
         self._streams += 1
-        if self._streams == 1 and not self.requests[0].trigger:
-            yield from (GrabResult(self.pictures[0], n, 50 + n / FPS) for n in range(20))
+        if self._streams == 1 and not self.requests[0].trigger:  # a triggered camera is not probed
+            for n in range(PROBE_FRAMES):
+                yield GrabResult(self.pictures[0], n, CLOCK_START_S + n / FPS)
             return
         first = self.now
-        self.started = self.started or time.perf_counter()
+        if self.started is None:
+            self.started = time.perf_counter()
         for n in range(first, self.count):
-            time.sleep(max(0, self.started + n / FPS / self.speed - time.perf_counter()))
+            due_s = self.started + n / FPS / self.speed
+            time.sleep(max(0, due_s - time.perf_counter()))
             if n in self.unplugged:
                 if self.hangs:
                     self.hung.wait()
-                    yield GrabResult(np.zeros_like(self.pictures[0]), n, 0.5)  # too late to be believed
+                    yield GrabResult(np.zeros_like(self.pictures[0]), n, 0.5)  # too late, so it must be ignored
                 raise CameraError("The camera was unplugged.")
-            since = n - first  # a camera that lost its power counts from 0 again
-            if grab := self.alter(n, GrabResult(self.pictures[n % len(self.pictures)], since, 50 + since / FPS, n % 4)):
+            frame_id = n - first  # a camera that lost its power counts from 0 again
+            pixels = self.pictures[n % len(self.pictures)]
+            grab = self.alter(n, GrabResult(pixels, frame_id, CLOCK_START_S + frame_id / FPS, lines=n % 4))
+            if grab:
                 yield grab
 
     def close(self):

@@ -1,1 +1,1 @@
-"""Cameras, each behind the one interface in `interface`."""
+"""Camera drivers. Each one implements `fleeting.camera.interface.Camera`."""

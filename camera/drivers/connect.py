@@ -1,6 +1,6 @@
-"""Tries a camera before a session: what it reports is not always what it delivers.
+"""Opens a camera by the address that a user types, and tries it out before a session.
 
-From what a user types to a camera.
+The trial is needed because what a camera reports is not always what it delivers.
 """
 
 import time
@@ -13,9 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.camera.chunk import check_rate, check_size
-from fleeting.camera.drivers import basler, gentl, webcam
-from fleeting.camera.drivers.basler import Emulator
-from fleeting.camera.drivers.replay import Replay
+from fleeting.camera.drivers import basler, gentl, replay, webcam
 from fleeting.camera.interface import (
     ADDRESSES,
     PIXEL_FORMAT,
@@ -26,79 +24,99 @@ from fleeting.camera.interface import (
     DeviceInfo,
 )
 
+# By the part of an address before the colon. A driver is given the part after it.
 DRIVERS: dict[str, Callable[[str], Camera]] = {
     "basler": basler.Basler,
     "genicam": gentl.GenTL,
     "webcam": webcam.Webcam,
-    "replay": Replay,
-    "emulator": Emulator,
+    "replay": replay.Replay,
+    "emulator": basler.Emulator,
 }
 SEARCHES: dict[str, Callable[[], list[DeviceInfo]]] = {
-    "basler": basler.connected,
-    "genicam": gentl.connected,
-    "webcam": webcam.connected,
+    "basler": basler.list_cameras,
+    "genicam": gentl.list_cameras,
+    "webcam": webcam.list_cameras,
 }
+
+FIRST_FRAME_S = 5.0  # how long the trial waits for a frame,
+PROBE_S = 0.5  # and how long it then runs
+RATE_TOLERANCE = 0.03  # frame rates that are within this fraction of each other count as the same
 
 
 def open_camera(address: str) -> Camera:
-    kind, _, which = address.partition(":")
+    """Open the camera at an address such as "basler", "webcam:1" or "replay:FILE"."""
+    kind, _, device = address.partition(":")
     if kind.casefold() not in DRIVERS:
         raise CameraError(f"{address!r} is no camera. Use {ADDRESSES}.")
-    return DRIVERS[kind.casefold()](which)
+    return DRIVERS[kind.casefold()](device)
 
 
-PROBE_S = 0.5
-FIRST_FRAME_S = 5.0
-TOLERANCE = 0.03  # of the frame rate
-
-
-def misses_requested_rate(request: CameraRequest, setup: CameraSettings) -> bool:
-    """If so, the first of the notes that `try_out` gives says it in words."""
-    return request.fps is not None and abs(setup.fps / request.fps - 1) > TOLERANCE
+def misses_requested_rate(request: CameraRequest, settings: CameraSettings) -> bool:
+    """Return whether the camera's frame rate is not the one requested. If so, `probe_camera`'s first note says it."""
+    return request.fps is not None and abs(settings.fps / request.fps - 1) > RATE_TOLERANCE
 
 
 def probe_camera(camera: Camera, request: CameraRequest) -> tuple[CameraSettings, NDArray[Any] | None]:
-    """The camera's setup, with the rate that it really gives, and one of its pictures unless it awaits a trigger."""
-    setup = camera.configure(request)
-    if not PIXEL_FORMAT.fullmatch(setup.pixel_format):
-        raise CameraError(f"{setup.pixel_format} pixels cannot be used. Choose others with --pixel-format.")
-    check_size(camera.listed.address, *setup.shape)
-    if setup.trigger:
-        return setup, None
-    rate, picture = _sample(camera)
-    if picture.shape != setup.shape:
-        raise CameraError(f"The camera sends {picture.shape[1]}x{picture.shape[0]} pixels, which is not its region.")
-    if abs(rate / setup.fps - 1) > TOLERANCE:
-        setup = replace(setup, fps=round(rate, 2))
-    if request.fps and misses_requested_rate(request, setup):
-        cure = " Shorten the exposure, or choose a smaller region or 8-bit pixels." * (setup.fps < request.fps)
-        note = f"The camera gives {setup.fps:.4g} fps, not the {request.fps:g} that were asked for.{cure}"
-        setup = replace(setup, notes=(note, *setup.notes))
-    check_rate(camera.listed.address, setup.fps)
-    return setup, picture
+    """Configure a camera and run it briefly.
+
+    Return its settings, with the frame rate that it really gives, and one of its frames. A triggered camera is not
+    run, and its frame is None.
+    """
+    settings = camera.configure(request)
+    if not PIXEL_FORMAT.fullmatch(settings.pixel_format):
+        raise CameraError(f"{settings.pixel_format} pixels cannot be used. Choose others with --pixel-format.")
+    check_size(camera.listed.address, *settings.shape)
+    if settings.trigger:
+        return settings, None
+
+    times_s, frame = _capture_trial(camera)
+    if frame.shape != settings.shape:
+        raise CameraError(f"The camera sends {frame.shape[1]}x{frame.shape[0]} pixels, which is not its region.")
+    measured_fps = _measure_rate(times_s)
+    if abs(measured_fps / settings.fps - 1) > RATE_TOLERANCE:
+        settings = replace(settings, fps=round(measured_fps, 2))
+    if request.fps and misses_requested_rate(request, settings):
+        note = f"The camera gives {settings.fps:.4g} fps, not the {request.fps:g} that were asked for."
+        if settings.fps < request.fps:
+            note += " Shorten the exposure, or choose a smaller region or 8-bit pixels."
+        settings = replace(settings, notes=(note, *settings.notes))
+    check_rate(camera.listed.address, settings.fps)
+    return settings, frame
 
 
-def _sample(camera: Camera) -> tuple[float, NDArray[Any]]:
-    times: list[float] = []
-    picture = None
-    failed = 0
-    until = time.perf_counter() + FIRST_FRAME_S
-    with closing(camera.frames()) as frames:
-        for grab in frames:
-            now = time.perf_counter()
-            if grab and grab.pixels is not None:
-                if picture is None:
-                    until = now + PROBE_S
-                picture = grab.pixels.copy()
-                times.append(now if grab.device_s is None else grab.device_s)
-            elif grab:
-                failed += 1
-            if now > until:
+def _capture_trial(camera: Camera) -> tuple[list[float], NDArray[Any]]:
+    """Grab frames for `PROBE_S`. Return their times, and the last of them."""
+    times_s: list[float] = []
+    frame = None
+    failed_grabs = 0
+    deadline_s = time.perf_counter() + FIRST_FRAME_S
+    with closing(camera.frames()) as grabs:
+        for grab in grabs:
+            now_s = time.perf_counter()
+            if grab is not None and grab.pixels is not None:
+                if frame is None:
+                    deadline_s = now_s + PROBE_S
+                frame = grab.pixels.copy()
+                times_s.append(now_s if grab.device_s is None else grab.device_s)
+            elif grab is not None:
+                failed_grabs += 1
+            if now_s > deadline_s:
                 break
-    if picture is None or failed > len(times):
+    if frame is None or failed_grabs > len(times_s):
+        fault = "mostly broken" if failed_grabs else "no"
         cure = "Run `fleeting doctor` for USB; for GigE, lower the packet size or raise the delay between packets."
-        raise CameraError(f"The camera sends {'mostly broken' if failed else 'no'} frames. {cure}")
-    # Over runs of frames, since one frame's time is coarse; the median, since some runs hold a loss or a stall.
-    run = max(1, len(times) // 8)
-    spans_s = np.subtract(times[run:], times[:-run])
-    return run / float(np.median(spans_s)) if (spans_s > 0).sum() > len(spans_s) / 2 else 1 / PROBE_S, picture
+        raise CameraError(f"The camera sends {fault} frames. {cure}")
+    return times_s, frame
+
+
+def _measure_rate(times_s: list[float]) -> float:
+    """Return the frame rate that these frame times show.
+
+    It is measured over runs of frames, since one frame's time is coarse. It is their median, since some runs hold a
+    loss or a stall.
+    """
+    run_frames = max(1, len(times_s) // 8)
+    spans_s = np.subtract(times_s[run_frames:], times_s[:-run_frames])
+    if (spans_s > 0).sum() <= len(spans_s) / 2:  # a single frame came, or the clock stands still
+        return 1 / PROBE_S
+    return run_frames / float(np.median(spans_s))

@@ -1,9 +1,8 @@
-"""Any frame of a stored input by its number, exactly."""
+"""Random access to the frames of a stored input, by the numbers that its analysis gave them."""
 
 from collections import OrderedDict
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +12,20 @@ from fleeting.camera.files.inputs import is_stack, open_stack
 from fleeting.camera.files.recording import Recording, is_recording
 from fleeting.camera.files.stack import StackSource
 
-CACHE_BYTES = 150_000_000  # of frames last decoded, which serve steps back and loops
-READ_ON = 12  # frames that are decoded sooner than a seek is made
-ANY_FPS = 100  # lets a file that states no rate open
-Pictures = Generator[tuple[int, NDArray[Any] | None], None, None]
+CACHE_BYTES = 150_000_000  # of the frames last decoded, which serve steps backwards and loops
+SEEK_COST_FRAMES = 12  # decoding this many frames is quicker than a seek
+PLACEHOLDER_FPS = 100  # lets a file that states no frame rate be opened
+
+# Each frame's number and image. The image is None where its pixels are gone.
+NumberedFrames = Generator[tuple[int, NDArray[np.uint8] | None], None, None]
 
 
 class FrameReader:
-    """`video_s` is each frame's timestamp in a video file. Not safe to call from two threads at once."""
+    """Reads any frame of a video, an image stack or a recording. It is not thread-safe.
+
+    For a video file, `video_s` holds each frame's timestamp, by which a seek finds the exact frame. `rotate` is in
+    clockwise degrees. `kept_bytes` limits the cache.
+    """
 
     def __init__(
         self, path: Path, video_s: NDArray[np.float64], rotate: int = 0, kept_bytes: int = CACHE_BYTES
@@ -28,67 +33,101 @@ class FrameReader:
         self._path = path
         self._video_s = video_s
         self._rotate = rotate
-        self._kept_bytes = kept_bytes
         self._stack: StackSource | None = None
         self._recording = Recording(path, None, rotate).__enter__() if is_recording(path) else None
-        self._in_order = bool(self._recording) or bool((np.diff(video_s) > 0).all())
-        self._kept: OrderedDict[int, NDArray[np.uint8] | None] = OrderedDict()
-        self._pictures: Pictures | None = None
-        self._next = 0
-        self._read_on = READ_ON
+        self._can_seek = self._recording is not None or bool((np.diff(video_s) > 0).all())
+        self._cache: OrderedDict[int, NDArray[np.uint8] | None] = OrderedDict()
+        self._cache_bytes = kept_bytes
+        self._decoder: NumberedFrames | None = None
+        self._next_frame = 0  # that the decoder will give
+        self._seek_cost_frames = SEEK_COST_FRAMES
 
     def picture(self, frame: int) -> NDArray[np.uint8]:
-        """Upright, grey and of 8 bits."""
-        if self._stack or is_stack(self._path):
-            self._stack = stack = self._stack or open_stack(self._path, ANY_FPS, self._rotate)
-            pixels = stack.picture(frame)
-            self._kept = OrderedDict({frame: None if pixels is None else to_8_bit(pixels, stack.bit_depth)})
-        elif frame not in self._kept:
-            self._read(frame)
-        if (picture := self._kept.get(frame)) is None:
+        """Return a frame as an upright, grey, 8-bit image of shape (height, width)."""
+        if self._stack is not None or is_stack(self._path):
+            image = self._read_from_stack(frame)
+        else:
+            if frame not in self._cache:
+                self._decode_up_to(frame)
+            image = self._cache.get(frame)
+        if image is None:
             raise SourceError(f"Frame {frame} is not in {self._path}. Its video file is gone, damaged or another one.")
-        return picture
+        return image
 
     def close(self) -> None:
-        if self._pictures:
-            self._pictures.close()
-        if self._stack:
-            self._stack.__exit__()
-        self._pictures = self._stack = None
+        """Close any open file. Reading another frame opens it again."""
+        if self._decoder is not None:
+            self._decoder.close()
+        if self._stack is not None:
+            self._stack.close()
+        self._decoder = None
+        self._stack = None
 
-    def _read(self, frame: int) -> None:
-        if self._pictures is None or frame < self._next or (self._in_order and frame > self._next + self._read_on):
+    def _read_from_stack(self, frame: int) -> NDArray[np.uint8] | None:
+        if self._stack is None:
+            self._stack = open_stack(self._path, PLACEHOLDER_FPS, self._rotate)
+        pixels = self._stack.picture(frame)
+        return None if pixels is None else to_8_bit(pixels, self._stack.bit_depth)
+
+    def _decode_up_to(self, frame: int) -> None:
+        """Decode frames into the cache as far as `frame`, seeking first if it lies behind or far ahead."""
+        is_far_ahead = self._can_seek and frame > self._next_frame + self._seek_cost_frames
+        if self._decoder is None or frame < self._next_frame or is_far_ahead:
             self.close()
-            self._pictures = self._from_recording(frame) if self._recording else self._from_video(frame)
-        for number, picture in self._pictures:
-            self._kept[number] = picture
-            self._next = number + 1
-            self._kept.move_to_end(number)
-            while picture is not None and len(self._kept) > max(2, self._kept_bytes // picture.nbytes):
-                self._kept.popitem(last=False)
+            if self._recording is not None:
+                self._decoder = _decode_recording(self._recording, frame)
+            else:
+                self._decoder = self._decode_video(frame)
+        for number, image in self._decoder:
+            self._next_frame = number + 1
+            self._add_to_cache(number, image)
             if number >= frame:
                 return
         self.close()
 
-    def _from_recording(self, start: int) -> Pictures:
-        assert self._recording
-        for number, pixels in self._recording.pictures(start):
-            upright = None if pixels is None else self._recording.chunk(number, pixels[None]).upright()[0]
-            yield number, None if upright is None else to_8_bit(upright, self._recording.setup.bit_depth)
+    def _add_to_cache(self, number: int, image: NDArray[np.uint8] | None) -> None:
+        self._cache[number] = image
+        self._cache.move_to_end(number)
+        if image is not None:
+            capacity = max(2, self._cache_bytes // image.nbytes)
+            while len(self._cache) > capacity:
+                self._cache.popitem(last=False)
 
-    def _from_video(self, start: int) -> Pictures:
-        from fleeting.camera.files.video import VideoFile
+    def _decode_video(self, start: int) -> NumberedFrames:
+        """Yield frames from a key frame at or before `start`, or from the beginning if seeking is not safe."""
+        from fleeting.camera.files.video import VideoFile  # imported late, since it loads PyAV
 
-        with VideoFile(self._path, ANY_FPS, self._rotate) as video:
-            self._in_order &= video.stamps_every_frame
-            seeking = self._in_order and start > 0
+        with VideoFile(self._path, PLACEHOLDER_FPS, self._rotate) as video:
+            if not video.has_timestamp_per_frame:
+                self._can_seek = False
+            seeking = self._can_seek and start > 0
             number = -1
-            for time_s, pixels, depth in video.pictures(self._video_s[start] if seeking else None):
-                # FFmpeg makes up the stamps of an AVI's last frames, and others after a seek.
-                at = int(np.searchsorted(self._video_s, time_s)) if seeking else 0
-                known = seeking and time_s in self._video_s[at : at + 1]
-                if seeking and not known and number < 0:
+            for time_s, pixels, bit_depth in video.read_frames(self._video_s[start] if seeking else None):
+                # FFmpeg makes up the timestamps of an AVI's last frames, and makes up different ones after a seek.
+                # So a frame with an unknown timestamp is numbered by counting on from the last known one.
+                known_number = self._find_frame(time_s) if seeking else None
+                if known_number is not None:
+                    number = known_number
+                elif seeking and number < 0:
                     continue
-                number = at if known else number + 1
-                self._read_on = max(self._read_on, start - number)  # as far as a seek has to decode anyway
-                yield number, to_8_bit(pixels, depth)
+                else:
+                    number += 1
+                # A seek has to decode this many frames anyway.
+                self._seek_cost_frames = max(self._seek_cost_frames, start - number)
+                yield number, to_8_bit(pixels, bit_depth)
+
+    def _find_frame(self, time_s: float) -> int | None:
+        """Return the number of the frame that has exactly this timestamp, or None."""
+        index = int(np.searchsorted(self._video_s, time_s))
+        if index < len(self._video_s) and self._video_s[index] == time_s:
+            return index
+        return None
+
+
+def _decode_recording(recording: Recording, start: int) -> NumberedFrames:
+    for number, pixels in recording.pictures(start):
+        if pixels is None:
+            yield number, None
+        else:
+            upright = recording.chunk(number, pixels[None]).upright()[0]
+            yield number, to_8_bit(upright, recording.setup.bit_depth)

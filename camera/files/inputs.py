@@ -1,6 +1,6 @@
-"""Finds the inputs in a folder, as it came off cameras and cards.
+"""Opens any stored input, and finds the inputs in a folder as it came off cameras and memory cards.
 
-Opens whatever holds stored frames. A reader is imported only for a file of its kind.
+A format's reader is imported only when a file of that format is opened, since its library is slow to load.
 """
 
 import os
@@ -12,27 +12,50 @@ from typing import Any, Protocol, Self
 
 from fleeting.camera.chunk import Source, SourceError, check_file
 from fleeting.camera.files.fingerprint import fingerprint
-from fleeting.camera.files.images import image_series, numbered_images, open_images
+from fleeting.camera.files.images import find_image_series, numbered_images, open_images
 from fleeting.camera.files.recording import Recording, is_recording
 from fleeting.camera.files.stack import StackSource
 
-STACKS = {  # FFmpeg reads every other file
+PHOTRON_HEADER_SUFFIXES = ".cih", ".cihx"
+TIFF_SUFFIXES = ".tif", ".tiff", ".btf"
+# The module and the function that open each kind of image stack. FFmpeg reads every other file.
+STACK_READERS = {
     ".cine": ("high_speed", "open_cine"),
     ".seq": ("high_speed", "open_seq"),
-    **dict.fromkeys((".mraw", ".cih", ".cihx"), ("high_speed", "open_photron")),
-    **dict.fromkeys((".tif", ".tiff", ".btf"), ("tiff", "open_tiff")),
     ".npy": ("stack", "open_npy"),
+    **dict.fromkeys((".mraw", *PHOTRON_HEADER_SUFFIXES), ("photron", "open_photron")),
+    **dict.fromkeys(TIFF_SUFFIXES, ("tiff", "open_tiff")),
 }
+# The files in a folder that are taken for videos.
+VIDEO_SUFFIXES = frozenset([
+    ".3g2", ".3gp", ".asf", ".avi", ".dv", ".flv", ".h264", ".h265", ".hevc", ".ivf", ".m2t", ".m2ts", ".m2v", ".m4v",
+    ".mj2", ".mjpeg", ".mjpg", ".mkv", ".mod", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".nut", ".ogv", ".qt",
+    ".ser", ".ts", ".vob", ".webm", ".wmv", ".y4m",
+])  # fmt: skip
+
+# A proxy is a low-resolution copy that a camera saves beside each video.
+PROXY_SUFFIXES = ".lrv", ".lrf"  # GoPro's and DJI's
+PROXY_FOLDERS = "proxy", "proxies", "thmbnl", "@eadir", "__macosx", "$recycle.bin", "system volume information"
+_PROXY_NAME = re.compile(r".*[ ._-]proxy|lrv_.*")
+_SONY_PROXY_NAME = re.compile(r".*[0-9]s0[0-9]")  # in the folder SUB, beside CLIP
+
+SkipCallback = Callable[[Path, str], None]  # is given a path that was skipped, and the reason
 
 
 class StoredSource(Source, Protocol):
+    """A `Source` that reads from disk. Use it in a `with` statement, which closes its files."""
+
     def __enter__(self) -> Self: ...
 
     def __exit__(self, *_: object) -> None: ...
 
 
 def open_input(path: Path, fps: float | None = None, rotate: int = 0) -> StoredSource:
-    """`rotate` is a clockwise turn, after whatever the file itself asks for."""
+    """Open a video, an image stack, a folder of images or a recording.
+
+    `fps` replaces the input's own frame rate. `rotate` is in clockwise degrees, after any rotation that the file
+    itself asks for.
+    """
     if is_recording(path):
         return Recording(path, fps, rotate)
     if is_stack(path):
@@ -43,17 +66,21 @@ def open_input(path: Path, fps: float | None = None, rotate: int = 0) -> StoredS
 
 
 def is_stack(path: Path) -> bool:
-    return not is_recording(path) if path.is_dir() else path.suffix.casefold() in STACKS
+    """Return whether `open_stack` is what opens this path, judging by its name."""
+    if path.is_dir():
+        return not is_recording(path)
+    return path.suffix.casefold() in STACK_READERS
 
 
 def open_stack(path: Path, fps: float | None, rotate: int) -> StackSource:
+    """Open an image stack or a folder of images."""
     if path.is_dir():
         return StackSource(path, open_images(path), fps, rotate)
     check_file(path)
-    module, name = STACKS[path.suffix.casefold()]
-    reader = getattr(import_module(f"fleeting.camera.files.{module}"), name)
+    module, function = STACK_READERS[path.suffix.casefold()]
+    open_format = getattr(import_module(f"fleeting.camera.files.{module}"), function)
     try:
-        stack = reader(path)
+        stack = open_format(path)
     except (SourceError, PermissionError):
         raise
     except Exception as error:  # each library has its own ways to fail on a damaged header
@@ -62,95 +89,128 @@ def open_stack(path: Path, fps: float | None, rotate: int) -> StackSource:
 
 
 def is_same_input(path: Path, run: Mapping[str, Any]) -> bool:
-    """Whether that is the very input that a run analysed, wherever it is now."""
+    """Return whether `path` is the very input that `run`, a `run.json`, describes, even if it was moved since."""
     try:
         if is_recording(path):
             return bool(Recording(path).about["started"] == run.get("started"))
-        if path.is_dir() and not (files := list(numbered_images(path).values())):
+        files = _list_pixel_files(path)
+        if not files:
             return False
-        pixels = path.with_suffix(".mraw") if path.suffix.casefold() in (".cih", ".cihx") else path
-        found = fingerprint(path, files if path.is_dir() else [pixels])
+        digest = fingerprint(path, files)["input_digest"]
     except (OSError, SourceError):
         return False
-    return bool(found["input_digest"] == run.get("input_digest"))
+    return bool(digest == run.get("input_digest"))
+
+
+def _list_pixel_files(path: Path) -> list[Path]:
+    if path.is_dir():
+        return list(numbered_images(path).values())
+    if path.suffix.casefold() in PHOTRON_HEADER_SUFFIXES:
+        return [path.with_suffix(".mraw")]
+    return [path]
 
 
 def stem(path: Path) -> str:
-    """What an input's results folder is called."""
+    """Return an input's name, which is also that of its results folder."""
     return path.resolve().name if path.is_dir() else path.stem
 
 
-VIDEO_SUFFIXES = frozenset([
-    ".3g2", ".3gp", ".asf", ".avi", ".dv", ".flv", ".h264", ".h265", ".hevc", ".ivf", ".m2t", ".m2ts", ".m2v", ".m4v",
-    ".mj2", ".mjpeg", ".mjpg", ".mkv", ".mod", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".nut", ".ogv", ".qt",
-    ".ser", ".ts", ".vob", ".webm", ".wmv", ".y4m",
-])  # fmt: skip
-PROXY_SUFFIXES = ".lrv", ".lrf"  # GoPro's and DJI's
-PROXY_FOLDERS = "proxy", "proxies", "thmbnl", "@eadir", "__macosx", "$recycle.bin", "system volume information"
-_PROXY_NAME = re.compile(r".*[ ._-]proxy|lrv_.*")
-_SONY_PROXY = re.compile(r".*[0-9]s0[0-9]")  # in SUB, beside CLIP
-SkippedFiles = Callable[[Path, str], None]
-
-
-def holds_inputs(path: Path, leave: Callable[[Path], bool]) -> bool:
-    """A folder that is not itself one video, as a session or a series of images is."""
-    return path.is_dir() and next(find_inputs(path, leave), None) != path
+def holds_inputs(path: Path, exclude: Callable[[Path], bool]) -> bool:
+    """Return whether `path` is a folder to search, and not itself one input such as a recording or an image series."""
+    return path.is_dir() and next(find_inputs(path, exclude), None) != path
 
 
 def find_inputs(
     folder: Path,
-    leave: Callable[[Path], bool] = lambda _: False,
-    passed: SkippedFiles = lambda *_: None,
-    above: frozenset[Path] = frozenset(),
+    exclude: Callable[[Path], bool] = lambda _: False,
+    on_skip: SkipCallback = lambda *_: None,
+    ancestors: frozenset[Path] = frozenset(),
 ) -> Iterator[Path]:
-    """In order of name, through subfolders but for those to `leave`. `passed` hears of the rest, and why."""
+    """Yield the inputs in a folder and its subfolders, in order of name.
+
+    Subfolders for which `exclude` is true are not searched. `on_skip` is told of everything else that is left out.
+    `ancestors` are the folders that the search is already inside, since a link may lead back up to one.
+    """
     if is_recording(folder):
         yield folder
         return
-    entries = sorted((entry.name, entry.is_dir()) for entry in os.scandir(folder) if not entry.name.startswith("."))
-    series = next(iter(image_series(folder)), [])
-    frames = {path.name for _, path in series} if len(series) > 1 and not _is_tiff_stack(series[0][1]) else set()
-    verdicts = {folder / name: _why_not(folder / name) for name, is_dir in entries if not is_dir and name not in frames}
-    videos = [path for path, why in verdicts.items() if not why]
-    inner: list[Path] = []
-    for path in (folder / name for name, is_dir in entries if is_dir):
-        if path.name.casefold() in PROXY_FOLDERS:
-            passed(path, "proxies or thumbnails")
-        elif not leave(path) and path.resolve() not in above:  # a link may lead back up
+    file_names, subfolder_names = _list_folder(folder)
+    frames = _find_frames(folder)
+    frame_names = {path.name for path in frames}
+    skip_reasons = {folder / name: _find_skip_reason(folder / name) for name in file_names if name not in frame_names}
+    inputs = [path for path, reason in skip_reasons.items() if reason is None]
+
+    for name in subfolder_names:
+        subfolder = folder / name
+        if name.casefold() in PROXY_FOLDERS:
+            on_skip(subfolder, "proxies or thumbnails")
+        elif not exclude(subfolder) and subfolder.resolve() not in ancestors:
             try:
-                inner += find_inputs(path, leave, passed, above | {folder.resolve()})
+                inputs += find_inputs(subfolder, exclude, on_skip, ancestors | {folder.resolve()})
             except PermissionError:
-                inner.append(path)  # to be listed among the failures
-    if frames and not videos and not inner:
+                inputs.append(subfolder)  # so that it is listed among the failures
+
+    if frames and not inputs:
         yield folder
         return
     if frames:
-        passed(series[0][1], f"one of {len(frames)} images beside videos; as frames, they need a folder of their own")
-    for path, why in verdicts.items():
-        if why:
-            passed(path, why)
-    yield from sorted(videos + inner)
+        on_skip(frames[0], f"one of {len(frames)} images beside videos; as frames, they need a folder of their own")
+    for path, reason in skip_reasons.items():
+        if reason is not None:
+            on_skip(path, reason)
+    yield from sorted(inputs)
 
 
-def _why_not(path: Path) -> str:
+def _list_folder(folder: Path) -> tuple[list[str], list[str]]:
+    """Return the sorted names of a folder's files and of its subfolders, leaving out hidden ones."""
+    entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
+    file_names = sorted(entry.name for entry in entries if not entry.is_dir())
+    subfolder_names = sorted(entry.name for entry in entries if entry.is_dir())
+    return file_names, subfolder_names
+
+
+def _find_frames(folder: Path) -> list[Path]:
+    """Return the images in a folder that look like the frames of one video. Numbered TIFF stacks do not."""
+    all_series = find_image_series(folder)
+    if not all_series:
+        return []
+    paths = [path for _, path in all_series[0]]
+    if len(paths) < 2 or _is_tiff_stack(paths[0], if_damaged=False):
+        return []
+    return paths
+
+
+def _find_skip_reason(path: Path) -> str | None:
+    """Return why a file is not an input, or None if it is one."""
     suffix = path.suffix.casefold()
-    stem = path.stem.casefold()
-    sony = path.parent.name.casefold() == "sub" and _SONY_PROXY.fullmatch(stem)
-    if suffix in PROXY_SUFFIXES or (suffix in VIDEO_SUFFIXES and (sony or _PROXY_NAME.fullmatch(stem))):
+    if _is_proxy(path):
         return "a camera's proxy"
-    if suffix in (".cih", ".cihx"):
+    if suffix in PHOTRON_HEADER_SUFFIXES:
         return "a header, which is read with its .mraw"
-    if suffix in VIDEO_SUFFIXES or (suffix in STACKS and (STACKS[suffix][0] != "tiff" or _is_tiff_stack(path, True))):
-        return ""
-    return "not a video, by its name"
+    if suffix in TIFF_SUFFIXES:
+        is_input = _is_tiff_stack(path, if_damaged=True)  # opening a damaged one will name the cause
+    else:
+        is_input = suffix in VIDEO_SUFFIXES or suffix in STACK_READERS
+    return None if is_input else "not a video, by its name"
 
 
-def _is_tiff_stack(path: Path, if_damaged: bool = False) -> bool:
-    if STACKS.get(path.suffix.casefold(), ("",))[0] != "tiff":
+def _is_proxy(path: Path) -> bool:
+    suffix = path.suffix.casefold()
+    if suffix not in VIDEO_SUFFIXES:
+        return suffix in PROXY_SUFFIXES
+    name = path.stem.casefold()
+    if path.parent.name.casefold() == "sub" and _SONY_PROXY_NAME.fullmatch(name):
+        return True
+    return _PROXY_NAME.fullmatch(name) is not None
+
+
+def _is_tiff_stack(path: Path, if_damaged: bool) -> bool:
+    """Return whether a file is a TIFF of several frames, or `if_damaged` if it is a TIFF that cannot be read."""
+    if path.suffix.casefold() not in TIFF_SUFFIXES:
         return False
-    from fleeting.camera.files.tiff import is_stack
+    from fleeting.camera.files.tiff import has_several_frames
 
     try:
-        return is_stack(path)
-    except Exception:  # opening it will name the cause
+        return has_several_frames(path)
+    except Exception:  # tifffile has many ways to fail on a damaged file
         return if_damaged

@@ -1,31 +1,42 @@
-"""Signs that a clip's timestamps are not those of its capture."""
+"""Detects signs that a clip's timestamps are those of slow-motion playback, and not those of its capture."""
 
 from collections.abc import Mapping
 
-CAPTURE_TAG = "com.android.capture.fps"  # on slow motion, whose timestamps are for playback
-SHARED_FPS = 61  # phones share slow motion at 30 or 60
-RAMP_FACTOR, RAMP_FRAMES = 3, 12  # a webcam in poor light halves its rate; slow motion is 4 or 8 times slower
+CAPTURE_TAG = "com.android.capture.fps"  # the true rate of Android's slow motion, whose timestamps are for playback
+SHARED_FPS = 61  # phones export slow motion at 30 or 60 fps, so never faster than this
+
+# A speed ramp is a change of frame rate by at least this factor, for this many frames in a row. A webcam in poor light
+# only halves its rate, while slow motion is 4 or 8 times slower.
+RAMP_FACTOR = 3
+RAMP_FRAMES = 12
 
 
-def phone_copy(tags: Mapping[str, str], fps: float, fps_from: str) -> bool:
-    """Whether it could be shared slow motion, which has an even rate and no tag of its own, as ordinary video has."""
-    by_phone = any(name.startswith(("com.apple.quicktime", "com.android")) for name in tags)
-    by_phone |= tags.get("handler_name", "").startswith("Core Media")
-    return by_phone and fps_from == "timestamps" and fps <= SHARED_FPS and CAPTURE_TAG not in tags
+def may_be_phone_slow_motion(tags: Mapping[str, str], fps: float, fps_from: str) -> bool:
+    """Return whether a clip could be slow motion that a phone exported.
+
+    Such a clip has an even rate and no tag of its own, so it cannot be told from the phone's ordinary video.
+    """
+    has_phone_tag = any(name.startswith(("com.apple.quicktime", "com.android")) for name in tags)
+    from_phone = has_phone_tag or tags.get("handler_name", "").startswith("Core Media")
+    return from_phone and fps_from == "timestamps" and fps <= SHARED_FPS and CAPTURE_TAG not in tags
 
 
-class Ramp:
-    def __init__(self, period: float) -> None:
-        self._period = period
-        self._run = 0
-        self._told = False
+class RampDetector:
+    """Detects a speed ramp: a run of frames at a very different rate from that of the video's start."""
 
-    def step(self, step: float, time_s: float) -> str:
-        """Words, once, when frames have kept to a far different rate for a while."""
-        self._run = 0 if 1 / RAMP_FACTOR < step / self._period < RAMP_FACTOR else self._run + 1
-        if self._run < RAMP_FRAMES or self._told:
+    def __init__(self, period_s: float) -> None:
+        self._period_s = period_s
+        self._frames_off_rate = 0
+        self._reported = False
+
+    def update(self, step_s: float, time_s: float) -> str:
+        """Take the next frame's interval and time. Return a description when the first ramp is found, or else ""."""
+        if 1 / RAMP_FACTOR < step_s / self._period_s < RAMP_FACTOR:
+            self._frames_off_rate = 0
+        else:
+            self._frames_off_rate += 1
+        if self._frames_off_rate < RAMP_FRAMES or self._reported:
             return ""
-        self._told = True
-        return (
-            f"its rate goes from {1 / self._period:.3g} to {1 / step:.3g} fps near {time_s - RAMP_FRAMES * step:.1f} s"
-        )
+        self._reported = True
+        start_s = time_s - RAMP_FRAMES * step_s
+        return f"its rate goes from {1 / self._period_s:.3g} to {1 / step_s:.3g} fps near {start_s:.1f} s"

@@ -1,8 +1,7 @@
-"""Stored frames that can be read in any order, as a source.
+"""Image stacks: inputs whose frames can be read in any order.
 
-Frames that are already in memory.
-
-Frames that lie one after another in a file. They are read, not mapped, since mapped pages count as memory.
+Each format's reader returns a `Stack`, and `StackSource` turns any of those into a `Source`. The two simplest formats,
+raw pixels and .npy, are read here. `ArraySource` serves frames that are already in memory.
 """
 
 import math
@@ -10,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +22,8 @@ from fleeting.camera.chunk import (
     MAX_STORED_FPS,
     MIN_FPS,
     ROTATIONS,
+    SKIPPED_CHUNK_FRAMES,
+    UNEVEN_FRAMES,
     Chunk,
     Losses,
     Orientation,
@@ -35,35 +36,46 @@ from fleeting.camera.chunk import (
 )
 from fleeting.camera.files.fingerprint import fingerprint
 
-DEPTH_FRAMES = 5  # looked at to learn how many of 16 bits are in use
+PROBE_FRAMES = 5  # read on opening, to learn the frames' size and how many of their 16 bits are in use
+SHORT_STACK_FRAMES = 5  # a stack this short is not refused for being mostly gaps
+RATE_TOLERANCE = 0.02  # the header's frame rate is believed if the timestamps agree with it to within this fraction
+# A chunk that is only a view of an array costs no memory, and the pipeline overlaps its work within one chunk.
+VIEW_CHUNK_FRAMES = 2048
+ARRAY_FORMATS = "uint8 or uint16 of shape (T, H, W) or (T, H, W, 3)"
 
 
 @dataclass
 class Stack:
-    """What a format's reader knows. `read` gives a grey or RGB frame, and is called from several threads at once."""
+    """What a format's reader knows of a file."""
 
     length: int
-    read: Callable[[int], NDArray[Any]]
-    fps: float | None = None  # as its header states
-    stamps_s: NDArray[np.float64] | None = None
-    numbers: NDArray[np.int64] | None = None  # the camera's own count
+    read: Callable[[int], NDArray[Any]]  # returns one grey or RGB frame, and is called from several threads at once
+    fps: float | None = None  # as the header states it
+    timestamps_s: NDArray[np.float64] | None = None
+    numbers: NDArray[np.int64] | None = None  # the camera's own frame count
     orientation: Orientation = field(default_factory=Orientation)
     truncated: bool = False
-    saved_every: int = 1  # of the frames that the camera took at `fps`
-    files: Sequence[Path] = ()  # those that hold the pixels, if the input itself does not
+    saved_every: int = 1  # n if only every nth of the frames that the camera took at `fps` was saved
+    files: Sequence[Path] = ()  # those that hold the pixels, if the input's own path does not
     close: Callable[[], object] = lambda: None
 
 
 class StackSource:
-    """A frame that cannot be read keeps its number, and comes in a chunk with no pixels."""
+    """A `Stack`, as a `Source`. A frame that cannot be read keeps its number, and comes in a chunk with no pixels."""
 
     def __init__(self, path: Path, stack: Stack, fps: float | None = None, rotate: int = 0) -> None:
         self.name = str(path)
+        self.frames_expected: int | None = stack.length
         self._stack = stack
         self._orientation = stack.orientation.turned(rotate)
         try:
             self.about: dict[str, Any] = fingerprint(path, stack.files)
-            self._start(fps)
+            if stack.length < 2:
+                raise SourceError(f"{self.name} is not a video, or is damaged: it holds fewer than two frames.")
+            if stack.numbers is not None:
+                self.about["first_number"] = int(stack.numbers[0])
+            self._set_timing(fps)
+            self._probe_pixels()
         except BaseException:
             stack.close()
             raise
@@ -72,55 +84,107 @@ class StackSource:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the stack's file."""
         self._stack.close()
 
-    def _start(self, fps: float | None) -> None:
+    def columns(self) -> dict[str, NDArray[Any]]:
+        """Return each frame's number in its file's name, for a folder of images."""
+        return {} if self._stack.numbers is None else {"image_number": self._stack.numbers}
+
+    def picture(self, index: int) -> NDArray[Any] | None:
+        """Return one frame, grey and upright, or None if it cannot be read."""
+        pixels = np.empty_like(self._blank_frame)
+        return pixels if self._read_into(index, pixels) else None
+
+    def chunks(self, from_s: float = 0.0) -> Iterator[Chunk]:
+        """Yield every frame, in chunks that several threads fill. Frames before `from_s` come without their pixels."""
+        first = int(np.searchsorted(self._times_s, from_s))
+        for start in range(0, first, SKIPPED_CHUNK_FRAMES):
+            yield self._make_chunk(start, without_pixels(min(SKIPPED_CHUNK_FRAMES, first - start)))
+        threads = max(1, cv2.getNumThreads())
+        with ThreadPoolExecutor(threads, "decoder") as decoders:
+            for start in range(first, self._stack.length, self._chunk_frames):
+                count = min(self._chunk_frames, self._stack.length - start)
+                pixels = np.empty((count, *self._blank_frame.shape), self._blank_frame.dtype)
+                per_thread = math.ceil(count / threads)
+                batches = [range(count)[offset : offset + per_thread] for offset in range(0, count, per_thread)]
+                results = decoders.map(partial(self._read_batch, start, pixels), batches)
+                were_read = list(chain.from_iterable(results))
+                yield from self._split_at_missing(start, pixels, were_read)
+
+    def _set_timing(self, given_fps: float | None) -> None:
+        """Set the frame rate, each frame's id and capture time, and the losses that those show."""
         stack = self._stack
-        if stack.length < 2:
-            raise SourceError(f"{self.name} is not a video, or is damaged: it holds fewer than two frames.")
-        self.frames_expected: int | None = stack.length
-        self.about |= {} if stack.numbers is None else {"first_number": int(stack.numbers[0])}
-        self._ids = np.arange(stack.length) if stack.numbers is None else stack.numbers - stack.numbers[0]
-        self._set_times(fps)
-        spread = np.unique(np.linspace(0, stack.length - 1, DEPTH_FRAMES).astype(int)).tolist()
-        seen = [frame for index in spread if (frame := self._grey(index)) is not None]
-        if not seen:
-            raise SourceError(f"{self.name} is damaged, or its pixels are not grey or RGB of 8 to 16 bits.")
-        self._blank = np.empty_like(self._orientation.upright(seen[len(seen) // 2][None])[0])
-        self._size = frames_per_chunk(self.name, self._blank)
-        in_use = max(int(frame.max()) for frame in seen).bit_length()
-        self.bit_depth = 8 if self._blank.itemsize == 1 else max(8, in_use + in_use % 2)
+        saved_every = stack.saved_every
+        if given_fps is not None and stack.timestamps_s is not None:
+            saved_every = 1  # the given rate is that of the saved frames
+        if saved_every > 1:
+            self.about["saved_every"] = saved_every
 
-    def _set_times(self, fps: float | None) -> None:
-        stamps = self._stack.stamps_s
-        stated = self._stack.fps
-        every = self._stack.saved_every if fps is None or stamps is None else 1
-        self.about |= {"saved_every": every} if every > 1 else {}
-        self.fps_from = "header" if fps is None else "given"
-        if stamps is not None and ((steps := np.diff(stamps)) > 0).all():
-            period = float(steps[steps < 1.5 * np.median(steps)].mean())
-            missed = np.where(
-                is_gap(np.append(0, steps[:-1]), steps, np.append(steps[1:], 0), period), steps / period, 1
-            ).round()
-            self._ids = np.append(0, missed.cumsum()).astype(np.int64)
-            if fps is None and not (stated and abs(stated * period / every - 1) < 0.02):
-                stated = 1 / period
-                self.fps_from = "timestamps"
+        timestamps_s = stack.timestamps_s
+        if timestamps_s is not None and (np.diff(timestamps_s) > 0).all():
+            self._ids, period_s = _number_by_timestamps(timestamps_s)
+            id_step = 1
         else:
-            stamps = None
-        if fps is None and not stated:
-            raise SourceError(f"{self.name} does not state its capture rate. Give it as --fps, or in a manifest.")
-        self.fps = check_rate(self.name, fps if fps is not None else stated or 0, MAX_STORED_FPS)
-        self._times_s = np.round(self._ids / self.fps if fps or stamps is None else stamps - stamps[0], 9)
-        step = every if stamps is None else 1
-        lost = np.diff(self._ids, prepend=-step) // step - 1
-        self._gaps = lost + 1 > GAP_FRAMES
-        if self.fps / every < MIN_FPS or (len(lost) > DEPTH_FRAMES and self._gaps.mean() > 0.5):
-            raise SourceError(f"{self.name}: most frames are missing, by their numbers. Number them 1, 2, 3 and so on.")
-        uneven = (np.diff(self._times_s, prepend=0) > 1.5 * every / self.fps) & (lost == 0)
-        self.losses = Losses(int(lost.sum()), int(self._gaps.sum()), int(uneven.sum()), truncated=self._stack.truncated)
+            timestamps_s = None
+            period_s = None
+            self._ids = np.arange(stack.length) if stack.numbers is None else stack.numbers - stack.numbers[0]
+            id_step = saved_every
 
-    def _grey(self, index: int) -> NDArray[Any] | None:
+        fps, self.fps_from = self._choose_rate(given_fps, period_s, saved_every)
+        self.fps = check_rate(self.name, fps, MAX_STORED_FPS)
+        if given_fps is None and timestamps_s is not None:
+            self._times_s = np.round(timestamps_s - timestamps_s[0], 9)
+        else:
+            self._times_s = np.round(self._ids / self.fps, 9)
+        self._count_losses(id_step, saved_every)
+
+    def _choose_rate(self, given_fps: float | None, period_s: float | None, saved_every: int) -> tuple[float, str]:
+        """Return the frame rate and where it came from. `period_s` is the usual step between the timestamps."""
+        if given_fps is not None:
+            return given_fps, "given"
+        header_fps = self._stack.fps
+        if header_fps and (period_s is None or abs(header_fps * period_s / saved_every - 1) < RATE_TOLERANCE):
+            return header_fps, "header"
+        if period_s is not None:
+            return 1 / period_s, "timestamps"
+        raise SourceError(f"{self.name} does not state its capture rate. Give it as --fps, or in a manifest.")
+
+    def _count_losses(self, id_step: int, saved_every: int) -> None:
+        """Find the gaps and the lost frames, where ids rise by `id_step` if nothing is lost."""
+        lost = np.diff(self._ids, prepend=-id_step) // id_step - 1
+        self._gaps = lost + 1 > GAP_FRAMES
+        mostly_gaps = len(lost) > SHORT_STACK_FRAMES and self._gaps.mean() > 0.5
+        if self.fps / saved_every < MIN_FPS or mostly_gaps:
+            raise SourceError(f"{self.name}: most frames are missing, by their numbers. Number them 1, 2, 3 and so on.")
+        uneven = (np.diff(self._times_s, prepend=0) > UNEVEN_FRAMES * saved_every / self.fps) & (lost == 0)
+        self.losses = Losses(
+            frames_lost=int(lost.sum()),
+            gaps=int(self._gaps.sum()),
+            uneven_intervals=int(uneven.sum()),
+            truncated=self._stack.truncated,
+        )
+
+    def _probe_pixels(self) -> None:
+        """Learn the frames' shape, type and bit depth from a few that are spread over the stack."""
+        indices = np.unique(np.linspace(0, self._stack.length - 1, PROBE_FRAMES).astype(int)).tolist()
+        frames = [frame for frame in map(self._read_grey, indices) if frame is not None]
+        if not frames:
+            raise SourceError(f"{self.name} is damaged, or its pixels are not grey or RGB of 8 to 16 bits.")
+        middle = frames[len(frames) // 2]
+        self._blank_frame = np.empty_like(self._orientation.upright(middle[None])[0])
+        self._chunk_frames = frames_per_chunk(self.name, self._blank_frame)
+        bits_in_use = max(int(frame.max()) for frame in frames).bit_length()
+        if self._blank_frame.itemsize == 1:
+            self.bit_depth = 8
+        else:
+            self.bit_depth = max(8, bits_in_use + bits_in_use % 2)  # cameras have only even depths
+
+    def _read_grey(self, index: int) -> NDArray[Any] | None:
+        """Return a frame as grey uint8 or uint16, or None if it is damaged or of another kind."""
         try:
             frame = np.asarray(self._stack.read(index))
         except SourceError:
@@ -128,87 +192,104 @@ class StackSource:
         except Exception:  # each reader has its own ways to fail on a damaged frame
             return None
         frame = frame.astype(frame.dtype.newbyteorder("="), copy=False)
-        if frame.dtype not in (np.uint8, np.uint16) or frame.ndim < 2 or frame.shape[2:] not in ((), (3,), (4,)):
+        if frame.dtype not in (np.uint8, np.uint16):
             return None
-        return frame if frame.ndim == 2 else cv2.cvtColor(frame[..., :3], cv2.COLOR_RGB2GRAY)
+        if frame.ndim == 2:
+            return frame
+        if frame.ndim == 3 and frame.shape[2] in (3, 4):
+            return cv2.cvtColor(frame[..., :3], cv2.COLOR_RGB2GRAY)
+        return None
 
-    def _fill(self, pixels: NDArray[Any], first: int, indices: range) -> list[bool]:
-        filled = []
-        for index in indices:
-            frame = self._grey(index)
-            filled.append(frame is not None and self._orientation.put(frame, pixels[index - first]))
-        return filled
+    def _read_into(self, index: int, out: NDArray[Any]) -> bool:
+        """Write a frame into `out`, grey and upright. Return False if it is damaged or of another size."""
+        frame = self._read_grey(index)
+        if frame is None:
+            return False
+        return self._orientation.copy_upright(frame, out)
 
-    def picture(self, index: int) -> NDArray[Any] | None:
-        """Upright and grey."""
-        pixels = np.empty_like(self._blank[None])
-        return pixels[0] if self._fill(pixels, index, range(index, index + 1))[0] else None
+    def _read_batch(self, start: int, pixels: NDArray[Any], offsets: range) -> list[bool]:
+        """Fill some of the pixels of the chunk that begins at frame `start`. Return whether each frame was read."""
+        return [self._read_into(start + offset, pixels[offset]) for offset in offsets]
 
-    def columns(self) -> dict[str, NDArray[Any]]:
-        return {} if self._stack.numbers is None else {"image_number": self._stack.numbers}
+    def _split_at_missing(self, start: int, pixels: NDArray[Any], were_read: list[bool]) -> Iterator[Chunk]:
+        """Yield each run of frames that were read, and each run that were not, as a chunk of its own."""
+        offset = 0
+        for was_read, run in groupby(were_read):
+            count = len(list(run))
+            if was_read:
+                yield self._make_chunk(start + offset, pixels[offset : offset + count])
+            else:
+                self.losses.missing_pictures += count
+                yield self._make_chunk(start + offset, without_pixels(count))
+            offset += count
 
-    def chunks(self, from_s: float = 0.0) -> Iterator[Chunk]:
-        first = int(np.searchsorted(self._times_s, from_s))
-        threads = max(1, cv2.getNumThreads())
-        for start in range(0, first, 1024):
-            yield self._chunk(start, without_pixels(min(1024, first - start)))
-        with ThreadPoolExecutor(threads, "decoder") as decoders:
-            for start in range(first, self._stack.length, self._size):
-                indices = range(start, min(start + self._size, self._stack.length))
-                pixels = np.empty((len(indices), *self._blank.shape), self._blank.dtype)
-                share = math.ceil(len(indices) / threads)
-                at = 0
-                shares = (indices[k : k + share] for k in range(0, len(indices), share))
-                filled = [one for some in decoders.map(partial(self._fill, pixels, start), shares) for one in some]
-                for whole, run in groupby(filled):
-                    count = len(list(run))
-                    self.losses.missing_pictures += count * (not whole)
-                    yield self._chunk(start + at, pixels[at : at + count] if whole else without_pixels(count))
-                    at += count
-
-    def _chunk(self, first: int, pixels: NDArray[Any]) -> Chunk:
-        part = slice(first, first + len(pixels))
-        return Chunk(pixels, self._times_s[part], self._ids[part], self._gaps[part], self.bit_depth)
+    def _make_chunk(self, first: int, pixels: NDArray[Any]) -> Chunk:
+        frames = slice(first, first + len(pixels))
+        return Chunk(
+            pixels=pixels,
+            times_s=self._times_s[frames],
+            ids=self._ids[frames],
+            gaps=self._gaps[frames],
+            bit_depth=self.bit_depth,
+        )
 
 
-def raw_stack(
-    path: Path, offset: int, length: int, shape: tuple[int, ...], dtype: np.dtype[Any], packed: bool = False
+def _number_by_timestamps(timestamps_s: NDArray[np.float64]) -> tuple[NDArray[np.int64], float]:
+    """Return ids that skip the frames lost in each gap, and the usual step between the timestamps, in seconds."""
+    steps_s = np.diff(timestamps_s)
+    period_s = float(steps_s[steps_s < UNEVEN_FRAMES * np.median(steps_s)].mean())
+    steps_before_s = np.append(0, steps_s[:-1])
+    steps_after_s = np.append(steps_s[1:], 0)
+    gaps = is_gap(steps_before_s, steps_s, steps_after_s, period_s)
+    id_steps = np.where(gaps, steps_s / period_s, 1).round()
+    return np.append(0, id_steps.cumsum()).astype(np.int64), period_s
+
+
+def open_raw(
+    path: Path, *, offset: int, length: int, shape: tuple[int, ...], dtype: np.dtype[Any], packed: bool = False
 ) -> Stack:
-    """`packed` pixels are 12 bits each, the high bits first."""
+    """Open `length` frames that lie end to end in a file, from the byte `offset` on.
+
+    `packed` pixels take 12 bits each, with the high bits first. Frames are read and not memory-mapped, since mapped
+    pages count toward the memory that the process uses.
+    """
     check_size(str(path), *shape[:2])
-    size = math.prod(shape) * 3 // 2 if packed else math.prod(shape) * dtype.itemsize
-    whole = min(length, (path.stat().st_size - offset) // size)
+    values = math.prod(shape)
+    frame_bytes = values * 3 // 2 if packed else values * dtype.itemsize
+    whole_frames = min(length, (path.stat().st_size - offset) // frame_bytes)
 
     def read(index: int) -> NDArray[Any]:
-        content = np.fromfile(path, np.uint8, size, offset=offset + index * size)
-        if not packed:
-            return content.view(dtype).reshape(shape)
-        high, shared, low = content.reshape(-1, 3).T.astype(np.uint16)
-        return np.stack([high << 4 | shared >> 4, (shared & 15) << 8 | low], -1).reshape(shape)
+        content = np.fromfile(path, np.uint8, frame_bytes, offset=offset + index * frame_bytes)
+        pixels = _unpack_12_bits(content) if packed else content.view(dtype)
+        return pixels.reshape(shape)
 
-    return Stack(whole, read, truncated=whole < length)
+    return Stack(whole_frames, read, truncated=whole_frames < length)
+
+
+def _unpack_12_bits(content: NDArray[np.uint8]) -> NDArray[Any]:
+    """Turn each three bytes into two pixels, which have one half of the middle byte each."""
+    first, middle, last = content.reshape(-1, 3).T.astype(np.uint16)
+    even_pixels = (first << 4) | (middle >> 4)
+    odd_pixels = ((middle & 0x0F) << 8) | last
+    return np.stack([even_pixels, odd_pixels], -1)
 
 
 def open_npy(path: Path) -> Stack:
+    """Open a NumPy file of grey or RGB frames."""
     frames = np.lib.format.open_memmap(path, "r")  # which refuses pickled objects
-    if (
-        frames.ndim not in (3, 4)
-        or frames.shape[3:] not in ((), (3,))
-        or frames.dtype.kind != "u"
-        or frames.itemsize > 2
-    ):
-        wanted = "uint8 or uint16 of shape (T, H, W) or (T, H, W, 3)"
-        raise SourceError(f"{path} must hold {wanted}, not {frames.dtype} of shape {frames.shape}.")
+    if not _has_video_shape(frames) or frames.dtype.kind != "u" or frames.itemsize > 2:
+        raise SourceError(f"{path} must hold {ARRAY_FORMATS}, not {frames.dtype} of shape {frames.shape}.")
     if not frames.flags.c_contiguous:
         return Stack(len(frames), frames.__getitem__)
-    return raw_stack(path, frames.offset, len(frames), frames.shape[1:], frames.dtype)
+    return open_raw(path, offset=frames.offset, length=len(frames), shape=frames.shape[1:], dtype=frames.dtype)
 
 
-VIEW_FRAMES = 2048  # a chunk that is only a view costs no memory, and the pipeline overlaps its work within one
+def _has_video_shape(frames: NDArray[Any]) -> bool:
+    return frames.ndim == 3 or (frames.ndim == 4 and frames.shape[3] == 3)
 
 
 class ArraySource:
-    """(T, H, W) grey or (T, H, W, 3) RGB frames, of uint8 or uint16."""
+    """Frames in memory, as a `Source`: (T, H, W) grey or (T, H, W, 3) RGB, of uint8 or uint16."""
 
     name = "array"
     fps_from = "given"
@@ -216,35 +297,46 @@ class ArraySource:
     def __init__(self, frames: NDArray[Any], fps: float | None, rotate: int = 0) -> None:
         if fps is None:
             raise SourceError("An array has no frame rate of its own: pass fps.")
-        if frames.ndim < 3 or frames.shape[3:] not in ((), (3,)) or frames.dtype not in (np.uint8, np.uint16):
-            wanted = "uint8 or uint16 of shape (T, H, W) or (T, H, W, 3)"
-            raise SourceError(f"Frames must be {wanted}, not {frames.dtype} of shape {frames.shape}.")
+        if not _has_video_shape(frames) or frames.dtype not in (np.uint8, np.uint16):
+            raise SourceError(f"Frames must be {ARRAY_FORMATS}, not {frames.dtype} of shape {frames.shape}.")
         if len(frames) < 2:
             raise SourceError("The array holds fewer than two frames.")
         self.fps = check_rate(self.name, fps, MAX_STORED_FPS)
         self.frames_expected: int | None = len(frames)
         self.losses = Losses()
-        self.about = dict[str, Any]()
+        self.about: dict[str, Any] = {}
         self._orientation = ROTATIONS[rotate]
         self._frames = frames
-        self._size = frames_per_chunk(self.name, frames[0])
-        if frames.ndim == 3 and frames.flags.c_contiguous and not rotate:
-            self._size = VIEW_FRAMES
-
-    def picture(self, frame: int) -> NDArray[np.uint8]:
-        """Upright, grey and of 8 bits."""
-        pixels = self._frames[frame]
-        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) if pixels.ndim == 3 else pixels
-        pixels = pixels >> max(0, int(self._frames[0].max()).bit_length() - 8)
-        return np.asarray(self._orientation.upright(np.minimum(pixels, 255)[None])[0], np.uint8)
+        self._chunk_frames = frames_per_chunk(self.name, frames[0])
+        needs_no_copy = frames.ndim == 3 and frames.flags.c_contiguous and not rotate
+        if needs_no_copy:
+            self._chunk_frames = VIEW_CHUNK_FRAMES
 
     def columns(self) -> dict[str, NDArray[Any]]:
+        """Return no columns, since an array has no metadata."""
         return {}
 
+    def picture(self, frame: int) -> NDArray[np.uint8]:
+        """Return one frame as an upright, grey, 8-bit image. The first frame's brightest pixel sets the scale."""
+        pixels = self._frames[frame]
+        if pixels.ndim == 3:
+            pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+        extra_bits = max(0, int(self._frames[0].max()).bit_length() - 8)
+        pixels = np.minimum(pixels >> extra_bits, 255)
+        return np.asarray(self._orientation.upright(pixels[None])[0], np.uint8)
+
     def chunks(self, from_s: float = 0.0) -> Iterator[Chunk]:
-        for start in range(0, len(self._frames), self._size):
-            pixels = self._frames[start : start + self._size]
+        """Yield every frame, in chunks. Those before `from_s` keep their pixels, since nothing has to be decoded."""
+        for start in range(0, len(self._frames), self._chunk_frames):
+            pixels = self._frames[start : start + self._chunk_frames]
             if pixels.ndim == 4:
                 pixels = np.array([cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in pixels])
             ids = np.arange(start, start + len(pixels), dtype=np.int64)
-            yield Chunk(pixels, ids / self.fps, ids, np.zeros(len(ids), bool), 8 * pixels.itemsize, self._orientation)
+            yield Chunk(
+                pixels=pixels,
+                times_s=ids / self.fps,
+                ids=ids,
+                gaps=np.zeros(len(ids), bool),
+                bit_depth=8 * pixels.itemsize,
+                orientation=self._orientation,
+            )

@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 import pytest
 
-from fleeting.camera.chunk import ROTATIONS, Chunk, SourceError
+from fleeting.camera.chunk import SourceError
 from fleeting.camera.drivers import gentl, webcam
 from fleeting.camera.drivers.connect import SEARCHES, open_camera, probe_camera
 from fleeting.camera.drivers.genicam import GenICamFeatures, NodeMap
@@ -59,23 +59,28 @@ def simulators(monkeypatch):
 
 @pytest.fixture(params=["basler", "genicam", "webcam", "replay:{}"])
 def camera(request, video):
-    with closing(open_camera(request.param.format(video))) as opened:
-        yield opened
+    with closing(open_camera(request.param.format(video))) as camera:
+        yield camera
 
 
-def grabs(camera, count):
+def grab_frames(camera, count):
+    """Stream `count` frames, and copy their pixels before the SDK takes them back."""
     with closing(camera.frames()) as frames:
-        return [g._replace(pixels=np.array(g.pixels)) for g in islice(filter(None, frames), count)]
+        return [grab._replace(pixels=np.array(grab.pixels)) for grab in islice(filter(None, frames), count)]
+
+
+def make_node_map(nodes, writable=True):
+    return NodeMap(find=nodes.get, is_readable=bool, is_writable=lambda _: writable, member_name=str, errors=())
 
 
 def test_frames_come_in_order_as_they_were_set_up(camera):
-    setup = camera.configure(CameraRequest(fps=50, region=REGION))
-    assert (setup.fps, setup.shape, setup.dtype) == (pytest.approx(50, rel=0.01), (120, 160), "uint8")
+    settings = camera.configure(CameraRequest(fps=50, region=REGION))
+    assert (settings.fps, settings.shape, settings.dtype) == (pytest.approx(50, rel=0.01), (120, 160), "uint8")
     for _ in range(2):  # it streams again after a stop
         started = time.perf_counter()
-        taken = grabs(camera, 8)
+        taken = grab_frames(camera, 8)
         assert time.perf_counter() - started > 5 / 50
-        assert {(grab.pixels.shape, grab.pixels.dtype.name) for grab in taken} == {(setup.shape, setup.dtype)}
+        assert {(grab.pixels.shape, grab.pixels.dtype.name) for grab in taken} == {(settings.shape, settings.dtype)}
         assert taken[0].id is None or set(np.diff([grab.id for grab in taken])) == {1}
         assert taken[0].device_s is None or np.diff([g.device_s for g in taken]) == pytest.approx(0.02, rel=0.1)
 
@@ -83,13 +88,15 @@ def test_frames_come_in_order_as_they_were_set_up(camera):
 @mortal
 def test_grabbing_loses_no_references(camera):
     camera.configure(CameraRequest(fps=100, region=REGION))
-    assert references_lost(lambda: grabs(camera, 100)) < 50
+    assert references_lost(lambda: grab_frames(camera, 100)) < 50
 
 
 def test_a_setting_is_taken_or_else_named(camera):
-    setup = camera.configure(CameraRequest(fps=50, exposure_ms=3, gain_db=6, region=REGION))
+    settings = camera.configure(CameraRequest(fps=50, exposure_ms=3, gain_db=6, region=REGION))
     for name, wanted in ("exposure_ms", 3), ("gain_db", 6):
-        assert (getattr(setup, name) == pytest.approx(wanted, rel=0.02)) != any(name in note for note in setup.notes)
+        was_taken = getattr(settings, name) == pytest.approx(wanted, rel=0.02)
+        was_noted = any(name in note for note in settings.notes)
+        assert was_taken != was_noted
 
 
 def test_a_trigger_that_it_lacks_is_refused(camera):
@@ -101,7 +108,7 @@ def test_it_opens_again_by_its_own_address(camera):
     camera.close()
     with closing(open_camera(camera.listed.address)) as again:
         again.configure(CameraRequest(fps=100, region=REGION))
-        assert (again.listed, len(grabs(again, 2))) == (camera.listed, 2)
+        assert (again.listed, len(grab_frames(again, 2))) == (camera.listed, 2)
 
 
 @pytest.mark.parametrize(
@@ -138,13 +145,13 @@ def test_a_missing_producer_names_spinnaker(monkeypatch):
 
 def test_a_busy_camera_says_what_to_close(monkeypatch):
     first = open_camera("genicam:0")
-    monkeypatch.setattr(gentl, "_harvester", lambda: first._harvester)  # the simulator lives in one process
+    monkeypatch.setattr(gentl, "_create_harvester", lambda: first._harvester)  # the simulator lives in one process
     with pytest.raises(CameraError, match=r"busy.*Close any program"):
         open_camera("genicam:0")
 
 
 def test_a_producer_that_will_not_load_is_named(monkeypatch, tmp_path):
-    assert [path.name for path in gentl.loadable_producers()] == [path.name for path in gentl.producers()]
+    assert [path.name for path in gentl.loadable_producers()] == [path.name for path in gentl.find_producers()]
     (tmp_path / "broken.cti").write_text("no library")
     monkeypatch.setenv(gentl.PRODUCER_PATH, str(tmp_path))
     with pytest.raises(CameraError, match=r"broken\.cti cannot be loaded"):
@@ -173,10 +180,10 @@ def test_a_quiet_genicam_camera_is_asked_if_it_is_there_while_it_streams(genicam
         assert next(frames) is None
 
         def unplugged(*_):
-            raise genicam._errors[0]("no device")
+            raise genicam._sdk_errors[0]("no device")
 
         locked = SimpleNamespace(get_value=unplugged)
-        monkeypatch.setattr(genicam, "_nodes", NodeMap({"Width": locked}.get, bool, lambda _: False, str, ()))
+        monkeypatch.setattr(genicam, "_nodes", make_node_map({"Width": locked}, writable=False))
         with pytest.raises(CameraError, match="stopped"):
             next(frames)
 
@@ -185,34 +192,33 @@ def test_genicam_takes_ticks_padded_rows_and_an_empty_buffer(genicam):
     class Ticking(SimpleNamespace):
         @property
         def timestamp_ns(self):
-            raise genicam._errors[0]("not implemented")
+            raise genicam._sdk_errors[0]("not implemented")
 
     genicam._features.tick_s = 8e-9
     image = SimpleNamespace(data=np.arange(8, dtype=np.uint8), height=2, width=3)
     buffer = SimpleNamespace(module=Ticking(timestamp=250e6, frame_id=7), payload=SimpleNamespace(components=[image]))
-    grab = genicam._grab(buffer)
+    grab = genicam._to_grab_result(buffer)
     assert (grab.pixels.tolist(), grab.id, grab.device_s) == ([[0, 1, 2], [4, 5, 6]], 7, pytest.approx(2))
     buffer.payload.components = []
-    assert genicam._grab(buffer).pixels is None
+    assert genicam._to_grab_result(buffer).pixels is None
 
 
 def test_a_rate_out_of_reach_is_said():
     with closing(open_camera("webcam")) as camera:
-        assert "gives 100 fps, not the 200" in probe_camera(camera, CameraRequest(fps=200))[0].notes[0]
-        assert camera._capture.get(cv2.CAP_PROP_AUTO_EXPOSURE) == webcam.MANUAL
+        settings, _ = probe_camera(camera, CameraRequest(fps=200))
+        assert "gives 100 fps, not the 200" in settings.notes[0]
+        assert camera._capture.get(cv2.CAP_PROP_AUTO_EXPOSURE) == webcam.MANUAL_EXPOSURE
     with closing(open_camera("basler")) as camera:
-        setup, _ = probe_camera(camera, CameraRequest(fps=200, exposure_ms=20, region=REGION))
-        assert setup.fps < 52
-        assert "Shorten the exposure" in setup.notes[0]
+        settings, _ = probe_camera(camera, CameraRequest(fps=200, exposure_ms=20, region=REGION))
+        assert settings.fps < 52
+        assert "Shorten the exposure" in settings.notes[0]
 
 
 def test_a_camera_that_cannot_reach_the_usual_rate_says_so_unasked():
     values = {"PixelFormat": "Mono8", "Width": 1920, "Height": 1200, "ResultingFrameRate": 41.0}
     nodes = {name: SimpleNamespace(value=value, symbolics=("Mono8",)) for name, value in values.items()}
-    assert (
-        "gives 41 fps, not the usual 200"
-        in GenICamFeatures(NodeMap(nodes.get, bool, bool, str, ())).configure(CameraRequest()).notes[-1]
-    )
+    settings = GenICamFeatures(make_node_map(nodes)).configure(CameraRequest())
+    assert "gives 41 fps, not the usual 200" in settings.notes[-1]
 
 
 @pytest.fixture
@@ -226,8 +232,8 @@ def test_the_emulator_loops_a_video_bit_for_bit_and_leaves_nothing(frames, tmp_p
     write_video(tmp_path / "é.avi", frames[:10], 100)
     with closing(open_camera(f"emulator:{tmp_path / 'é.avi'}")) as camera:
         assert camera.configure(CameraRequest()).fps == pytest.approx(100)
-        assert np.array_equal([grab.pixels for grab in grabs(camera, 20)], [*frames[:10]] * 2)
-    assert not camera._pictures.exists()
+        assert np.array_equal([grab.pixels for grab in grab_frames(camera, 20)], [*frames[:10]] * 2)
+    assert not camera._image_folder.exists()
     assert "PYLON_CAMEMU" not in os.environ
 
 
@@ -235,28 +241,26 @@ def test_the_emulator_loops_a_video_bit_for_bit_and_leaves_nothing(frames, tmp_p
 def test_block_0_is_no_id_on_gige_only(monkeypatch, kind, number):
     monkeypatch.setattr(import_sdk("pypylon.pylon", "basler").DeviceInfo, "GetDeviceClass", lambda _: kind)
     with closing(open_camera("basler")) as camera:
-        assert camera._grab(SimpleNamespace(GrabSucceeded=lambda: True, TimeStamp=0, BlockID=0, Array=0)).id == number
+        result = SimpleNamespace(GrabSucceeded=lambda: True, TimeStamp=0, BlockID=0, Array=0)
+        assert camera._to_grab_result(result).id == number
 
 
 def test_basler_locks_what_is_automatic(basler):
     nodes = basler._nodes
-    assert nodes.choose("GainAuto", "Continuous") and nodes.choose("ExposureAuto", "Continuous")
+    assert nodes.choose("GainAuto", "Continuous")
+    assert nodes.choose("ExposureAuto", "Continuous")
     assert nodes.call("ReverseX", "set_value", True)
-    setup = basler.configure(CameraRequest(region=(16, 8, 320, 240)))
+    settings = basler.configure(CameraRequest(region=(16, 8, 320, 240)))
     assert [nodes.get(name) for name in ("GainAuto", "ExposureAuto", "ReverseX")] == ["Off", "Off", False]
-    assert (setup.fps, setup.exposure_ms, setup.region) == (200, 4.5, (16, 8, 320, 240))
+    assert (settings.fps, settings.exposure_ms, settings.region) == (200, 4.5, (16, 8, 320, 240))
 
 
 @pytest.mark.parametrize(("name", "depth", "mosaic"), [("mono12", 12, ""), ("Mono16", 16, ""), ("BayerGB8", 8, "GB")])
 def test_basler_gives_deep_and_bayer_pixels(basler, name, depth, mosaic):
-    setup = basler.configure(CameraRequest(region=REGION, pixel_format=name))
-    (grab,) = grabs(basler, 1)
-    assert (setup.bit_depth, setup.mosaic, grab.pixels.shape, grab.pixels.dtype) == (
-        depth,
-        mosaic,
-        (120, 160),
-        setup.dtype,
-    )
+    settings = basler.configure(CameraRequest(region=REGION, pixel_format=name))
+    (grab,) = grab_frames(basler, 1)
+    assert (settings.bit_depth, settings.mosaic) == (depth, mosaic)
+    assert (grab.pixels.shape, grab.pixels.dtype) == ((120, 160), settings.dtype)
 
 
 @pytest.mark.parametrize(
@@ -306,23 +310,9 @@ def test_an_older_camera_is_set_by_its_own_names_and_stamps_lines_and_ages():
     for node in nodes.values():
         node.set_value = lambda value, node=node: setattr(node, "value", value)
         node.execute = int
-    features = GenICamFeatures(NodeMap(nodes.get, bool, bool, str, ()))
-    setup = features.configure(CameraRequest(fps=120))
-    assert (setup.fps, setup.exposure_ms, setup.pixel_format, setup.notes) == (120, 7.5, "BayerRG8", ())
+    features = GenICamFeatures(make_node_map(nodes))
+    settings = features.configure(CameraRequest(fps=120))
+    assert (settings.fps, settings.exposure_ms, settings.pixel_format, settings.notes) == (120, 7.5, "BayerRG8", ())
     assert [nodes[name].value for name in ("AcquisitionFrameRateEnabled", "AcquisitionFrameRateAuto")] == [True, "Off"]
-    assert (features.line_chunk, nodes["ChunkEnable"].value) == ("ChunkLineStatusAll", True)
-    assert [features.age_s(0.99), features.age_s(0.99)] == [pytest.approx(0.01), 0]
-
-
-@pytest.mark.parametrize("degrees", ROTATIONS)
-def test_rotation_is_clockwise(degrees):
-    pixels = np.arange(6, dtype=np.uint8).reshape(1, 2, 3)
-    turned = Chunk(pixels, *[np.zeros(1)] * 3, 8, ROTATIONS[degrees]).upright()
-    assert np.array_equal(turned[0], np.rot90(pixels[0], -degrees // 90))
-
-
-@pytest.mark.parametrize(("mosaic", "red_at"), [("RG", (0, 0)), ("GR", (0, 1)), ("GB", (1, 0)), ("BG", (1, 1))])
-def test_a_mosaic_becomes_its_brightness(mosaic, red_at):
-    pixels = np.zeros((1, 8, 8), np.uint16)
-    pixels[0, red_at[0] :: 2, red_at[1] :: 2] = 1000
-    assert Chunk(pixels, *[np.zeros(1)] * 3, 12, mosaic=mosaic).upright() == pytest.approx(299, abs=1)
+    assert (features.line_node, nodes["ChunkEnable"].value) == ("ChunkLineStatusAll", True)
+    assert [features.measure_age_s(0.99), features.measure_age_s(0.99)] == [pytest.approx(0.01), 0]

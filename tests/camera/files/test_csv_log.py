@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleeting.camera.files.csv_log import csv_line, read_csv_log
+from fleeting.errors import FleetingError
 
 COLUMNS = {"time_s": float, "text": str, "cut": bool}
 
@@ -25,12 +26,12 @@ def test_a_table_as_a_spreadsheet_saves_it(tmp_path, saved):
 
 
 @pytest.mark.parametrize(
-    ("saved", "words"),
+    ("saved", "message"),
     [(b"", "no header"), (b"time_s,text,cut\nsoon,a,True\n", "line 2"), (b"time_s,text,cut\n1,\xe9t,True\n", "UTF-8")],
 )
-def test_what_cannot_be_read_is_named(tmp_path, saved, words):
+def test_what_cannot_be_read_is_named(tmp_path, saved, message):
     (tmp_path / "t.csv").write_bytes(saved)
-    with pytest.raises(ValueError, match=words):
+    with pytest.raises(FleetingError, match=message):
         read_csv_log(tmp_path / "t.csv", COLUMNS)
 
 

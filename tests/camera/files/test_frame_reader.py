@@ -21,14 +21,14 @@ FORMATS = {
 
 def check_seeks(path):
     with VideoFile(path, 50) as video:
-        wanted = [to_8_bit(frame, chunk.bit_depth) for chunk in video.chunks() for frame in chunk.upright()]
+        expected = [to_8_bit(frame, chunk.bit_depth) for chunk in video.chunks() for frame in chunk.upright()]
     rng = np.random.default_rng(0)
-    stamps = video.columns()["video_s"]
-    for frame in [0, len(wanted) - 1, *rng.integers(len(wanted), size=14)]:
-        film = FrameReader(path, stamps)  # a new one, which has nothing kept
-        for near in frame, max(frame - 1, 0), min(frame + 2, len(wanted) - 1):
-            assert np.array_equal(film.picture(near), wanted[near]), near
-        film.close()
+    timestamps_s = video.columns()["video_s"]
+    for frame in [0, len(expected) - 1, *rng.integers(len(expected), size=14)]:
+        reader = FrameReader(path, timestamps_s)  # a new one, whose cache is empty
+        for near in frame, max(frame - 1, 0), min(frame + 2, len(expected) - 1):
+            assert np.array_equal(reader.picture(near), expected[near]), near
+        reader.close()
 
 
 @pytest.mark.parametrize("name", FORMATS)

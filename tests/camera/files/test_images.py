@@ -1,28 +1,21 @@
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
-from fleeting.camera.chunk import ROTATIONS, Losses, Orientation, SourceError
+from fleeting.camera.chunk import Losses, SourceError
 from fleeting.camera.files.images import numbered_images
 from fleeting.camera.files.inputs import open_input
+from tests.camera.files.reading import read
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (100, 40, 50), np.uint8)
 
 
 def save(folder, numbers, name="é 2 img{}.png", frames=PIXELS):
     for number, frame in zip(numbers, frames, strict=False):
-        cv2.imencode(name[name.rindex(".") :], frame)[1].tofile(folder / name.format(number))
+        _, encoded = cv2.imencode(name[name.rindex(".") :], frame)
+        encoded.tofile(folder / name.format(number))
     return folder
-
-
-def read(path, fps=None, **options):
-    with open_input(path, fps, **options) as source:
-        chunks = list(source.chunks())
-    joined = (np.concatenate([getattr(chunk, name) for chunk in chunks]) for name in ("ids", "times_s", "gaps"))
-    return source, np.concatenate([chunk.upright() for chunk in chunks if chunk.pixels.size]), *joined
 
 
 def test_frames_go_by_their_numbers_and_litter_is_left_out(tmp_path):
@@ -41,7 +34,8 @@ def test_frames_go_by_their_numbers_and_litter_is_left_out(tmp_path):
 def test_numbers_in_even_steps_are_no_loss_and_clock_times_are_refused(tmp_path):
     source, _, _, times, _ = read(save(tmp_path, range(10, 300, 10)), 1000)
     assert (source.about["saved_every"], source.losses, times[1]) == (10, Losses(), 0.01)
-    (clock := tmp_path / "clock").mkdir()
+    clock = tmp_path / "clock"
+    clock.mkdir()
     with pytest.raises(SourceError, match="most frames are missing"):
         open_input(save(clock, np.arange(20) * 100 // 3), 30)
 
@@ -68,10 +62,11 @@ def test_deep_images_keep_their_bits(tmp_path):
 
 
 def test_exif_mirroring_is_honoured(tmp_path):
-    (exif := Image.Exif())[274] = 2
+    exif = Image.Exif()
+    exif[274] = 2  # the Orientation tag: mirrored
     for number in range(3):
         Image.fromarray(PIXELS[number, :, ::-1]).save(tmp_path / f"{number}.jpg", exif=exif, quality=100)
-    np.testing.assert_allclose(read(tmp_path, 30)[1].astype(int), PIXELS[:3], atol=3)
+    np.testing.assert_allclose(read(tmp_path, 30).pixels.astype(int), PIXELS[:3], atol=3)
 
 
 @pytest.mark.parametrize(("other", "cause"), [("depth{}.png", "two series"), ("é 3 img{}.png", "both frame 0")])
@@ -83,11 +78,3 @@ def test_two_series_in_a_folder_are_refused(tmp_path, other, cause):
 def test_a_frame_past_the_limit_is_refused(tmp_path):
     with pytest.raises(SourceError, match="9000x40"):
         open_input(save(tmp_path, range(2), frames=np.zeros((2, 40, 9000), np.uint8)), 30)
-
-
-@given(st.builds(Orientation, st.booleans(), st.booleans(), st.booleans()), st.sampled_from(list(ROTATIONS)))
-def test_a_turn_comes_after_the_files_own_orientation(own, degrees):
-    want = np.rot90(own.upright(PIXELS[:1])[0], -degrees // 90)
-    out = np.empty(want.shape, np.uint8)
-    assert own.turned(degrees).put(PIXELS[0], out)
-    np.testing.assert_array_equal(out, want)

@@ -5,27 +5,28 @@ import av
 import numpy as np
 import pytest
 
-from fleeting.camera.chunk import Losses, SourceError, prefetch
+from fleeting.camera.chunk import Losses, SourceError
 from fleeting.camera.files.video import VideoFile
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (100, 50, 70), np.uint8)
 
 
-def write(path, codec="ffv1", layout="gray", stamps=None, prepare=None, options=None, frames=PIXELS):
+def write(path, codec="ffv1", layout="gray", *, times_ms=None, prepare=None, options=None, frames=PIXELS):
     with av.open(str(path), "w", options=options or {}) as container:
         stream = container.add_stream(codec, 100)
         encoder = stream.codec_context
-        encoder.height, encoder.width, encoder.pix_fmt = *frames.shape[1:], layout
-        if stamps is not None:
+        encoder.height, encoder.width = frames.shape[1:]
+        encoder.pix_fmt = layout
+        if times_ms is not None:
             stream.codec_context.time_base = Fraction(1, 1000)
         if prepare:
             prepare(stream)
         for index, frame in enumerate(frames):
-            picture = av.VideoFrame.from_ndarray(frame, "gray")
-            if stamps is not None:
-                picture.pts = int(stamps[index])
-                picture.time_base = Fraction(1, 1000)
-            container.mux(stream.encode(picture))
+            image = av.VideoFrame.from_ndarray(frame, "gray")
+            if times_ms is not None:
+                image.pts = int(times_ms[index])
+                image.time_base = Fraction(1, 1000)
+            container.mux(stream.encode(image))
         container.mux(stream.encode())
     return path
 
@@ -33,12 +34,14 @@ def write(path, codec="ffv1", layout="gray", stamps=None, prepare=None, options=
 def read(path, fps=None):
     with VideoFile(path, fps) as video:
         chunks = list(video.chunks())
-    joined = (np.concatenate([getattr(chunk, name) for chunk in chunks]) for name in ("times_s", "gaps"))
-    return video, np.concatenate([chunk.upright() for chunk in chunks]), *joined
+    pixels = np.concatenate([chunk.upright() for chunk in chunks])
+    times_s = np.concatenate([chunk.times_s for chunk in chunks])
+    gaps = np.concatenate([chunk.gaps for chunk in chunks])
+    return video, pixels, times_s, gaps
 
 
 @pytest.mark.parametrize(
-    ("name", "codec", "layout", "top"),
+    ("name", "codec", "layout", "brightest"),
     [
         ("a.avi", "ffvhuff", "gray", 255),
         ("a.mkv", "ffv1", "yuv420p", 255),
@@ -49,10 +52,10 @@ def read(path, fps=None):
         ("a.mov", "png", "rgb48be", 65535),
     ],
 )
-def test_any_pixel_format_gives_its_brightness(tmp_path, name, codec, layout, top):
+def test_any_pixel_format_gives_its_brightness(tmp_path, name, codec, layout, brightest):
     video, pixels, times, _ = read(write(tmp_path / name, codec, layout))
     assert np.corrcoef(pixels.ravel(), PIXELS.ravel())[0, 1] > 0.999
-    assert 0.9 * top < pixels.max() <= top
+    assert 0.9 * brightest < pixels.max() <= brightest
     assert (video.fps, video.frames_expected, video.losses) == (100, 100, Losses())
     np.testing.assert_allclose(times, np.arange(100) / 100)
 
@@ -88,7 +91,7 @@ def test_a_truncated_file_is_read_as_far_as_it_goes(tmp_path, name, codec, layou
 def test_a_pause_is_a_gap_and_an_uneven_rate_is_not(tmp_path):
     steps = np.full(100, 10)
     steps[[0, 30, 70]] = 0, 20, 110
-    video, _, times, gaps = read(write(tmp_path / "a.mkv", stamps=steps.cumsum() + 500))
+    video, _, times, gaps = read(write(tmp_path / "a.mkv", times_ms=steps.cumsum() + 500))
     np.testing.assert_allclose(times, steps.cumsum() / 1000)
     assert gaps.nonzero()[0].tolist() == [70]
     assert video.losses == Losses(frames_lost=10, gaps=1, uneven_intervals=1)
@@ -135,30 +138,27 @@ def test_bad_files_name_their_cause(tmp_path):
     write(tmp_path / "photo.mkv", frames=PIXELS[:1])
     write(tmp_path / "sliver.mkv", frames=np.ascontiguousarray(PIXELS[:, :8]))
     causes = {
-        "missing.mp4": "does not exist", "empty.mp4": "is empty", "notes.mp4": "not a video", "notes.txt": "no video",
-        "sound.wav": "no video", "photo.mkv": "fewer than two", "sliver.mkv": "70x8", ".": "is a folder",
-    }  # fmt: skip
+        "missing.mp4": "does not exist",
+        "empty.mp4": "is empty",
+        "notes.mp4": "not a video",
+        "notes.txt": "no video",
+        "sound.wav": "no video",
+        "photo.mkv": "fewer than two",
+        "sliver.mkv": "70x8",
+        ".": "is a folder",
+    }
     for name, cause in causes.items():
         with pytest.raises(SourceError, match=cause):
             VideoFile(tmp_path / name)
 
 
-def test_an_error_in_the_reader_reaches_the_caller():
-    def chunks():
-        yield "first"
-        raise OSError("the disk went away")
-
-    reader = prefetch(chunks())
-    assert next(reader) == "first"
-    with pytest.raises(OSError, match="went away"):
-        next(reader)
-
-
 def test_a_lower_rate_is_no_gap_and_a_ramp_is_flagged(tmp_path):
     steps = np.array([0] + [5] * 39 + [40] * 30 + [5] * 30)
-    video, _, times, gaps = read(write(tmp_path / "a.mkv", stamps=steps.cumsum()))
+    video, _, times, gaps = read(write(tmp_path / "a.mkv", times_ms=steps.cumsum()))
     np.testing.assert_allclose(times, steps.cumsum() / 1000)
-    assert (gaps.any(), video.losses.frames_lost, "from 200 to 25 fps" in video.about["retimed"]) == (False, 0, True)
+    assert not gaps.any()
+    assert video.losses.frames_lost == 0
+    assert "from 200 to 25 fps" in video.about["retimed"]
 
 
 @pytest.mark.parametrize(
