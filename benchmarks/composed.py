@@ -1,20 +1,23 @@
-"""The descriptors composed from library calls, at the default settings: the baselines for `hog3d` and `lbp_top`."""
+"""The baselines for `hog3d` and `lbp_top`: the same descriptors, at default settings, composed from library calls."""
 
 from collections import deque
 
 import cv2
 import numpy as np
 
-from fleeting.kernels.lbp_top import UNIT, circle, uniform_bins
+from fleeting.kernels.lbp_top import BIN_OF_CODE, PATTERNS, UNIT, make_circle
 
 TAPS = cv2.getGaussianKernel(7, 1, cv2.CV_32F)
 THRESHOLD = 0.002
 NO_CHANGE_DEG = 5
-WIDTH_DEG = (180 - 2 * NO_CHANGE_DEG) / 6
+BIN_WIDTH_DEG = (180 - 2 * NO_CHANGE_DEG) / 6
 
 
 def opencv_hog3d(cube):
-    """Frame by frame in float32, so that all stays in cache. `cartToPolar` is OpenCV's fast, approximate atan2."""
+    """Compute `hog3d` with OpenCV, frame by frame in float32, so that everything stays in cache.
+
+    `cartToPolar` is OpenCV's fast, approximate atan2.
+    """
     frames = len(cube)
     scale = 1 / np.iinfo(cube.dtype).max
     difference = np.float32([-0.5, 0, 0.5])
@@ -34,7 +37,8 @@ def opencv_hog3d(cube):
     centres = (np.arange(2161) + 0.5) / 6 % 360
     spatial = ((centres + 22.5) // 45 % 8).astype(int)
     into_arc = centres % 180 - NO_CHANGE_DEG
-    temporal = np.where((into_arc > 0) & (into_arc < 6 * WIDTH_DEG), into_arc // WIDTH_DEG + 6 * (centres > 180), 12)
+    changed = (into_arc > 0) & (into_arc < 6 * BIN_WIDTH_DEG)
+    temporal = np.where(changed, into_arc // BIN_WIDTH_DEG + 6 * (centres > 180), 12)
 
     def histogram(a, b, bins, count):
         magnitude, angle = cv2.cartToPolar(a, b, angleInDegrees=True)
@@ -55,28 +59,31 @@ def opencv_hog3d(cube):
 
 
 def ndimage_hog3d(cube, xp, ndimage):
-    """Whole-cube array calls: NumPy with scipy.ndimage, or CuPy with cupyx.scipy.ndimage."""
+    """Compute `hog3d` by calls on the whole cube: NumPy with scipy.ndimage, or CuPy with cupyx.scipy.ndimage."""
     smooth = ndimage.gaussian_filter(cube.astype(xp.float32) / np.iinfo(cube.dtype).max, 1, mode="nearest", truncate=3)
     difference = xp.asarray([-0.5, 0, 0.5], xp.float32)
     gt, gy, gx = (ndimage.correlate1d(smooth, difference, axis, mode="nearest") for axis in range(3))
     rows = 32 * xp.arange(len(cube), dtype=xp.int32)[:, None, None]
 
     def count(bins, votes):
-        return xp.bincount(
-            (rows + bins.astype(xp.int32)).ravel(), (votes * (votes >= THRESHOLD)).ravel(), rows.size * 32
-        )
+        indices = rows + bins.astype(xp.int32)
+        votes = votes * (votes >= THRESHOLD)
+        return xp.bincount(indices.ravel(), votes.ravel(), rows.size * 32)
 
     out = count(xp.floor(xp.arctan2(gy, gx) * (4 / np.pi) + 0.5) % 8, xp.hypot(gx, gy))
     for first, g in (8, gy), (20, gx):
         angle = xp.degrees(xp.arctan2(gt, g))
-        place = (angle % 180 - NO_CHANGE_DEG) / WIDTH_DEG
-        bins = first + 6 * (angle < 0) + xp.clip(xp.floor(place), 0, 5)
-        out += count(bins, xp.hypot(g, gt) * ((place > 0) & (place < 6)))
+        position = (angle % 180 - NO_CHANGE_DEG) / BIN_WIDTH_DEG
+        bins = first + 6 * (angle < 0) + xp.clip(xp.floor(position), 0, 5)
+        out += count(bins, xp.hypot(g, gt) * ((position > 0) & (position < 6)))
     return out.reshape(-1, 32)
 
 
 def torch_hog3d(torch, by_scatter):
-    """Takes a slab with four more frames at each end. Filters are sums of slices, which `torch.compile` fuses."""
+    """Return a PyTorch function that computes `hog3d` for a slab with four extra frames at each end.
+
+    Its filters are sums of slices, which `torch.compile` fuses.
+    """
     taps = TAPS[:, 0].tolist()
 
     def repeat_edges(cube, axis, reach):
@@ -100,52 +107,52 @@ def torch_hog3d(torch, by_scatter):
         for axis in 1, 2:
             cube = smooth(repeat_edges(cube, axis, 3), axis)
         gt = difference(cube, 0)
-        (gy, gx) = (difference(repeat_edges(cube[1:-1], axis, 1), axis) for axis in (1, 2))
+        gy = difference(repeat_edges(cube[1:-1], 1, 1), 1)
+        gx = difference(repeat_edges(cube[1:-1], 2, 1), 2)
         parts = [count(torch.floor(torch.atan2(gy, gx) * (4 / np.pi) + 0.5) % 8, torch.hypot(gx, gy), 8)]
         for g in gy, gx:
             angle = torch.rad2deg(torch.atan2(gt, g))
-            place = (angle % 180 - NO_CHANGE_DEG) / WIDTH_DEG
-            bins = 6 * (angle < 0) + torch.floor(place).clamp(0, 5)
-            parts.append(count(bins, torch.hypot(g, gt) * ((place > 0) & (place < 6)), 12))
+            position = (angle % 180 - NO_CHANGE_DEG) / BIN_WIDTH_DEG
+            bins = 6 * (angle < 0) + torch.floor(position).clamp(0, 5)
+            parts.append(count(bins, torch.hypot(g, gt) * ((position > 0) & (position < 6)), 12))
         return torch.cat(parts, 1)
 
     return describe
 
 
 def array_lbp_top(clips, xp, blocks=8, radius=3):
-    """Whole-batch array calls on shifted views, in the same fixed point as `lbp_top`, and one `bincount` a plane."""
-    _, near, a, b, c = circle(radius).tolist()
-    sides = [side - 2 * radius for side in clips.shape[1:]]
+    """Compute `lbp_top` on shifted views of all the clips, in the same fixed point, and one count per plane."""
+    _, inset, near, side, far = make_circle(radius).tolist()
+    sizes = [size - 2 * radius for size in clips.shape[1:]]
     wide = clips.astype(xp.int32)
 
-    def moved(array, step):
-        return array[:, *(slice(radius + by, radius + by + side) for by, side in zip(step, sides, strict=True))]
+    def shifted(array, step):
+        return array[:, *(slice(radius + by, radius + by + size) for by, size in zip(step, sizes, strict=True))]
 
-    rows, columns = (np.searchsorted(np.arange(blocks) * n // blocks, np.arange(n), "right") - 1 for n in sides[1:])
-    places = np.arange(len(clips))[:, None, None, None] * blocks**2 + rows[:, None] * blocks + columns
-    places = xp.asarray((places * 59).astype(np.int32))
-    bins = xp.asarray(uniform_bins())
-    (t, y, x) = np.eye(3, dtype=int)
-    centre = moved(clips, (0, 0, 0))
+    rows, columns = (np.searchsorted(np.arange(blocks) * n // blocks, np.arange(n), "right") - 1 for n in sizes[1:])
+    first_bins = np.arange(len(clips))[:, None, None, None] * blocks**2 + rows[:, None] * blocks + columns
+    first_bins = xp.asarray((first_bins * PATTERNS).astype(np.int32))
+    bins = xp.asarray(BIN_OF_CODE)
+    t, y, x = np.eye(3, dtype=int)
+    centre = shifted(clips, (0, 0, 0))
     counts = []
     scaled = centre * xp.int32(UNIT)
-    weighed = (wide * a, wide * b, wide * c)
+    weighted = (wide * near, wide * side, wide * far)
     for across, down in (x, y), (x, t), (y, t):
         codes = xp.zeros(centre.shape, xp.uint8)
         for bit, (i, j) in enumerate([(1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1)]):
             u = i * across
             v = j * down
             if i and j:
-                corner = near * (u + v)
-                sample = moved(weighed[0], corner) + moved(weighed[1], corner + u)
-                sample += moved(weighed[1], corner + v)
-                sample += moved(weighed[2], corner + u + v)
+                corner = inset * (u + v)
+                sample = shifted(weighted[0], corner) + shifted(weighted[1], corner + u)
+                sample += shifted(weighted[1], corner + v)
+                sample += shifted(weighted[2], corner + u + v)
                 above = sample >= scaled
             else:
-                above = moved(clips, radius * (u + v)) >= centre
+                above = shifted(clips, radius * (u + v)) >= centre
             codes |= above.view(xp.uint8) << xp.uint8(bit)
-        counts.append(
-            xp.bincount((places + bins[codes]).ravel(), minlength=len(clips) * blocks**2 * 59).reshape(-1, 59)
-        )
-    shares = xp.stack(counts, 1).astype(xp.float32)
-    return (shares / shares.sum(-1, keepdims=True)).reshape(len(clips), -1)
+        flat_counts = xp.bincount((first_bins + bins[codes]).ravel(), minlength=len(clips) * blocks**2 * PATTERNS)
+        counts.append(flat_counts.reshape(-1, PATTERNS))
+    fractions = xp.stack(counts, 1).astype(xp.float32)
+    return (fractions / fractions.sum(-1, keepdims=True)).reshape(len(clips), -1)

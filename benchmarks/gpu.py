@@ -4,6 +4,7 @@ import argparse
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -18,94 +19,141 @@ from fleeting.camera.timestamps import FrameMetadata
 from fleeting.kernels.params import BackendError
 
 PARTS = "checks", "kernels", "torch", "pipeline", "live", "sanitizers"
+MINUTE = 60 * FPS  # frames
 
 
-def kernels(engine, frames):
+def time_kernels(engine, frames):
+    """Time each kernel beside its floor, and beside the same work composed from CuPy's own calls."""
+    floor = floors.Floors(engine.backend)
+    cupy = engine.backend.xp
+    cube = cupy.asarray(frames)
+    _time_hog3d(floor, cupy, cube)
+    _time_lbp_top(floor, cupy, cube)
+    pixels = frames[0].size
+    floor.report(
+        "tim, 60 frames of 640x480 to 10",
+        lambda: fleeting.tim(cube[:60]),
+        items=1,
+        unit="clips",
+        nbytes=140 * pixels,
+        operations=600 * pixels,
+    )
+    face = next(engine.landmarker.search(frames[0]))[0]
+    floor.report_pipeline_stages(cube[:120], face, FPS)
+
+
+def _time_hog3d(floor, cupy, cube):
     from cupyx.scipy import ndimage
 
-    cupy = engine.backend.xp
-    floor = floors.Floors(engine.backend)
-    cube = cupy.asarray(frames)
-    pixels = frames[0].size
-    operations = pixels * (floors.SMOOTHING + floors.BINNING)
-    rate = floor.report("hog3d, 640x480", lambda: fleeting.hog3d(cube), len(cube), "frames", pixels, operations)
-    theirs = 200 / floor.seconds(lambda: composed.ndimage_hog3d(cube[:200], cupy, ndimage), 2)
-    row("  cupyx.scipy.ndimage", f"{theirs:,.0f} frames/s", f"ours is {rate / theirs:.0f}x")
-    clips = cupy.stack([cube[k : k + CLIP[0], 150 : 150 + CLIP[1], 250 : 250 + CLIP[2]] for k in range(1000)])
-    size = clips[0].size
-    operations = np.prod(np.subtract(CLIP, 6)) * floors.PATTERNS
-    rate = floor.report(
-        "lbp_top, 1,000 of 144x176x30", lambda: fleeting.lbp_top(clips), 1000, "clips", size, operations
+    pixels = cube[0].size
+    our_rate = floor.report(
+        "hog3d, 640x480",
+        lambda: fleeting.hog3d(cube),
+        items=len(cube),
+        nbytes=pixels,
+        operations=pixels * (floors.SMOOTHING + floors.BINNING),
     )
+    their_rate = 200 / floor.seconds(lambda: composed.ndimage_hog3d(cube[:200], cupy, ndimage), 2)
+    row("  cupyx.scipy.ndimage", f"{their_rate:,.0f} frames/s", f"ours is {our_rate / their_rate:.0f}x")
+
+
+def _time_lbp_top(floor, cupy, cube):
+    length, height, width = CLIP
+    clips = cupy.stack([cube[k : k + length, 150 : 150 + height, 250 : 250 + width] for k in range(1000)])
 
     def array_calls():
         return cupy.concatenate([composed.array_lbp_top(part, cupy) for part in cupy.split(clips, 4)])
 
-    theirs = 1000 / floor.seconds(array_calls, 2)
-    error = apart(array_calls(), fleeting.lbp_top(clips))
-    row("  CuPy array calls", f"{theirs:,.0f} clips/s", f"ours is {rate / theirs:.1f}x; {error}")
-    floor.report(
-        "tim, 60 frames of 640x480 to 10", lambda: fleeting.tim(cube[:60]), 1, "clips", 140 * pixels, 600 * pixels
+    our_rate = floor.report(
+        "lbp_top, 1,000 of 144x176x30",
+        lambda: fleeting.lbp_top(clips),
+        items=len(clips),
+        unit="clips",
+        nbytes=clips[0].size,
+        operations=np.prod(np.subtract(CLIP, 6)) * floors.LBP_CODING,
     )
-    floor.stages(cube[:120], next(engine.landmarker.search(frames[0]))[0], FPS)
+    their_rate = len(clips) / floor.seconds(array_calls, 2)
+    difference = apart(array_calls(), fleeting.lbp_top(clips))
+    row("  CuPy array calls", f"{their_rate:,.0f} clips/s", f"ours is {our_rate / their_rate:.1f}x; {difference}")
 
 
-def against_torch(engine, frames):
+def time_against_torch(engine, frames):
+    """Time `hog3d` beside two versions of it that `torch.compile` has fused."""
     try:
         import torch
     except ImportError:
         row("torch.compile", "not measured", "PyTorch is not installed")
         return
     cube = engine.backend.xp.asarray(frames)
-    finish = engine.backend.xp.cuda.Device().synchronize
-    rate = len(cube) / best_s(lambda: (fleeting.hog3d(cube), finish()), 5)
-    ours = fleeting.hog3d(cube).get()
-    row("hog3d, 2,000 frames of 640x480", f"{rate:,.0f} frames/s")
     padded = torch.as_tensor(cube, device="cuda")[np.arange(-4, len(cube) + 4).clip(0, len(cube) - 1)]
+
+    def ours():
+        histograms = fleeting.hog3d(cube)
+        engine.backend.xp.cuda.Device().synchronize()
+        return histograms
+
+    def in_slabs(describe):
+        return torch.cat([describe(padded[start : start + 208]) for start in range(0, len(cube), 200)]).cpu()
+
+    our_rate = len(cube) / best_s(ours, 5)
+    row("hog3d, 2,000 frames of 640x480", f"{our_rate:,.0f} frames/s")
     for name, by_scatter in ("scatter_add", True), ("masked sums", False):
-        compiled = torch.compile(composed.torch_hog3d(torch, by_scatter), dynamic=False)
-
-        def work(compiled=compiled):
-            return torch.cat([compiled(padded[start : start + 208]) for start in range(0, len(cube), 200)]).cpu()
-
-        theirs = len(cube) / best_s(work)
-        error = apart(work().numpy()[1:-1], ours[1:-1])
-        row(f"  torch.compile, by {name}", f"{theirs:,.0f} frames/s", f"ours is {rate / theirs:.1f}x; {error}")
+        theirs = partial(in_slabs, torch.compile(composed.torch_hog3d(torch, by_scatter), dynamic=False))
+        their_rate = len(cube) / best_s(theirs)
+        difference = apart(theirs().numpy()[1:-1], ours().get()[1:-1])
+        comparison = f"ours is {our_rate / their_rate:.1f}x; {difference}"
+        row(f"  torch.compile, by {name}", f"{their_rate:,.0f} frames/s", comparison)
 
 
-def pipeline(engine, frames):
+def time_pipeline(engine, frames):
+    """Time whole analyses of frames in memory, beside the time that only uploading them takes."""
     backend = engine.backend
-    minute = 60 * FPS
-    pinned = backend.host_array(frames.shape, "uint8")
-    room = backend.xp.empty_like(backend.xp.asarray(frames))
-    pinned[:] = frames
-    upload = len(frames) / best_s(lambda: (backend.copy(room, pinned), backend.xp.cuda.Device().synchronize()))
-    row("the upload alone, pinned", f"{upload:,.0f} frames/s")
-    for name, source, count in (
-        ("1 s, pinned", pinned, FPS),
-        ("1 min, pinned", pinned, minute),
-        ("10 min, pinned", pinned, 10 * minute),
-        ("1 min, pageable", frames, minute),
+    pinned = _copy_to_pinned(backend, frames)
+    on_device = backend.xp.empty(frames.shape, frames.dtype)
+
+    def upload():
+        backend.copy(on_device, pinned)
+        backend.xp.cuda.Device().synchronize()
+
+    upload_fps = len(frames) / best_s(upload)
+    row("the upload alone, pinned", f"{upload_fps:,.0f} frames/s")
+    for name, source, count, repeats in (
+        ("1 s, pinned", pinned, FPS, 3),
+        ("1 min, pinned", pinned, MINUTE, 3),
+        ("10 min, pinned", pinned, 10 * MINUTE, 1),
+        ("1 min, pageable", frames, MINUTE, 3),
     ):
-        rate = pipeline_fps(engine, source, count, 1 if count > minute else 3)
-        row(f"640x480, {name}", f"{rate:,.0f} frames/s", f"{rate / upload:.2f} of the upload alone")
-    row("640x480, 1 min, on this host's CPU", f"{pipeline_fps(Engine('cpu'), frames, minute, 1):,.0f} frames/s")
-    several = [Engine("cuda") for _ in range(4)]
-    with ThreadPoolExecutor(len(several)) as pool:
-        seconds = best_s(lambda: list(pool.map(lambda own: sum(1 for _ in updates(own, pinned, minute)), several)), 1)
-    row("four videos in threads, pinned", f"{len(several) * minute / seconds:,.0f} frames/s")
+        fps = pipeline_fps(engine, source, count, repeats)
+        row(f"640x480, {name}", f"{fps:,.0f} frames/s", f"{fps / upload_fps:.2f} of the upload alone")
+    row("640x480, 1 min, on this host's CPU", f"{pipeline_fps(Engine('cpu'), frames, MINUTE, 1):,.0f} frames/s")
+
+    def analyze_a_minute(own_engine):
+        for _ in updates(own_engine, pinned, MINUTE):
+            pass
+
+    engines = [Engine("cuda") for _ in range(4)]
+    with ThreadPoolExecutor(len(engines)) as pool:
+        seconds = best_s(lambda: list(pool.map(analyze_a_minute, engines)), 1)
+    row("four videos in threads, pinned", f"{len(engines) * MINUTE / seconds:,.0f} frames/s")
+
     for size, eye_px in ((320, 240), 60), ((2040, 1088), 300):
-        rendered = face_frames(size, eye_px, 0.6)
-        (pinned := backend.host_array(rendered.shape, "uint8"))[:] = rendered
-        row(f"{size[0]}x{size[1]}, 1 min, pinned", f"{pipeline_fps(engine, pinned, minute, 1):,.0f} frames/s")
+        resized = _copy_to_pinned(backend, face_frames(size, eye_px, 0.6))
+        row(f"{size[0]}x{size[1]}, 1 min, pinned", f"{pipeline_fps(engine, resized, MINUTE, 1):,.0f} frames/s")
 
 
-def live(engine, frames, seconds):
-    """A session's own analyst and ring, fed at 200 fps."""
-    setup = CameraSettings(FPS, (0, 0, *frames.shape[:0:-1]), "Mono8")
-    ring = RingBuffer(np.empty((FPS, *setup.shape), np.uint8))
-    warm_up(engine, setup)
-    processor = LiveProcessor(engine, ring, setup, 0, lambda _: None, lambda _: None)
+def _copy_to_pinned(backend, frames):
+    pinned = backend.host_array(frames.shape, "uint8")
+    pinned[:] = frames
+    return pinned
+
+
+def time_live(engine, frames, seconds):
+    """Measure the latency of a live session's own ring buffer and analysis thread, fed at 200 fps."""
+    _, height, width = frames.shape
+    camera = CameraSettings(FPS, (0, 0, width, height), "Mono8")
+    ring = RingBuffer(np.empty((FPS, *camera.shape), np.uint8))
+    warm_up(engine, camera)
+    processor = LiveProcessor(engine, ring, camera, 0, lambda _: None, lambda _: None)
     threads = [threading.Thread(target=work) for work in (processor.run, ring.drain)]
     for thread in threads:
         thread.start()
@@ -117,9 +165,23 @@ def live(engine, frames, seconds):
     ring.close()
     for thread in threads:
         thread.join()
-    median, p99, most = processor.latencies.figures().values()
-    beside = f"median {median} ms, at most {most} ms; {processor.skipped} of {processor.frames:,} frames skipped"
-    row("from a frame's arrival to its result", f"p99 {p99} ms", beside)
+    median, p99, worst = processor.latencies.figures().values()
+    detail = f"median {median} ms, at most {worst} ms; {processor.skipped} of {processor.frames:,} frames skipped"
+    row("from a frame's arrival to its result", f"p99 {p99} ms", detail)
+
+
+def report_checks(checks):
+    """Print each check, and return the names of those that failed."""
+    failed = []
+    for name, passed, detail in checks:
+        if passed is None:
+            row(name, "not run", detail)
+        elif passed:
+            row(name, "ok", detail)
+        else:
+            row(name, "FAILED", detail)
+            failed.append(name)
+    return failed
 
 
 def main():
@@ -127,28 +189,33 @@ def main():
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all, if none is named")
     parser.add_argument("--live-seconds", type=int, default=60)
     options = parser.parse_args()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"there is no part called {unknown.pop()}")
+    for part in options.parts:
+        if part not in PARTS:
+            parser.error(f"there is no part called {part}")
     try:
         engine = Engine("cuda")
     except BackendError as error:
         raise SystemExit(str(error)) from error
-    print(f"{engine.backend.device_name}, CuPy {engine.backend.xp.__version__}. The face's motion is simulated.")
+    versions = ", ".join(f"{name} {version}" for name, version in engine.backend.versions().items())
+    print(f"{engine.backend.device_name}, {versions}. The face's motion is simulated.")
     frames = face_frames((640, 480), 112, 10)
     failed = []
-    work = {
-        "checks": lambda: (*gpu_checks.check_kernels(engine.backend), *gpu_checks.check_pipeline(frames[:1000])),
-        "kernels": lambda: kernels(engine, frames),
-        "torch": lambda: against_torch(engine, frames),
-        "pipeline": lambda: pipeline(engine, frames),
-        "live": lambda: live(engine, frames, options.live_seconds),
-        "sanitizers": gpu_checks.run_sanitizers,
-    }
     for part in options.parts or PARTS:
         print(part, flush=True)
-        for name, held, detail in work[part]() or ():
-            row(name, "not run" if held is None else "ok" if held else "FAILED", detail)
-            failed += [name] * (held is not None and not held)
+        match part:
+            case "checks":
+                failed += report_checks(gpu_checks.check_kernels(engine.backend))
+                failed += report_checks(gpu_checks.check_pipeline(frames[:1000]))
+            case "kernels":
+                time_kernels(engine, frames)
+            case "torch":
+                time_against_torch(engine, frames)
+            case "pipeline":
+                time_pipeline(engine, frames)
+            case "live":
+                time_live(engine, frames, options.live_seconds)
+            case "sanitizers":
+                failed += report_checks(gpu_checks.run_sanitizers())
     if failed:
         raise SystemExit(f"Failed: {'; '.join(failed)}")
 

@@ -19,75 +19,94 @@ from fleeting.analysis.methods.window.network import Network
 from fleeting.app.engine import Engine
 from fleeting.kernels.tim import tim_matrix
 
-# Without the last two, glibc may give each of the baselines' temporaries fresh pages, and make them three times slower.
-ALONE = {
-    **dict.fromkeys(("NUMBA_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
+ONE_CORE_ENVIRONMENT = {
+    "NUMBA_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Without these, glibc may give each of the baselines' temporaries fresh pages, and make them three times slower.
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
     "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
 }
 
 
-def beside(name, ours, theirs, items, unit, note=""):
-    """The two take turns, so that whatever else the machine does falls on both."""
-    fastest = np.min([[best_s(work, 1) for work in (ours, theirs)] for _ in range(4)], 0)
-    row(
-        f"  {name}",
-        f"{items / fastest[1]:,.1f} {unit}/s",
-        f"ours is {fastest[1] / fastest[0]:.1f}x; {note}".strip("; "),
-    )
+def report_baseline(name, ours, theirs, *, items, unit, note=""):
+    """Print a baseline's rate, and ours against it. They take turns, so that other load on the machine hits both."""
+    timings = [(best_s(ours, 1), best_s(theirs, 1)) for _ in range(4)]
+    our_s, their_s = np.min(timings, 0)
+    comparison = f"ours is {their_s / our_s:.1f}x"
+    if note:
+        comparison += f"; {note}"
+    row(f"  {name}", f"{items / their_s:,.1f} {unit}/s", comparison)
 
 
-def hog3d(floor, frames):
+def time_hog3d(floor, frames):
     for size, count in ((320, 240), 200), ((2040, 1088), 40), ((640, 480), 200):
+        width, height = size
         cube = np.array([cv2.resize(frame, size) for frame in frames[:count]])
-        pixels = size[0] * size[1]
-        work = partial(fleeting.hog3d, cube)
-        operations = pixels * (floors.SMOOTHING + floors.BINNING)
-        floor.report(f"hog3d, {size[0]}x{size[1]}", work, count, "frames", pixels, operations)
-        error = apart(composed.opencv_hog3d(cube), work())
-        beside("OpenCV + NumPy", work, lambda cube=cube: composed.opencv_hog3d(cube), count, "frames", error)
+        ours = partial(fleeting.hog3d, cube)
+        opencv = partial(composed.opencv_hog3d, cube)
+        operations = width * height * (floors.SMOOTHING + floors.BINNING)
+        floor.report(f"hog3d, {width}x{height}", ours, items=count, nbytes=width * height, operations=operations)
+        report_baseline("OpenCV + NumPy", ours, opencv, items=count, unit="frames", note=apart(opencv(), ours()))
     few = frames[:24]
-    beside("SciPy + NumPy", lambda: fleeting.hog3d(few), lambda: composed.ndimage_hog3d(few, np, ndimage), 24, "frames")
+    scipy = partial(composed.ndimage_hog3d, few, np, ndimage)
+    report_baseline("SciPy + NumPy", partial(fleeting.hog3d, few), scipy, items=len(few), unit="frames")
 
 
-def textures(floor, frames):
-    clip = frames[: CLIP[0], 150 : 150 + CLIP[1], 250 : 250 + CLIP[2]].copy()
-
-    def ours():
-        return fleeting.lbp_top(clip)
-
-    def by_planes():
+def time_lbp_top(floor, clip):
+    def scikit_image():
         planes = (plane for axis in range(3) for plane in np.moveaxis(clip, axis, 0)[3:-3])
         return [local_binary_pattern(plane, 8, 3, "nri_uniform") for plane in planes]
 
-    floor.report("lbp_top, 144x176x30", ours, 1, "clips", clip.size, np.prod(np.subtract(CLIP, 6)) * floors.PATTERNS)
-    beside("scikit-image, the codes alone", ours, by_planes, 1, "clips")
-    error = apart(composed.array_lbp_top(clip[None], np)[0], ours())
-    beside("NumPy array calls", ours, lambda: composed.array_lbp_top(clip[None], np), 1, "clips", error)
-    size = clip[0].size
-    matrix = tim_matrix(len(clip), 10)
-    floor.report("tim, 144x176x30 to 10", lambda: fleeting.tim(clip), 1, "clips", 110 * size, 600 * size)
-    beside("a matrix product", lambda: fleeting.tim(clip), lambda: np.tensordot(matrix, clip, 1), 1, "clips")
+    ours = partial(fleeting.lbp_top, clip)
+    array_calls = partial(composed.array_lbp_top, clip[None], np)
+    operations = np.prod(np.subtract(CLIP, 6)) * floors.LBP_CODING
+    floor.report("lbp_top, 144x176x30", ours, items=1, unit="clips", nbytes=clip.size, operations=operations)
+    report_baseline("scikit-image, the codes alone", ours, scikit_image, items=1, unit="clips")
+    report_baseline("NumPy array calls", ours, array_calls, items=1, unit="clips", note=apart(array_calls()[0], ours()))
 
 
-def on_one_core(frames):
+def time_tim(floor, clip):
+    ours = partial(fleeting.tim, clip)
+    pixels = clip[0].size
+    matrix_product = partial(np.tensordot, tim_matrix(len(clip), 10), clip, 1)
+    floor.report("tim, 144x176x30 to 10", ours, items=1, unit="clips", nbytes=110 * pixels, operations=600 * pixels)
+    report_baseline("a matrix product", ours, matrix_product, items=1, unit="clips")
+
+
+def time_network(floor, engine):
+    weights = engine.model.classifier.network
+    network = Network(weights)
+    steps = np.random.default_rng(0).normal(size=(30, FEATURES)).astype(np.float32)
+    weight_count = sum(matrix.size for matrix in weights.matrices)
+    floor.report(
+        "the network",
+        lambda: network(steps),
+        items=len(steps),
+        unit="time steps",
+        nbytes=4 * weight_count / len(steps),
+        operations=weight_count,
+    )
+
+
+def time_on_one_core(frames):
     cv2.setNumThreads(1)
     engine = Engine("cpu")
     floor = floors.Floors(engine.backend)
-    hog3d(floor, frames)
-    textures(floor, frames)
-    floor.stages(frames[:120], next(engine.landmarker.search(frames[0]))[0], FPS)
-    model = engine.model.classifier.network
-    ticks = np.random.default_rng(0).normal(size=(30, FEATURES)).astype("f4")
-    network = Network(model)
-    weights = sum(matrix.size for matrix in model.matrices)
-    floor.report("the network", lambda: network(ticks), len(ticks), "ticks", 4 * weights / len(ticks), weights)
+    length, height, width = CLIP
+    clip = frames[:length, 150 : 150 + height, 250 : 250 + width].copy()
+    face = next(engine.landmarker.search(frames[0]))[0]
+    time_hog3d(floor, frames)
+    time_lbp_top(floor, clip)
+    time_tim(floor, clip)
+    floor.report_pipeline_stages(frames[:120], face, FPS)
+    time_network(floor, engine)
 
 
 def main():
     frames = face_frames((640, 480), 112, 2)[:200]
-    with patch.dict(os.environ, ALONE), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as alone:
-        alone.submit(on_one_core, frames).result()
+    spawn = multiprocessing.get_context("spawn")
+    with patch.dict(os.environ, ONE_CORE_ENVIRONMENT), ProcessPoolExecutor(1, spawn) as process:
+        process.submit(time_on_one_core, frames).result()
 
 
 if __name__ == "__main__":

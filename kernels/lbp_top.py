@@ -1,46 +1,153 @@
-"""Local binary patterns on three orthogonal planes.
+"""Local binary patterns on three orthogonal planes (LBP-TOP; Zhao & Pietikäinen 2007), on either backend.
 
-A voxel's local binary pattern in one plane (Zhao & Pietikäinen 2007). Shared by the CPU and CUDA paths.
-
-LBP-TOP on the CPU. A strip of rows is coded in one vectorised run, and counted while it is in cache.
-
-LBP-TOP on CUDA. A thread block counts one block of one clip, in shared memory. Integer sums repeat exactly.
+In each of the planes XY, XT and YT, a voxel gets an 8-bit code, by comparing it with eight samples on a circle around
+it. The clip is cut into a grid of blocks, and each block has a histogram of the codes for each plane. All arithmetic is
+in integers, so both backends give exactly the same counts.
 """
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, cast
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fleeting.arrays import DeviceArray
 from fleeting.errors import FleetingError
+from fleeting.kernels.arguments import to_int, to_pixels, to_three_ints
 from fleeting.kernels.backends.base import Backend
 from fleeting.kernels.backends.cpu_compiler import kernel
+from fleeting.kernels.backends.cuda import CudaBackend
 from fleeting.kernels.backends.cuda_compiler import block_x, block_y, jit, shared_memory
 from fleeting.kernels.backends.factory import backend_for
 from fleeting.kernels.backends.portable import BLOCK_LANES, BLOCK_ROWS, Number, i32, sync, thread_index, unsigned
 
-PLANES, PATTERNS = 3, 59  # XY, XT and YT; the 58 uniform patterns, and one bin for all others
-UNIT = 1 << 15  # of the bilinear weights: the most that keeps 16-bit pixels within 32 bits
-# A circle: its radius; how far along each axis the nearest pixel of a diagonal sample is; and that sample's weights.
-RADIUS, NEAR, NEAR_WEIGHT, SIDE_WEIGHT, FAR_WEIGHT = range(5)
+PLANES = 3  # XY, XT and YT
+PATTERNS = 59  # a bin for each of the 58 uniform codes, and one for all the others
+BINS_PER_BLOCK = PLANES * PATTERNS
+MAX_VOXELS = 2**31 - 1  # in one clip
+MAX_LEVEL = 70_000  # a little over 16 bits, since `tim` may overshoot
+UNIT = 1 << 15  # the bilinear weights sum to this: the most that keeps a sum of 16-bit pixels within 32 bits
+WARPS = 4
+
+Blocks = tuple[int, int, int]  # how many rows, columns and spans of time
+Edges = tuple[NDArray[np.int32], ...]  # where each block starts and the last one stops, along y, x and t
 
 
-def circle(radius: int) -> NDArray[np.int32]:
-    near, share = divmod(radius / math.sqrt(2), 1)
-    side = round(UNIT * share * (1 - share))
-    far = round(UNIT * share * share)
-    return np.array([radius, near, UNIT - 2 * side - far, side, far], np.int32)
+def lbp_top(clip: DeviceArray, blocks: ArrayLike = (8, 8, 1), radius: int = 3) -> DeviceArray:
+    """Compute the LBP-TOP features of a clip, as Pfister et al. 2011 use them.
+
+    Parameters
+    ----------
+    clip : array of shape (T, H, W), or (N, T, H, W) for N clips
+        Grey levels, from 0 to 255 or to 65535. Floats, such as `tim` gives, are rounded. A CuPy array is processed on
+        the GPU.
+    blocks : three integers, default (8, 8, 1)
+        The numbers of rows, columns and spans of time that the clip is cut into.
+    radius : int, default 3
+        The radius of the circle of eight samples, in pixels and frames. Voxels nearer than this to an edge of the clip
+        are not counted.
+
+    Returns
+    -------
+    float32 array of shape (rows * columns * spans * 3 * 59,), with a row for each clip if there are N
+        For each block, the 59-bin histograms of its XY, XT and YT planes. Each histogram sums to 1. It is a CuPy array
+        if `clip` is one.
+
+    Raises
+    ------
+    FleetingError
+        If an argument has the wrong type, shape or range, if the clip is too small for the blocks and the radius, or if
+        the GPU fails.
+    """
+    grid = to_three_ints(blocks, "blocks")
+    radius = to_int(radius, "radius")
+    backend = backend_for(clip)
+    with backend.translate_errors():
+        clip = _to_grey_levels(backend, clip)
+        counts = count_patterns(backend, clip.reshape(-1, *clip.shape[-3:]), grid, radius)
+        features = normalize_counts(counts)
+    return features if clip.ndim == 4 else features[0]
 
 
-def uniform_bins() -> NDArray[np.uint8]:
-    """Each code's bin. Uniform codes, whose bits change at most twice round the circle, go in rising order."""
+def _to_grey_levels(backend: Backend, clip: DeviceArray) -> DeviceArray:
+    """Check a user's clip or clips, and return them as uint8 or uint16."""
+    clip = to_pixels(backend.xp, clip, "clip", dimensions=(3, 4))
+    if clip.size == 0:
+        raise FleetingError(f"clip must be grey frames of shape (T, H, W), not {clip.dtype} of shape {clip.shape}")
+    if clip.dtype in (np.uint8, np.uint16):
+        return clip
+    low = float(clip.min())
+    high = float(clip.max())
+    is_scaled_to_one = clip.dtype.kind == "f" and low < high < 1.5
+    if is_scaled_to_one or not -np.inf < low <= high < MAX_LEVEL:
+        raise FleetingError(f"clip must hold grey levels, as 0 to 255 or 65535 do, not {low:g} to {high:g}")
+    floats = clip.astype(np.promote_types(clip.dtype, np.float32), copy=False)  # 65535 would overflow float16
+    return backend.xp.rint(floats).clip(0, 65535).astype(np.uint16)
+
+
+def normalize_counts(counts: DeviceArray) -> DeviceArray:
+    """Turn (clips, ..., PATTERNS) counts into a flat row for each clip, in which each histogram sums to 1."""
+    fractions = counts.astype(np.float32)
+    fractions /= fractions.sum(-1, keepdims=True)
+    return fractions.reshape(len(counts), -1)
+
+
+def count_patterns(backend: Backend, clips: DeviceArray, blocks: Blocks, radius: int) -> DeviceArray:
+    """Return the int32 counts, (clips, *blocks, PLANES, PATTERNS), of uint8 or uint16 clips of (clips, T, H, W)."""
+    edges = _block_edges(clips.shape[1:], blocks, radius)
+    clips = backend.xp.ascontiguousarray(clips)
+    counts = backend.xp.zeros((len(clips), *blocks, PLANES, PATTERNS), np.int32)
+    if isinstance(backend, CudaBackend):
+        _count_on_cuda(backend, counts, clips, edges, make_circle(radius))
+    else:
+        _count_on_cpu(counts, clips, edges, make_circle(radius))
+    return counts
+
+
+def _block_edges(shape: tuple[int, int, int], blocks: Blocks, radius: int) -> Edges:
+    """Divide the voxels whose whole circle lies inside the clip among the blocks, as evenly as possible."""
+    frames, height, width = shape
+    if min(*blocks, radius) < 1:
+        raise FleetingError(
+            f"blocks must be three whole numbers and radius one, all 1 or more, not {blocks} and {radius}"
+        )
+    min_height, min_width, min_frames = (count + 2 * radius for count in blocks)
+    if height < min_height or width < min_width or frames < min_frames:
+        needed = f"{min_frames} frames of {min_width}x{min_height}"
+        raise FleetingError(f"A clip needs {needed} here, not {frames} of {width}x{height}.")
+    if frames * height * width > MAX_VOXELS:
+        raise FleetingError(f"A clip may hold at most {MAX_VOXELS:,} pixels.")
+    edges = []
+    for size, count in zip((height, width, frames), blocks, strict=True):
+        along_axis = radius + np.arange(count + 1) * (size - 2 * radius) // count
+        edges.append(along_axis.astype(np.int32))
+    return tuple(edges)
+
+
+def make_circle(radius: int) -> NDArray[np.int32]:
+    """Return the five numbers that say how to sample a circle: radius, inset, near, side and far.
+
+    Four samples lie on pixels. Each diagonal sample lies among four pixels, the nearest of which is `inset` from the
+    centre along both axes. `near` is that pixel's bilinear weight, `side` that of the two beside it, and `far` that of
+    the last.
+    """
+    inset, fraction = divmod(radius / math.sqrt(2), 1)
+    side = round(UNIT * fraction * (1 - fraction))
+    far = round(UNIT * fraction * fraction)
+    near = UNIT - 2 * side - far
+    return np.array([radius, inset, near, side, far], np.int32)
+
+
+def _make_bin_table() -> NDArray[np.uint8]:
+    """Return each code's bin. Uniform codes, whose bits change at most twice round the circle, go in rising order."""
     codes = np.arange(256)
-    uniform = np.bitwise_count(codes ^ (codes >> 1 | (codes & 1) << 7)) <= 2
-    return np.where(uniform, uniform.cumsum() - 1, PATTERNS - 1).astype(np.uint8)
+    rotated = codes >> 1 | (codes & 1) << 7
+    is_uniform = np.bitwise_count(codes ^ rotated) <= 2
+    return np.where(is_uniform, is_uniform.cumsum() - 1, PATTERNS - 1).astype(np.uint8)
+
+
+BIN_OF_CODE = _make_bin_table()
 
 
 def _pixel(pixels: DeviceArray, at: Number) -> Number:
@@ -48,40 +155,68 @@ def _pixel(pixels: DeviceArray, at: Number) -> Number:
 
 
 def _diagonal(
-    pixels: DeviceArray, at: Number, across: Number, down: Number, near: Number, a: int, b: int, c: int
+    pixels: DeviceArray, at: Number, across: Number, down: Number, inset: Number, near: int, side: int, far: int
 ) -> Number:
-    """The bilinear sample, times UNIT."""
-    corner = at + near * (across + down)
-    sides = i32(_pixel(pixels, corner + across) + _pixel(pixels, corner + down))
-    return i32(a * _pixel(pixels, corner) + b * sides + c * _pixel(pixels, corner + across + down))
+    """Return the bilinear sample in the direction `across + down`, times UNIT."""
+    corner = at + inset * (across + down)
+    beside = i32(_pixel(pixels, corner + across) + _pixel(pixels, corner + down))
+    return i32(near * _pixel(pixels, corner) + side * beside + far * _pixel(pixels, corner + across + down))
 
 
-def code(
-    pixels: DeviceArray, at: Number, across: Number, down: Number, radius: Number, near: Number, a: int, b: int, c: int
+def lbp_code(
+    pixels: DeviceArray,
+    at: Number,
+    across: Number,
+    down: Number,
+    radius: Number,
+    inset: Number,
+    near: int,
+    side: int,
+    far: int,
 ) -> Number:
-    """Bit k is whether the sample k eighths of a turn anticlockwise from `across` is at least the centre.
+    """Return a voxel's code in the plane whose axes are the steps `across` and `down` through flat `pixels`.
 
-    `across` and `down` are steps in flat `pixels`. The rest is a `circle`.
+    Bit k is whether the sample k eighths of a turn anticlockwise from `across` is at least the centre. The last five
+    arguments come from `make_circle`. The casts keep every sum in 32 bits, where Numba would widen it.
     """
     centre = _pixel(pixels, at)
     scaled = i32(centre * UNIT)
     bits = i32(_pixel(pixels, at + radius * across) >= centre)
-    bits = i32(bits + 2 * i32(_diagonal(pixels, at, across, -down, near, a, b, c) >= scaled))
+    bits = i32(bits + 2 * i32(_diagonal(pixels, at, across, -down, inset, near, side, far) >= scaled))
     bits = i32(bits + 4 * i32(_pixel(pixels, at - radius * down) >= centre))
-    bits = i32(bits + 8 * i32(_diagonal(pixels, at, -across, -down, near, a, b, c) >= scaled))
+    bits = i32(bits + 8 * i32(_diagonal(pixels, at, -across, -down, inset, near, side, far) >= scaled))
     bits = i32(bits + 16 * i32(_pixel(pixels, at - radius * across) >= centre))
-    bits = i32(bits + 32 * i32(_diagonal(pixels, at, -across, down, near, a, b, c) >= scaled))
+    bits = i32(bits + 32 * i32(_diagonal(pixels, at, -across, down, inset, near, side, far) >= scaled))
     bits = i32(bits + 64 * i32(_pixel(pixels, at + radius * down) >= centre))
-    return i32(bits + 128 * i32(_diagonal(pixels, at, across, down, near, a, b, c) >= scaled))
+    return i32(bits + 128 * i32(_diagonal(pixels, at, across, down, inset, near, side, far) >= scaled))
 
 
-def _code_run(out: DeviceArray, pixels: DeviceArray, start: int, across: int, down: int, ring: DeviceArray) -> None:
-    radius, near, a, b, c = ring
+def _count_on_cpu(counts: DeviceArray, clips: DeviceArray, edges: Edges, circle: NDArray[np.int32]) -> None:
+    """Count each clip on a thread."""
+    _, _, height, width = clips.shape
+    flat = clips.reshape(len(clips), -1)
+    flat.flags.writeable = False  # or Numba would compile a second time for a read-only clip
+    tables = (*edges, circle, BIN_OF_CODE)
+    max_block_height = int(np.diff(edges[0]).max())
+
+    def count_clip(index: int) -> None:
+        codes = np.empty((PLANES, max_block_height * width), np.uint8)
+        _cpu_kernel(counts[index], flat[index], height, width, tables, codes)
+
+    if len(clips) == 1:
+        count_clip(0)
+    else:
+        with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:
+            list(pool.map(count_clip, range(len(clips))))
+
+
+def _fill_codes(out: DeviceArray, pixels: DeviceArray, start: int, across: int, down: int, circle: DeviceArray) -> None:
+    radius, inset, near, side, far = circle
     for i in range(len(out)):
-        out[i] = code(pixels, start + i, across, down, radius, near, a, b, c)
+        out[i] = lbp_code(pixels, start + i, across, down, radius, inset, near, side, far)
 
 
-def _count_run(counts: DeviceArray, codes: DeviceArray, start: int, stop: int, bins: DeviceArray) -> None:
+def _count_codes(counts: DeviceArray, codes: DeviceArray, start: int, stop: int, bins: DeviceArray) -> None:
     xy = counts[0]
     xt = counts[1]
     yt = counts[2]
@@ -92,140 +227,99 @@ def _count_run(counts: DeviceArray, codes: DeviceArray, start: int, stop: int, b
 
 
 @kernel
-def _count_on_cpu(
-    counts: DeviceArray, pixels: DeviceArray, height: int, width: int, plan: DeviceArray, codes: DeviceArray
+def _cpu_kernel(
+    counts: DeviceArray, pixels: DeviceArray, height: int, width: int, tables: DeviceArray, codes: DeviceArray
 ) -> None:
-    """Add one flat clip to `counts` (rows, columns, spans, planes, patterns). Each `along` holds the blocks' edges."""
-    along_y, along_x, along_t, ring, bins = plan
-    edge = ring[RADIUS]
-    for row in range(len(along_y) - 1):
-        rows = along_y[row + 1] - along_y[row]
-        size = rows * width - 2 * edge  # the margins between rows are coded too, and not counted
-        for span in range(len(along_t) - 1):
-            for t in range(along_t[span], along_t[span + 1]):
-                start = (t * height + along_y[row]) * width + edge
-                _code_run(codes[0, :size], pixels, start, 1, width, ring)
-                _code_run(codes[1, :size], pixels, start, 1, height * width, ring)
-                _code_run(codes[2, :size], pixels, start, width, height * width, ring)
-                for column in range(len(along_x) - 1):
-                    for y in range(rows):
-                        at = y * width - edge
-                        _count_run(
-                            counts[row, column, span], codes, at + along_x[column], at + along_x[column + 1], bins
-                        )
+    """Add one flat clip to `counts` (rows, columns, spans, PLANES, PATTERNS).
+
+    A frame's strip of one row of blocks is coded in one vectorized run, and then counted while `codes` is in cache.
+    """
+    edges_y, edges_x, edges_t, circle, bins = tables
+    radius = circle[0]
+    for row in range(len(edges_y) - 1):
+        block_height = edges_y[row + 1] - edges_y[row]
+        size = block_height * width - 2 * radius  # the margins between rows are coded too, but not counted
+        for span in range(len(edges_t) - 1):
+            for t in range(edges_t[span], edges_t[span + 1]):
+                start = (t * height + edges_y[row]) * width + radius
+                _fill_codes(codes[0, :size], pixels, start, 1, width, circle)
+                _fill_codes(codes[1, :size], pixels, start, 1, height * width, circle)
+                _fill_codes(codes[2, :size], pixels, start, width, height * width, circle)
+                for column in range(len(edges_x) - 1):
+                    block_counts = counts[row, column, span]
+                    for y in range(block_height):
+                        at = y * width - radius
+                        _count_codes(block_counts, codes, at + edges_x[column], at + edges_x[column + 1], bins)
 
 
-WARPS = 4
-BINS_PER_BLOCK = PLANES * PATTERNS
-RING = 0, 0, 0, 0, 0  # a `circle`, set at the launch: neighbours in a row then share one address
+# Each launch replaces this with `make_circle`'s numbers. As constants, they let neighbours in a row share one address.
+CIRCLE = (0, 0, 0, 0, 0)
 
 
-def count_on_cuda(
+def _count_on_cuda(
+    backend: CudaBackend, counts: DeviceArray, clips: DeviceArray, edges: Edges, circle: NDArray[np.int32]
+) -> None:
+    """Count each block of each clip in a thread block, in as many launches as CUDA's limit on a grid needs."""
+    _, _, height, width = clips.shape
+    counts_by_block = counts.reshape(len(clips), -1, BINS_PER_BLOCK)
+    block_total = counts_by_block.shape[1]
+    tables = [backend.xp.asarray(table) for table in (*edges, BIN_OF_CODE)]
+    for first_block in range(0, block_total, backend.max_grid_y):
+        grid = (len(clips), min(backend.max_grid_y, block_total - first_block))
+        backend.launch(
+            _cuda_kernel,
+            grid,
+            WARPS,
+            counts_by_block,
+            clips.reshape(len(clips), -1),
+            np.int32(height),
+            np.int32(width),
+            np.int32(first_block),
+            *tables,
+            CIRCLE=tuple(circle),
+            RESIDENT_WARPS=24,
+        )
+
+
+def _cuda_kernel(
     counts: DeviceArray,
     clips: DeviceArray,
     height: int,
     width: int,
-    along_y: DeviceArray,
-    along_x: DeviceArray,
-    along_t: DeviceArray,
+    first_block: int,
+    edges_y: DeviceArray,
+    edges_x: DeviceArray,
+    edges_t: DeviceArray,
     bins: DeviceArray,
 ) -> None:
-    """Fill `counts` (clips, blocks, planes x patterns) from (clips, pixels)."""
-    ours = shared_memory(np.int32, BINS_PER_BLOCK)
+    """Fill `counts` (clips, blocks, BINS_PER_BLOCK) from `clips` (clips, voxels), counting in shared memory."""
+    block_counts = shared_memory(np.int32, BINS_PER_BLOCK)
     pixels = clips[block_x()]
     for k in range(thread_index(), BINS_PER_BLOCK, BLOCK_ROWS * BLOCK_LANES):
-        ours[k] = 0
+        block_counts[k] = 0
     sync()
-    spans = i32(along_t.shape[0]) - 1
-    columns = i32(along_x.shape[0]) - 1
-    span = block_y() % spans
-    column = block_y() // spans % columns
-    row = block_y() // (spans * columns)
-    across = along_x[column + 1] - along_x[column]
-    radius = RING[0]
-    near = RING[1]
-    a = RING[2]
-    b = RING[3]
-    c = RING[4]
-    for k in range(thread_index(), across * (along_y[row + 1] - along_y[row]), BLOCK_ROWS * BLOCK_LANES):
-        place = (along_y[row] + k // across) * width + along_x[column] + k % across
-        for t in range(along_t[span], along_t[span + 1]):
-            at = t * height * width + place
-            jit.atomic_add(ours, i32(bins[code(pixels, at, 1, width, radius, near, a, b, c)]), 1)
-            jit.atomic_add(ours, PATTERNS + bins[code(pixels, at, 1, height * width, radius, near, a, b, c)], 1)
-            jit.atomic_add(ours, 2 * PATTERNS + bins[code(pixels, at, width, height * width, radius, near, a, b, c)], 1)
+    block = first_block + block_y()
+    spans = i32(edges_t.shape[0]) - 1
+    columns = i32(edges_x.shape[0]) - 1
+    span = block % spans
+    column = block // spans % columns
+    row = block // (spans * columns)
+    block_width = edges_x[column + 1] - edges_x[column]
+    radius = CIRCLE[0]
+    inset = CIRCLE[1]
+    near = CIRCLE[2]
+    side = CIRCLE[3]
+    far = CIRCLE[4]
+    for k in range(thread_index(), block_width * (edges_y[row + 1] - edges_y[row]), BLOCK_ROWS * BLOCK_LANES):
+        in_frame = (edges_y[row] + k // block_width) * width + edges_x[column] + k % block_width
+        for t in range(edges_t[span], edges_t[span + 1]):
+            at = t * height * width + in_frame
+            xy = lbp_code(pixels, at, 1, width, radius, inset, near, side, far)
+            jit.atomic_add(block_counts, i32(bins[xy]), 1)
+            xt = lbp_code(pixels, at, 1, height * width, radius, inset, near, side, far)
+            jit.atomic_add(block_counts, PATTERNS + bins[xt], 1)
+            yt = lbp_code(pixels, at, width, height * width, radius, inset, near, side, far)
+            jit.atomic_add(block_counts, 2 * PATTERNS + bins[yt], 1)
     sync()
     for k in range(thread_index(), BINS_PER_BLOCK, BLOCK_ROWS * BLOCK_LANES):
-        counts[block_x(), block_y(), k] = ours[k]
-
-
-Blocks = tuple[int, int, int]  # rows, columns, and spans of time
-MAX_VOXELS = 2**31 - 1  # of one clip
-_BINS = uniform_bins()
-
-
-def lbp_top(clip: DeviceArray, blocks: Blocks = (8, 8, 1), radius: int = 3) -> DeviceArray:
-    """LBP-TOP as Pfister et al. 2011 use it: a (T, H, W) clip to rows x columns x spans x 3 x 59 float32, flat.
-
-    Each block has the histograms of its XY, XT and YT planes, and each of those sums to 1. Clips of (N, T, H, W) give a
-    row each. Pixels are grey levels: floats, such as `tim` gives, are rounded. A CuPy array runs on the GPU and gives a
-    CuPy array.
-    """
-    backend = backend_for(clip)
-    clip = backend.xp.asarray(clip)
-    if clip.ndim not in (3, 4) or clip.dtype.kind not in "iuf" or not clip.size:
-        raise FleetingError(f"clip must be grey frames of shape (T, H, W), not {clip.dtype} of shape {clip.shape}")
-    if clip.dtype not in (np.uint8, np.uint16):
-        low = float(clip.min())
-        high = float(clip.max())
-        if not -np.inf < low <= high < 70_000 or (clip.dtype.kind == "f" and low < high < 1.5):
-            raise FleetingError(f"clip must hold grey levels, as 0 to 255 or 65535 do, not {low:g} to {high:g}")
-        clip = backend.xp.rint(clip).clip(0, 65535).astype(np.uint16)
-    with backend.translate_errors():
-        shares = normalize_counts(count_patterns(backend, clip.reshape(-1, *clip.shape[-3:]), blocks, radius))
-    return shares if clip.ndim == 4 else shares[0]
-
-
-def normalize_counts(counts: DeviceArray) -> DeviceArray:
-    """(clips, ..., PATTERNS) counts as a row of shares for each clip."""
-    shares = counts.astype(np.float32)
-    shares /= shares.sum(-1, keepdims=True)
-    return shares.reshape(len(counts), -1)
-
-
-def count_patterns(backend: Backend, clips: DeviceArray, blocks: Blocks, radius: int) -> DeviceArray:
-    """(clips, *blocks, PLANES, PATTERNS) int32, of uint8 or uint16 clips. Only voxels with a whole circle count."""
-    if len(blocks) != 3 or not all(isinstance(n, int | np.integer) and n >= 1 for n in (*blocks, radius)):
-        raise FleetingError(
-            f"blocks must be three whole numbers and radius one, all 1 or more, not {blocks} and {radius}"
-        )
-    xp = backend.xp
-    (frames, height, width) = clips.shape[1:]
-    valid = [side - 2 * radius for side in (height, width, frames)]
-    if any(side < n for side, n in zip(valid, blocks, strict=True)):
-        rows, columns, spans = (n + 2 * radius for n in blocks)
-        raise FleetingError(f"A clip needs {spans} frames of {columns}x{rows} here, not {frames} of {width}x{height}.")
-    if frames * height * width > MAX_VOXELS:
-        raise FleetingError(f"A clip may hold at most {MAX_VOXELS:,} pixels.")
-    edges = [radius + np.arange(n + 1) * side // n for side, n in zip(valid, blocks, strict=True)]
-    plan = [xp.asarray(array) for array in (*(cuts.astype(np.int32) for cuts in edges), circle(radius), _BINS)]
-    flat = xp.ascontiguousarray(clips).reshape(len(clips), -1)
-    counts = xp.zeros((len(clips), *blocks, PLANES, PATTERNS), np.int32)
-    if backend.name == "cuda":
-        by_block = counts.reshape(len(clips), -1, PLANES * PATTERNS)
-        arguments = by_block, flat, np.int32(height), np.int32(width), *plan[:3], plan[4]
-        constants = {"RING": tuple(circle(radius)), "RESIDENT_WARPS": 24}
-        cast(Any, backend).launch(count_on_cuda, by_block.shape[:2], WARPS, *arguments, **constants)
-        return counts
-    flat.flags.writeable = False  # or Numba would compile a second time for a read-only clip
-
-    def count(index: int) -> None:
-        codes = np.empty((PLANES, (valid[0] // blocks[0] + 1) * width), np.uint8)
-        _count_on_cpu(counts[index], flat[index], height, width, tuple(plan), codes)
-
-    if len(clips) == 1:
-        count(0)
-    else:
-        with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:
-            list(pool.map(count, range(len(clips))))
-    return counts
+        counts[block_x(), block, k] = block_counts[k]

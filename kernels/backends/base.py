@@ -1,6 +1,6 @@
-"""What differs between the CPU and CUDA, and the descriptor as it is driven on both.
+"""The interface that the CPU and CUDA backends have in common.
 
-Brings several results home from the backend in one copy.
+"Host" means the computer's main memory, and "device" the backend's own. On the CPU backend they are the same.
 """
 
 import math
@@ -13,88 +13,100 @@ from numpy.typing import NDArray
 
 from fleeting.arrays import DeviceArray, Float32Array
 
+Shape = tuple[int, ...]
+
 
 class WorkQueue(Protocol):
-    """Runs work beside its caller, one piece after another."""
+    """Runs pieces of work in order, while the caller does something else."""
 
     def upload(self, frames: NDArray[Any], buffer: DeviceArray) -> DeviceArray:
-        """Contiguous `frames` as the next `start` will see them: at the head of `room`, if they must be copied."""
+        """Return contiguous `frames` as a device array that the next `start` may read.
+
+        If they must be copied, they go to the start of `buffer`.
+        """
 
     def start(self, work: Callable[[], None], frames: int, key: Hashable) -> None:
-        """`work` only launches and copies. With the same `key` it does the very same, and may be replayed."""
+        """Queue `work`, which processes this many frames.
 
-    def wait(self) -> None: ...
+        `work` may only launch kernels and copy arrays. Work with the same `key` must do exactly the same, because the
+        queue may replay a recording of it without calling it.
+        """
+
+    def wait(self) -> None:
+        """Wait until all the work that was started is done."""
 
     def reset(self) -> None:
-        """Wait for uploads too, and forget every key. Call it before and after changing the arrays that work uses."""
+        """Wait for work and uploads, and forget every key. Call it before and after replacing arrays that work uses."""
 
 
 class Backend(Protocol):
-    name: str
-    xp: Any  # numpy or cupy
-    tile_size: tuple[int, int]
-    teams: int  # how many frames are worth steadying at once
+    """Holds arrays and runs kernels, on the CPU or on a GPU."""
+
+    name: str  # "cpu" or "cuda"
+    xp: Any  # the module that makes device arrays: numpy or cupy
+    teams: int  # how many frames are worth stabilizing at once
 
     def versions(self) -> dict[str, str]:
         """Return the versions of the GPU's software, for run.json. The CPU has none."""
 
-    def to_host(self, array: DeviceArray) -> NDArray[Any]: ...
+    def to_host(self, array: DeviceArray) -> NDArray[Any]:
+        """Return a device array as a NumPy array. On the CPU this is not a copy."""
 
-    def host_array(self, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
-        """Memory that frames go to the backend fastest from."""
+    def host_array(self, shape: Shape, dtype: str) -> NDArray[Any]:
+        """Return an uninitialized host array in the memory that uploads are fastest from (pinned memory, on CUDA)."""
 
     def copy(self, to: DeviceArray, source: DeviceArray) -> None:
-        """Between contiguous arrays of one size and type, wherever they lie. It takes its turn, as a launch does."""
+        """Copy between contiguous arrays of one size and type, on the host or the device, in order with launches."""
 
-    def queue(self) -> WorkQueue: ...
+    def queue(self) -> WorkQueue:
+        """Return a new work queue."""
 
     def translate_errors(self) -> AbstractContextManager[None]:
-        """Within this, running out of the device's memory is a `BackendError`."""
+        """Return a context in which any failure of the device is raised as a one-line `BackendError`."""
 
     def spread(
         self, work: Callable[[int, int, int], None], items: int, min_per_part: int, max_parts: int = ...
     ) -> None:
-        """Call work(part, start, stop): on a thread for each `least` items, or once if launches are parallel."""
+        """Split `items` into consecutive parts, and call `work(part, start, stop)` for each.
 
-    def describe(
-        self,
-        cube: DeviceArray,
-        first: int,
-        tiles: DeviceArray,
-        weights: DeviceArray,
-        taps: tuple[DeviceArray, DeviceArray, DeviceArray],
-        limits: DeviceArray,
-        histograms: DeviceArray,
-        cells: DeviceArray,
-    ) -> None: ...
+        The CPU gives each part a thread. CUDA makes one part, since its launches are parallel already.
+        """
 
     def run(self, function: Callable[..., None], items: int, *arguments: Any, warps: int = ...) -> None:
-        """A function that is written for teams (see `team`), and has this many independent items."""
+        """Compile and run a portable kernel (see `portable`) that has this many independent items.
 
-
-Shape = tuple[int, ...]
+        On CUDA each item gets a thread block of `warps` warps.
+        """
 
 
 class StagingBuffer:
-    def __init__(self, backend: Backend, *largest: Shape) -> None:
+    """Brings several float32 results from the device to the host in one copy."""
+
+    def __init__(self, backend: Backend, *largest_shapes: Shape) -> None:
         self._backend = backend
-        size = sum(map(math.prod, largest))
-        self._there = backend.xp.empty(size, np.float32)
-        self._home = backend.host_array((size,), "float32")
+        capacity = sum(map(math.prod, largest_shapes))
+        self._on_device = backend.xp.empty(capacity, np.float32)
+        self._on_host = backend.host_array((capacity,), "float32")
 
     def divide(self, *shapes: Shape) -> list[DeviceArray]:
-        """Room in the backend's memory. The same shapes always get the same places."""
+        """Return device arrays of these shapes for kernels to fill. The same shapes always get the same addresses."""
         self._shapes = shapes
         self._size = sum(map(math.prod, shapes))
-        return self._parts(self._there)
+        return self._split(self._on_device)
 
     def send(self) -> None:
-        self._backend.copy(self._home[: self._size], self._there[: self._size])
+        """Start to copy the arrays of the last `divide` to the host."""
+        self._backend.copy(self._on_host[: self._size], self._on_device[: self._size])
 
     def opened(self) -> list[Float32Array]:
-        """Once it has arrived."""
-        return self._parts(self._home[: self._size].copy())
+        """Return copies of the arrays that were sent. Call it only after waiting for the queue."""
+        return self._split(self._on_host[: self._size].copy())
 
-    def _parts(self, flat: DeviceArray) -> list[Any]:
-        end = 0
-        return [flat[end : (end := end + math.prod(shape))].reshape(shape) for shape in self._shapes]
+    def _split(self, flat: DeviceArray) -> list[Any]:
+        arrays = []
+        start = 0
+        for shape in self._shapes:
+            stop = start + math.prod(shape)
+            arrays.append(flat[start:stop].reshape(shape))
+            start = stop
+        return arrays

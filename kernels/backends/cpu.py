@@ -1,10 +1,9 @@
-"""The CPU backend."""
+"""The CPU backend, which compiles kernels with Numba and runs them on threads."""
 
 import math
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from typing import Any
 
 import numba
@@ -12,57 +11,62 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleeting.arrays import DeviceArray
-from fleeting.kernels.backends.cpu_compiler import kernel
-from fleeting.kernels.hog3d import cpu
-from fleeting.kernels.hog3d.binning import HEIGHT, WIDTH
-from fleeting.kernels.hog3d.cpu_histogram import QUEUE
+from fleeting.kernels.backends.cpu_compiler import compile_once
 
-FRAMES_APART = 8  # fewer than this are done before another thread has paid for itself
-_compiled = cache(kernel)
+CACHE_LINE = 16  # floats
+MIN_BACKGROUND_FRAMES = 8  # fewer frames take less time than handing them to another thread does
 
 
 def read_only(array: DeviceArray) -> DeviceArray:
-    """Numba compiles once for writeable arrays and again for read-only ones, so pixels always go in as the latter."""
+    """Return a read-only view of an array.
+
+    Numba compiles a kernel once for writeable arrays and again for read-only ones, so pixels always go in read-only.
+    """
     view = array.view()
     view.flags.writeable = False
     return view
 
 
 def aligned(*shape: int) -> DeviceArray:
-    """Zeros that start on a cache line."""
-    room = np.zeros(math.prod(shape) + cpu.LINE, np.float32)
-    return room[-room.ctypes.data // 4 % cpu.LINE :][: math.prod(shape)].reshape(shape)
+    """Return float32 zeros that start on a cache line."""
+    size = math.prod(shape)
+    padded = np.zeros(size + CACHE_LINE, np.float32)
+    start = -padded.ctypes.data // padded.itemsize % CACHE_LINE
+    return padded[start : start + size].reshape(shape)
 
 
 class CpuQueue:
-    """A thread, which works while its caller does something else."""
+    """A work queue with one background thread. Small pieces of work run at once, on the caller's thread."""
 
     def __init__(self, threaded: bool) -> None:
-        self._thread = ThreadPoolExecutor(1, "kernels") if threaded else None
-        self._running: list[Future[None]] = []
+        self._executor = ThreadPoolExecutor(1, "kernels") if threaded else None
+        self._pending: list[Future[None]] = []
 
     def upload(self, frames: NDArray[Any], buffer: DeviceArray) -> DeviceArray:
         return read_only(frames)
 
     def start(self, work: Callable[[], None], frames: int, key: Hashable) -> None:
-        if self._thread and (frames >= FRAMES_APART or self._running):
-            self._running.append(self._thread.submit(work))
+        # Even a small piece must take its turn behind those that are pending.
+        if self._executor and (frames >= MIN_BACKGROUND_FRAMES or self._pending):
+            self._pending.append(self._executor.submit(work))
         else:
             work()
 
     def wait(self) -> None:
-        running = self._running
-        self._running = []
-        for work in running:
-            work.result()
+        pending = self._pending
+        self._pending = []
+        for future in pending:
+            future.result()
 
-    reset = wait
+    def reset(self) -> None:
+        self.wait()
 
 
 class CpuBackend:
+    """The `Backend` for the CPU. It uses as many threads as NUMBA_NUM_THREADS allows."""
+
     name = "cpu"
     xp: Any = np
-    tile_size = cpu.TILE
 
     def __init__(self) -> None:
         self.teams: int = numba.config.NUMBA_NUM_THREADS
@@ -80,7 +84,7 @@ class CpuBackend:
         to[...] = source
 
     def queue(self) -> CpuQueue:
-        return CpuQueue(self.teams > 1)
+        return CpuQueue(threaded=self.teams > 1)
 
     def translate_errors(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -92,39 +96,12 @@ class CpuBackend:
         if parts < 2:
             work(0, 0, items)
             return
-        cuts = [items * k // parts for k in range(parts + 1)]
+        edges = [items * part // parts for part in range(parts + 1)]
         with ThreadPoolExecutor(parts - 1, "kernels") as pool:
-            others = pool.map(work, range(1, parts), cuts[1:], cuts[2:])
-            work(0, 0, cuts[1])
-            list(others)
-
-    def describe(
-        self,
-        cube: DeviceArray,
-        first: int,
-        tiles: DeviceArray,
-        weights: DeviceArray,
-        taps: tuple[DeviceArray, DeviceArray, DeviceArray],
-        limits: DeviceArray,
-        histograms: DeviceArray,
-        cells: DeviceArray,
-    ) -> None:
-        rows, columns = tiles.max(0)[[HEIGHT, WIDTH]].tolist()
-        plane = (rows + len(taps[1]) + 1) * cpu.row_stride(columns, taps[2]) + 4 * cpu.LINE
-        cpu.describe_tiles(
-            read_only(cube.reshape(-1)),
-            cube.shape,
-            first,
-            tiles,
-            weights,
-            taps,
-            limits,
-            histograms,
-            cells,
-            aligned(cpu.PLANES, plane),
-            aligned(QUEUE),
-            np.empty(max(map(len, taps)) + 2 * cpu.PAIRS, np.int64),
-        )
+            others = [pool.submit(work, part, edges[part], edges[part + 1]) for part in range(1, parts)]
+            work(0, 0, edges[1])
+            for future in others:
+                future.result()
 
     def run(self, function: Callable[..., None], items: int, *arguments: Any, warps: int = 8) -> None:
-        _compiled(function)(*arguments)
+        compile_once(function)(*arguments)

@@ -14,11 +14,6 @@ from fleeting.arrays import DeviceArray
 from fleeting.kernels.backends import cuda_compiler
 from fleeting.kernels.backends.base import WorkQueue
 from fleeting.kernels.backends.cuda_device import find_gpu, import_cupy, open_gpu, translate_cuda_errors
-from fleeting.kernels.hog3d import cuda as cuda_descriptor
-
-BLOCKS = 512  # about as many of the descriptor's as a large GPU runs at once
-LONGEST_SLAB = 128  # frames a block. Each also filters a few on both sides, which it does not report
-MAX_SLABS = 65535
 
 
 class CudaQueue:
@@ -80,9 +75,9 @@ class CudaBackend:
     """The `Backend` for CuPy's current GPU. Creating one raises `BackendError` if there is none that can be used."""
 
     name = "cuda"
-    tile_size = cuda_descriptor.TILE
     teams = 32
     warp_size = cuda_compiler.WARP
+    max_grid_y = 65535  # CUDA's limit on thread blocks along a grid's second axis
 
     def __init__(self) -> None:
         self._gpu = find_gpu()
@@ -119,35 +114,6 @@ class CudaBackend:
 
     def spread(self, work: Callable[[int, int, int], None], items: int, min_per_part: int, max_parts: int = 1) -> None:
         work(0, 0, items)
-
-    def describe(
-        self,
-        cube: DeviceArray,
-        first: int,
-        tiles: DeviceArray,
-        weights: DeviceArray,
-        taps: tuple[DeviceArray, DeviceArray, DeviceArray],
-        limits: DeviceArray,
-        histograms: DeviceArray,
-        cells: DeviceArray,
-    ) -> None:
-        count = len(histograms)
-        slab = max(min(-(-count * len(tiles) // BLOCKS), LONGEST_SLAB), -(-count // MAX_SLABS))
-        sizes = map(np.int32, (*cube.shape[1:], first, slab))
-        self.launch(
-            cuda_descriptor.describe_tiles,
-            (len(tiles), -(-count // slab)),
-            cuda_descriptor.WARPS,
-            cube.reshape(len(cube), -1),
-            *sizes,
-            tiles,
-            weights,
-            *taps,
-            limits,
-            histograms,
-            cells,
-            **cuda_descriptor.constants(taps, weighted=len(weights) > 1),
-        )
 
     def run(self, function: Callable[..., None], items: int, *arguments: Any, warps: int = 8) -> None:
         self.launch(function, (max(items, 1),), warps, *arguments)

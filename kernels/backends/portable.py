@@ -1,20 +1,23 @@
-"""Lets one plain function serve both Numba and CuPy.
+"""Lets one plain Python function be compiled both by Numba, for the CPU, and by CuPy, for CUDA.
 
-Shared code is written for a team of threads: it strides over rows by `BLOCK_ROWS`
-from `first_row()`, over columns by `BLOCK_LANES`
-from `first_lane()`, and calls `sync()` between stages. A function that is given to `Backend.run` also
-strides over its items by `teams()` from `first_team()`. Here the team is one thread, which is what the CPU
-compiles. The CUDA compiler swaps these names for a thread block's.
+A portable kernel is written for a CUDA thread block, whose threads form rows (warps) and lanes:
 
-Where a loop steps by `VECTOR_STEP` and reads by `load`, a value
-is one float to a CUDA thread and a vector of them to the
-CPU (see `lanes`). Its row must be a whole number of vectors long, and `where` stands in for `if`.
+    for item in range(block_index(), items, block_count()):
+        for y in range(thread_row(), height, BLOCK_ROWS):
+            for x in range(thread_lane(), width, BLOCK_LANES):
+                ...
+        sync()
 
-CuPy's subset of Python sets the style of such code: no slices, no tuples as arguments, no chained comparisons, no
-annotated variables, and no reliance on `and` stopping early. Sizes are cast to `i32`. A variable starts from `zero()`,
-since one that is set to a literal is a constant.
+The definitions here describe one block of one thread, so on the CPU those are ordinary loops. Each compiler replaces
+some of these globals by name (see `rebind`): the CUDA compiler those in `cuda_compiler.block_names`, and the CPU
+compiler those in `simd.PORTABLE_NAMES`. So import them under their own names, and use those names for nothing else.
 
-Small linear systems, for a team of threads (see `team`).
+A loop may step by VECTOR_STEP and read with `load`. A value is then one float to a CUDA thread, and a SIMD vector of
+floats to the CPU. The row must be a whole number of vectors long, and `where` takes the place of `if`.
+
+CuPy compiles only a subset of Python, which sets the style of this code. It has no slices, keyword arguments, tuples as
+arguments, chained comparisons or annotated variables, and `and` need not stop early. Sizes are cast to `i32`. A sum
+starts from `zero()`, because CuPy takes a variable that is set to a literal for a constant.
 """
 
 from collections.abc import Callable, Mapping
@@ -25,13 +28,15 @@ import numpy as np
 
 from fleeting.arrays import DeviceArray
 
-Number: TypeAlias = Any  # a scalar, typed by the compiler at hand
+Number: TypeAlias = Any  # a scalar or a SIMD vector, whose type the compiler works out
 
 BLOCK_ROWS = 1
 BLOCK_LANES = 1
 VECTOR_STEP = 1
+
 f32 = np.float32
 i32: Callable[[Any], Number] = np.int32
+unsigned = np.uint64  # for indices: one that cannot be negative needs no wrapping round, so its loop vectorizes
 sqrt = np.sqrt
 log = np.log
 arcsin = np.arcsin
@@ -56,44 +61,46 @@ def thread_lane() -> int:
     return 0
 
 
+def thread_index() -> int:
+    """Return this thread's number within its block."""
+    return thread_row() * BLOCK_LANES + thread_lane()
+
+
 def sync() -> None:
+    """Wait until every thread of the block has come this far."""
     return
 
 
 def zero() -> Number:
+    """Return the start of a sum of scalars."""
     return f32(0)
 
 
-def zeros() -> Number:
-    """Where a sum of `load`ed values starts."""
+def zero_vector() -> Number:
+    """Return the start of a sum of values that come from `load`."""
     return f32(0)
 
 
-def load(row: Any, at: Number) -> Number:
-    return f32(row[at])
+def load(row: Any, index: Number) -> Number:
+    return f32(row[index])
 
 
-def store(row: Any, at: Number, value: Number) -> None:
-    row[at] = value
+def store(row: Any, index: Number, value: Number) -> None:
+    row[index] = value
 
 
-def where(condition: Number, a: Number, b: Number) -> Number:
-    return a if condition else b
-
-
-def whole(value: Number) -> Number:
-    """Rounded towards zero."""
-    return f32(i32(value))
-
-
-def pair_at(image: Any, row: Number, column: Number) -> tuple[Number, Number]:
-    """A pixel and the one to its right. `row` and `column` are `whole`."""
+def load_pair(image: Any, row: Number, column: Number) -> tuple[Number, Number]:
+    """Return a pixel and the one to its right. `row` and `column` are floats that come from `truncate`."""
     return image[i32(row), i32(column)], image[i32(row), i32(column) + 1]
 
 
-def thread_index() -> int:
-    """This thread's number in its team."""
-    return thread_row() * BLOCK_LANES + thread_lane()
+def where(condition: Number, if_true: Number, if_false: Number) -> Number:
+    return if_true if condition else if_false
+
+
+def truncate(value: Number) -> Number:
+    """Round towards zero, and return a float."""
+    return f32(i32(value))
 
 
 def clamp(value: Number, low: Number, high: Number) -> Number:
@@ -101,23 +108,32 @@ def clamp(value: Number, low: Number, high: Number) -> Number:
 
 
 def allow_reordering(*functions: Callable[..., Any]) -> None:
-    """Let Numba reorder the sums in these functions, which a reduction needs to be vectorised.
+    """Let Numba reorder the sums in these functions, without which it cannot vectorize them.
 
-    The order is fixed once compiled, so runs still repeat exactly. CuPy takes no decorators, so this is not one.
+    The order is fixed once compiled, so runs still repeat exactly. This is not a decorator, because CuPy takes none.
     """
     for function in functions:
-        function.__dict__["reorders"] = True
+        function.__dict__["may_reorder"] = True
 
 
-def rebind(function: Any, wrap: Callable[[Any], Any], swaps: Mapping[str, Any], done: dict[Any, Any]) -> Any:
-    """A copy of `function` that sees `swaps`, and in which each plain function that it calls went through `wrap`."""
-    scope = {**function.__globals__, **swaps}
+def may_reorder(function: Callable[..., Any]) -> bool:
+    """Return whether `allow_reordering` was called on `function`."""
+    return getattr(function, "may_reorder", False)
+
+
+def rebind(function: Any, wrap: Callable[[Any], Any], replacements: Mapping[str, Any], wrapped: dict[Any, Any]) -> Any:
+    """Return a copy of `function` in which `replacements` hide the globals of the same names.
+
+    Each plain function that it calls, at any depth, is rebound in the same way and then passed through `wrap`, which
+    is a compiler's decorator. `wrapped` remembers those, so that each is compiled once.
+    """
+    scope = {**function.__globals__, **replacements}
     for name in function.__code__.co_names:
         callee = scope.get(name)
         if isinstance(callee, FunctionType):
-            if callee not in done:
-                done[callee] = wrap(rebind(callee, wrap, swaps, done))
-            scope[name] = done[callee]
+            if callee not in wrapped:
+                wrapped[callee] = wrap(rebind(callee, wrap, replacements, wrapped))
+            scope[name] = wrapped[callee]
     copy = FunctionType(function.__code__, scope, function.__name__)
     copy.__dict__.update(function.__dict__)
     return copy
@@ -141,7 +157,10 @@ allow_reordering(dot, weighted_dot)
 
 
 def eliminate(system: DeviceArray, size: int) -> None:
-    """Gauss-Jordan, of a positive definite system. Unknown i is then system[i, size] / system[i, i]."""
+    """Solve a small positive definite system in place, by Gauss-Jordan elimination. The whole block must call this.
+
+    Column `size` holds the right-hand side. Afterwards, unknown i is `system[i, size] / system[i, i]`.
+    """
     for i in range(size):
         for row in range(thread_row(), size, BLOCK_ROWS):
             if row != i:
@@ -149,6 +168,3 @@ def eliminate(system: DeviceArray, size: int) -> None:
                 for column in range(i + 1 + thread_lane(), size + 1, BLOCK_LANES):
                     system[row, column] -= ratio * system[i, column]
         sync()
-
-
-unsigned = np.uint64  # an index that cannot wrap round, so that loops over it vectorise

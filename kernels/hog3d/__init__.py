@@ -1,1 +1,1 @@
-"""The 3D gradient histograms of Polikovsky et al. 2013."""
+"""The 32-bin histograms of 3D gradients of Polikovsky et al. 2013. Start with `descriptor`."""

@@ -1,180 +1,56 @@
-"""The fused descriptor on the CPU. A tile walks through time with its three newest smoothed frames in cache.
+"""The descriptor's kernel for the CPU, which smooths, differentiates and counts in one pass.
 
-Every inner loop works on whole vectors (see `lanes`), with no scatter. Planes are flat, and rows start on a cache line.
+Each tile moves through time with its three newest smoothed frames in cache. Every inner loop works on whole SIMD
+vectors, with no scatter.
+
+A plane is a flat scratch array that holds one frame of a tile, with the halo of pixels that the filters need around it.
+Its rows are `stride` apart and start on a cache line. The tile's first column is MARGIN into a row. A `box` is a tile's
+(top, left, rows, columns, stride).
 """
 
+import numpy as np
+
 from fleeting.arrays import DeviceArray
-from fleeting.kernels.backends.cpu_compiler import kernel
-from fleeting.kernels.backends.portable import HALF, Number, clamp, f32, load, store, zeros
-from fleeting.kernels.backends.simd import WIDTH, around, fours, load_some, load_sum, store_some
-from fleeting.kernels.hog3d.binning import CELL_SUMS, UNWEIGHTED
-from fleeting.kernels.hog3d.cpu_histogram import count
+from fleeting.kernels.backends.base import Backend
+from fleeting.kernels.backends.cpu import CACHE_LINE, aligned, read_only
+from fleeting.kernels.backends.portable import HALF, Number, clamp, f32, load, store, zero_vector
+from fleeting.kernels.backends.simd import (
+    WIDTH,
+    load_partial,
+    load_sum,
+    shift_both_ways,
+    store_some,
+    sum_groups_of_four,
+)
+from fleeting.kernels.hog3d import tiling
+from fleeting.kernels.hog3d.cpu_histogram import DELAY_LINE_SIZE, fill_histogram
+from fleeting.kernels.hog3d.tiling import CELL_SUMS, UNWEIGHTED, KernelInputs
 from fleeting.kernels.params import CELL, TERMS
 
-TILE = (48, 640)
-LINE = 16  # floats in a cache line. A tile's first column is this far into a row, which leaves room for its halo
-PAIRS = 3  # of taps, applied in one pass
-PLANES = 5  # of scratch, each a tile and its halo: two for filtering, and a ring of three
+MAX_TILE = (48, 640)
+MARGIN = CACHE_LINE  # floats at the start of a row, which leave space for the left halo
+PAIRS_PER_PASS = 3  # of a symmetric filter's taps
+FILTER_PLANES = 2  # scratch for a frame that is partly smoothed
+RING_PLANES = 3  # the smoothed frames before, at and after the one that is described
+
+Box = tuple[int, int, int, int, int]
 
 
-def row_stride(columns: int, along_x: DeviceArray) -> int:
-    """A row's right halo may run on into the next row's unused start."""
-    return (columns + len(along_x) + LINE) // LINE * LINE
-
-
-def _tap(taps: DeviceArray, k: int) -> Number:
-    """The one that is k from the middle."""
-    return taps[len(taps) // 2 + k] if k <= len(taps) // 2 else f32(0)
-
-
-def _weighed(source: DeviceArray, i: int, many: int, at: DeviceArray, weights: DeviceArray) -> Number:
-    out = weights[0] * load_some(source, at[0] + i, many)
-    out += weights[1] * load_sum(source, at[1] + i, at[2] + i, many)
-    out += weights[2] * load_sum(source, at[3] + i, at[4] + i, many)
-    return out + weights[3] * load_sum(source, at[5] + i, at[6] + i, many)
-
-
-def _filter(
-    out: DeviceArray, to: int, size: int, source: DeviceArray, start: int, steps: DeviceArray, taps: DeviceArray
+def describe(
+    backend: Backend, inputs: KernelInputs, cube: DeviceArray, first: int, outputs: tuple[DeviceArray, DeviceArray]
 ) -> None:
-    """A symmetric filter, whose taps k from the middle read `steps[2k - 1]` and `steps[2k]` on from `start`."""
-    for k in range(0, max(len(taps) // 2, 1), PAIRS):
-        s = steps[2 * k :]
-        at = steps[0], s[1], s[2], s[3], s[4], s[5], s[6]
-        weights = f32(0) if k else _tap(taps, 0), _tap(taps, k + 1), _tap(taps, k + 2), _tap(taps, k + 3)
-        body = size // WIDTH * WIDTH
-        if k:
-            for i in range(0, body, WIDTH):
-                store(out, to + i, load(out, to + i) + _weighed(source, start + i, WIDTH, at, weights))
-        else:
-            for i in range(0, body, WIDTH):
-                store(out, to + i, _weighed(source, start + i, WIDTH, at, weights))
-        if body < size:
-            last = _weighed(source, start + body, size - body, at, weights)
-            store_some(out, to + body, last + load_some(out, to + body, size - body if k else 0), size - body)
+    """Fill `outputs`, which are the tiles' histograms and the cell sums, from frame `first` of `cube` on."""
+    rows, columns = inputs.tiles.max(0)[[tiling.HEIGHT, tiling.WIDTH]].tolist()
+    _, along_y, along_x = inputs.taps
+    # The spare floats at the end are for whole vectors that are read past the last row.
+    plane_size = (rows + len(along_y) + 1) * _row_stride(columns, along_x) + 4 * CACHE_LINE
+    planes = aligned(FILTER_PLANES + RING_PLANES, plane_size)
+    delay_line = aligned(DELAY_LINE_SIZE)
+    offsets = np.empty(max(map(len, inputs.taps)) + 2 * PAIRS_PER_PASS, np.int64)
+    pixels = read_only(cube.reshape(-1))
+    backend.run(describe_tiles, 1, pixels, cube.shape, first, *inputs, *outputs, planes, delay_line, offsets)
 
 
-def _filter_both(
-    out: DeviceArray,
-    size: int,
-    source: DeviceArray,
-    start: int,
-    steps: DeviceArray,
-    down: DeviceArray,
-    across: DeviceArray,
-) -> None:
-    """Short filters along y and x in one pass. Sliding in registers is twice as fast as loading off a cache line."""
-    at = steps[0], steps[1], steps[2], steps[3], steps[4], steps[5], steps[6]
-    weights = _tap(down, 0), _tap(down, 1), _tap(down, 2), _tap(down, 3)
-    centre = _tap(across, 0)
-    near = _tap(across, 1)
-    further = _tap(across, 2)
-    far = _tap(across, 3)
-    left = zeros()
-    middle = _weighed(source, start, WIDTH, at, weights)
-    right = _weighed(source, start + WIDTH, WIDTH, at, weights)
-    for i in range(0, size, WIDTH):
-        coming = _weighed(source, start + i + 2 * WIDTH, WIDTH, at, weights)
-        a, b, c, d, e, f = around(left, middle, right)
-        store(out, i, centre * middle + near * (a + b) + further * (c + d) + far * (e + f))
-        left = middle
-        middle = right
-        right = coming
-
-
-def _aim(steps: DeviceArray, taps: DeviceArray, stride: int, middle: int, last: int) -> None:
-    """Where a filter's taps read, about item `middle` of those from 0 to `last`, which are `stride` apart."""
-    for k in range(len(steps)):
-        reach = min((k + 1) // 2, len(taps) // 2)
-        steps[k] = (clamp(middle + (reach if k & 1 else -reach), 0, last) - middle) * stride
-
-
-def _copy(plane: DeviceArray, to: int, start: int, size: int) -> None:
-    for i in range(0, size, WIDTH):
-        store_some(plane, to + i, load(plane, start + i), size - i)
-
-
-def _smooth(
-    out: DeviceArray,
-    pixels: DeviceArray,
-    shape: DeviceArray,
-    t: int,
-    box: DeviceArray,
-    taps: DeviceArray,
-    scratch: DeviceArray,
-    steps: DeviceArray,
-) -> None:
-    """Polikovsky et al. 2013, eq. 2, on the tile and a border of one pixel."""
-    frames, height, width = shape
-    top, left, rows, columns, stride = box
-    along_t, along_y, along_x = taps
-    reach_y = len(along_y) // 2 + 1
-    reach_x = len(along_x) // 2 + 1
-    start = max(left - reach_x, 0)
-    stop = min(left + columns + reach_x, width)
-    first = scratch[0]
-    second = scratch[1]
-    _aim(steps, along_t, height * width, t, frames - 1)
-    for y in range(rows + 2 * reach_y):
-        row = LINE + y * stride - left
-        source = (t * height + clamp(top - reach_y + y, 0, height - 1)) * width
-        _filter(first, row + start, stop - start, pixels, source + start, steps, along_t)
-        if left < reach_x:
-            store_some(first, row + left - reach_x, zeros() + first[row], reach_x - left)
-        if stop < left + columns + reach_x:
-            store_some(first, row + stop, zeros() + first[row + stop - 1], left + columns + reach_x - stop)
-    size = (rows + 2) * stride + LINE
-    _aim(steps, along_y, stride, reach_y, 2 * reach_y)
-    if max(reach_y, reach_x) <= PAIRS + 1:
-        _filter_both(out, size, first, (reach_y - 1) * stride, steps, along_y, along_x)
-    else:
-        _filter(second, LINE, size + LINE, first, (reach_y - 1) * stride, steps, along_y)
-        _aim(steps, along_x, 1, reach_x, 2 * reach_x)
-        _filter(out, 0, size, second, LINE, steps, along_x)
-    # The gradient repeats the edge of the smoothed frame, not that of the raw one.
-    for row in range(LINE, size, stride):
-        if left == 0:
-            out[row - 1] = out[row]
-        if left + columns == width:
-            out[row + columns] = out[row + columns - 1]
-    if top == 0:
-        _copy(out, LINE, LINE + stride, columns)
-    if top + rows == height:
-        _copy(out, LINE + (rows + 1) * stride, LINE + rows * stride, columns)
-
-
-def _both(before: DeviceArray, now: DeviceArray, at: int) -> Number:
-    return load(before, at) + load(now, at)
-
-
-def _cells(out: DeviceArray, before: DeviceArray, now: DeviceArray, box: DeviceArray) -> None:
-    """Gradients are taken halfway between the two frames, where their difference is centred."""
-    top, left, rows, columns, stride = box
-    for row in range(rows // CELL):
-        for x in range(0, columns, WIDTH):
-            xx = xy = yy = xt = yt = tt = sx = sy = st = level = zeros()
-            for y in range(CELL):
-                at = LINE + (row * CELL + y + 1) * stride + x
-                gx = (_both(before, now, at + 1) - _both(before, now, at - 1)) * (HALF * HALF)
-                gy = (_both(before, now, at + stride) - _both(before, now, at - stride)) * (HALF * HALF)
-                gt = load(now, at) - load(before, at)
-                xx = xx + gx * gx
-                xy = xy + gx * gy
-                yy = yy + gy * gy
-                xt = xt + gx * gt
-                yt = yt + gy * gt
-                tt = tt + gt * gt
-                sx = sx + gx
-                sy = sy + gy
-                st = st + gt
-                level = level + _both(before, now, at) * HALF
-            sums = (xx, xy, yy, xt, yt, tt, sx, sy, st, level)
-            many = min(WIDTH, columns - x) // CELL
-            for term in range(TERMS):
-                store_some(out[term, top // CELL + row], (left + x) // CELL, fours(sums[term]), many)
-
-
-@kernel
 def describe_tiles(
     pixels: DeviceArray,
     shape: tuple[int, int, int],
@@ -185,19 +61,220 @@ def describe_tiles(
     limits: DeviceArray,
     histograms: DeviceArray,
     cells: DeviceArray,
-    scratch: DeviceArray,
-    queue: DeviceArray,
-    steps: DeviceArray,
+    planes: DeviceArray,
+    delay_line: DeviceArray,
+    offsets: DeviceArray,
 ) -> None:
-    """Fill `histograms` (frames, tiles, 32) and `cells`, from frame `first` of flat `pixels`."""
+    """Fill `histograms` (frames, tiles, 32) and `cells` (frames, TERMS, rows, columns), from frame `first` on.
+
+    `pixels` is a flat cube of this `shape`. The last three arguments are scratch.
+    """
     for index in range(len(tiles)):
         top, left, rows, columns, weights_at = tiles[index]
-        box = (int(top), int(left), int(rows), int(columns), row_stride(columns, taps[2]))
-        own = weights[:0] if weights_at == UNWEIGHTED else weights[weights_at:]
-        for step in range(-2, len(histograms)):
-            ring = scratch[2 + (step + 3) % 3], scratch[2 + (step + 4) % 3], scratch[2 + (step + 5) % 3]
-            _smooth(ring[2], pixels, shape, clamp(first + step + 1, 0, shape[0] - 1), box, taps, scratch, steps)
-            if step >= 0 and weights_at == CELL_SUMS:
-                _cells(cells[step], ring[0], ring[1], box)
-            elif step >= 0:
-                count(histograms[step, index], ring, LINE + box[4], box, own, limits, queue)
+        stride = _row_stride(columns, taps[2])
+        box = (int(top), int(left), int(rows), int(columns), stride)
+        tile_weights = weights[:0] if weights_at == UNWEIGHTED else weights[weights_at:]
+        for frame in range(-2, len(histograms)):  # the first two turns only fill the ring
+            before = planes[FILTER_PLANES + (frame + 3) % RING_PLANES]
+            now = planes[FILTER_PLANES + (frame + 4) % RING_PLANES]
+            after = planes[FILTER_PLANES + (frame + 5) % RING_PLANES]
+            _smooth(after, pixels, shape, clamp(first + frame + 1, 0, shape[0] - 1), box, taps, planes, offsets)
+            if frame >= 0 and weights_at == CELL_SUMS:
+                _sum_cells(cells[frame], before, now, box)
+            elif frame >= 0:
+                ring = (before, now, after)
+                fill_histogram(histograms[frame, index], ring, MARGIN + stride, box, tile_weights, limits, delay_line)
+
+
+def _row_stride(columns: int, along_x: DeviceArray) -> int:
+    """Return the floats from one row of a plane to the next. A row's right halo may run on into the next's margin."""
+    return (columns + len(along_x) + CACHE_LINE) // CACHE_LINE * CACHE_LINE
+
+
+def _smooth(
+    out: DeviceArray,
+    pixels: DeviceArray,
+    shape: DeviceArray,
+    t: int,
+    box: Box,
+    taps: DeviceArray,
+    planes: DeviceArray,
+    offsets: DeviceArray,
+) -> None:
+    """Smooth frame `t` of a tile, with a border of one pixel, into `out` (Polikovsky et al. 2013, eq. 2)."""
+    frames, height, width = shape
+    top, left, rows, columns, stride = box
+    along_t, along_y, along_x = taps
+    halo_y = len(along_y) // 2 + 1
+    halo_x = len(along_x) // 2 + 1
+    start = max(left - halo_x, 0)
+    stop = min(left + columns + halo_x, width)
+    smoothed_t = planes[0]
+    smoothed_ty = planes[1]
+
+    # Filter along t. Where the halo lies outside the frame, it repeats the frame's edge.
+    _set_offsets(offsets, along_t, height * width, t, frames - 1)
+    for y in range(rows + 2 * halo_y):
+        row = MARGIN + y * stride - left  # where the frame's column 0 would be
+        source_row = (t * height + clamp(top - halo_y + y, 0, height - 1)) * width
+        _filter(smoothed_t, row + start, stop - start, pixels, source_row + start, offsets, along_t)
+        if left < halo_x:
+            left_edge = zero_vector() + smoothed_t[row]
+            store_some(smoothed_t, row + left - halo_x, left_edge, halo_x - left)
+        if stop < left + columns + halo_x:
+            right_edge = zero_vector() + smoothed_t[row + stop - 1]
+            store_some(smoothed_t, row + stop, right_edge, left + columns + halo_x - stop)
+
+    # Filter along y and x, with all rows as one long run.
+    size = (rows + 2) * stride + MARGIN
+    _set_offsets(offsets, along_y, stride, halo_y, 2 * halo_y)
+    if max(halo_y, halo_x) <= PAIRS_PER_PASS + 1:
+        _filter_y_and_x(out, size, smoothed_t, (halo_y - 1) * stride, offsets, along_y, along_x)
+    else:
+        _filter(smoothed_ty, MARGIN, size + MARGIN, smoothed_t, (halo_y - 1) * stride, offsets, along_y)
+        _set_offsets(offsets, along_x, 1, halo_x, 2 * halo_x)
+        _filter(out, 0, size, smoothed_ty, MARGIN, offsets, along_x)
+    _repeat_edges(out, box, height, width)
+
+
+def _repeat_edges(plane: DeviceArray, box: Box, height: int, width: int) -> None:
+    """Where a tile's border is outside the frame, repeat the edge of the smoothed frame, as the gradient needs."""
+    top, left, rows, columns, stride = box
+    for row in range(MARGIN, (rows + 2) * stride + MARGIN, stride):
+        if left == 0:
+            plane[row - 1] = plane[row]
+        if left + columns == width:
+            plane[row + columns] = plane[row + columns - 1]
+    if top == 0:
+        _copy_within(plane, MARGIN, MARGIN + stride, columns)
+    if top + rows == height:
+        _copy_within(plane, MARGIN + (rows + 1) * stride, MARGIN + rows * stride, columns)
+
+
+def _copy_within(plane: DeviceArray, to: int, start: int, size: int) -> None:
+    for i in range(0, size, WIDTH):
+        store_some(plane, to + i, load(plane, start + i), size - i)
+
+
+def _set_offsets(offsets: DeviceArray, taps: DeviceArray, stride: int, centre: int, last: int) -> None:
+    """Set where a filter's taps read, relative to its centre: 0, then +1, -1, +2, -2 and so on, times `stride`.
+
+    The filter is centred on item `centre` of those from 0 to `last`. Taps past either end read that end.
+    """
+    for k in range(len(offsets)):
+        distance = min((k + 1) // 2, len(taps) // 2)
+        item = centre + (distance if k & 1 else -distance)
+        offsets[k] = (clamp(item, 0, last) - centre) * stride
+
+
+def _tap(taps: DeviceArray, k: int) -> Number:
+    """Return the tap that is `k` from the centre, which is 0 past the filter's end."""
+    return taps[len(taps) // 2 + k] if k <= len(taps) // 2 else f32(0)
+
+
+def _apply_taps(source: DeviceArray, i: int, lanes: int, offsets: DeviceArray, weights: DeviceArray) -> Number:
+    """Return the weighted sum of a centre and three pairs of taps, for `lanes` values from `i` on."""
+    total = weights[0] * load_partial(source, offsets[0] + i, lanes)
+    total += weights[1] * load_sum(source, offsets[1] + i, offsets[2] + i, lanes)
+    total += weights[2] * load_sum(source, offsets[3] + i, offsets[4] + i, lanes)
+    return total + weights[3] * load_sum(source, offsets[5] + i, offsets[6] + i, lanes)
+
+
+def _filter(
+    out: DeviceArray, to: int, size: int, source: DeviceArray, start: int, offsets: DeviceArray, taps: DeviceArray
+) -> None:
+    """Apply a symmetric filter to `size` values from `start` on, and store them from `to` on.
+
+    The first pass applies the centre and the nearest pairs of taps. Each further pass adds the next pairs.
+    """
+    for pairs_done in range(0, max(len(taps) // 2, 1), PAIRS_PER_PASS):
+        rest = offsets[2 * pairs_done :]
+        pass_offsets = offsets[0], rest[1], rest[2], rest[3], rest[4], rest[5], rest[6]  # a tuple stays in registers
+        centre = f32(0) if pairs_done else _tap(taps, 0)
+        weights = centre, _tap(taps, pairs_done + 1), _tap(taps, pairs_done + 2), _tap(taps, pairs_done + 3)
+        body = size // WIDTH * WIDTH
+        if pairs_done:
+            for i in range(0, body, WIDTH):
+                store(out, to + i, load(out, to + i) + _apply_taps(source, start + i, WIDTH, pass_offsets, weights))
+        else:
+            for i in range(0, body, WIDTH):
+                store(out, to + i, _apply_taps(source, start + i, WIDTH, pass_offsets, weights))
+        if body < size:
+            lanes = size - body
+            tail = _apply_taps(source, start + body, lanes, pass_offsets, weights)
+            earlier_passes = load_partial(out, to + body, lanes if pairs_done else 0)
+            store_some(out, to + body, tail + earlier_passes, lanes)
+
+
+def _filter_y_and_x(
+    out: DeviceArray,
+    size: int,
+    source: DeviceArray,
+    start: int,
+    offsets: DeviceArray,
+    along_y: DeviceArray,
+    along_x: DeviceArray,
+) -> None:
+    """Apply filters of up to seven taps along y and x in one pass.
+
+    Neighbours along x come from shifting vectors in registers, which is twice as fast as loading across cache lines.
+    """
+    y_offsets = offsets[0], offsets[1], offsets[2], offsets[3], offsets[4], offsets[5], offsets[6]
+    y_weights = _tap(along_y, 0), _tap(along_y, 1), _tap(along_y, 2), _tap(along_y, 3)
+    tap0 = _tap(along_x, 0)
+    tap1 = _tap(along_x, 1)
+    tap2 = _tap(along_x, 2)
+    tap3 = _tap(along_x, 3)
+    left = zero_vector()
+    middle = _apply_taps(source, start, WIDTH, y_offsets, y_weights)
+    right = _apply_taps(source, start + WIDTH, WIDTH, y_offsets, y_weights)
+    for i in range(0, size, WIDTH):
+        next_right = _apply_taps(source, start + i + 2 * WIDTH, WIDTH, y_offsets, y_weights)
+        back1, on1, back2, on2, back3, on3 = shift_both_ways(left, middle, right)
+        store(out, i, tap0 * middle + tap1 * (back1 + on1) + tap2 * (back2 + on2) + tap3 * (back3 + on3))
+        left = middle
+        middle = right
+        right = next_right
+
+
+def _add_frames(before: DeviceArray, now: DeviceArray, at: int) -> Number:
+    return load(before, at) + load(now, at)
+
+
+def _sum_cells(out: DeviceArray, before: DeviceArray, now: DeviceArray, box: Box) -> None:
+    """Store the TERMS sums of each of a tile's cells.
+
+    Gradients are taken halfway between the two frames, because that is where their difference is centred.
+    """
+    top, left, rows, columns, stride = box
+    for row in range(rows // CELL):
+        for x in range(0, columns, WIDTH):
+            xx = zero_vector()
+            xy = zero_vector()
+            yy = zero_vector()
+            xt = zero_vector()
+            yt = zero_vector()
+            tt = zero_vector()
+            sum_x = zero_vector()
+            sum_y = zero_vector()
+            sum_t = zero_vector()
+            level = zero_vector()
+            for y in range(CELL):
+                at = MARGIN + (row * CELL + y + 1) * stride + x
+                gx = (_add_frames(before, now, at + 1) - _add_frames(before, now, at - 1)) * (HALF * HALF)
+                gy = (_add_frames(before, now, at + stride) - _add_frames(before, now, at - stride)) * (HALF * HALF)
+                gt = load(now, at) - load(before, at)
+                xx = xx + gx * gx
+                xy = xy + gx * gy
+                yy = yy + gy * gy
+                xt = xt + gx * gt
+                yt = yt + gy * gt
+                tt = tt + gt * gt
+                sum_x = sum_x + gx
+                sum_y = sum_y + gy
+                sum_t = sum_t + gt
+                level = level + _add_frames(before, now, at) * HALF
+            sums = (xx, xy, yy, xt, yt, tt, sum_x, sum_y, sum_t, level)
+            cell_count = min(WIDTH, columns - x) // CELL
+            for term in range(TERMS):
+                store_some(out[term, top // CELL + row], (left + x) // CELL, sum_groups_of_four(sums[term]), cell_count)

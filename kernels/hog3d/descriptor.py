@@ -1,16 +1,21 @@
-"""Weighted sums in a fixed order, for teams of threads (see `team`). A frame is an item.
+"""Computes the 32-bin descriptor on either backend: for whole frames in `hog3d`, and by region for the pipeline.
 
-The 32-bin descriptor over whole frames.
+The same pass over the pixels can also give the sums of each cell, which `CellPooler` pools for the optical flow. Every
+sum is taken in a fixed order, so results do not depend on the number of threads.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fleeting.arrays import DeviceArray, Float32Array
 from fleeting.errors import FleetingError
+from fleeting.kernels.arguments import to_float, to_pixels, to_three_floats
 from fleeting.kernels.backends.base import Backend
+from fleeting.kernels.backends.cuda import CudaBackend
 from fleeting.kernels.backends.factory import backend_for
 from fleeting.kernels.backends.portable import (
     BLOCK_LANES,
@@ -23,60 +28,88 @@ from fleeting.kernels.backends.portable import (
     thread_row,
     zero,
 )
-from fleeting.kernels.hog3d.binning import tile
+from fleeting.kernels.hog3d import cpu, cuda
+from fleeting.kernels.hog3d.tiling import KernelInputs, make_tiling
 from fleeting.kernels.params import BINS, CELL, TERMS, DescriptorParams, Mask
 
-
-def add_tiles(out: DeviceArray, histograms: DeviceArray, starts: DeviceArray) -> None:
-    """Add tile histograms up by region."""
-    for t in range(block_index(), i32(out.shape[0]), block_count()):
-        for region in range(thread_row(), i32(out.shape[1]), BLOCK_ROWS):
-            for k in range(thread_lane(), BINS, BLOCK_LANES):
-                total = zero()
-                for index in range(starts[region], starts[region + 1]):
-                    total += histograms[t, index, k]
-                out[t, region, k] = total
+MIN_FRAMES_PER_THREAD = 12  # each thread smooths two frames more than it reports
+MIN_PIXELS_PER_THREAD = 300_000  # fewer take less time than starting a thread does
+KERNEL_DTYPES = (np.uint8, np.uint16, np.float32)  # pixels of any other type are converted to float32
 
 
-def pool_cells(
-    out: DeviceArray, cells: DeviceArray, starts: DeviceArray, members: DeviceArray, weights: DeviceArray
-) -> None:
-    """Sum (frames, terms, cells) into (frames, sites, terms), by a sparse matrix stored row by row.
+def hog3d(
+    cube: DeviceArray, sigma: ArrayLike = (1, 1, 1), threshold: float = 0.002, no_change_deg: float = 5
+) -> DeviceArray:
+    """Compute each frame's histogram of 3D gradient orientations (Polikovsky et al. 2013).
 
-    A thread takes half of the terms at once, so that their sums need not wait for one another.
+    Parameters
+    ----------
+    cube : array of shape (T, H, W)
+        Grey frames. Integers are scaled to 0..1 by their type's largest value, and floats are used as they are. A CuPy
+        array is processed on the GPU.
+    sigma : three numbers, default (1, 1, 1)
+        The width of the Gaussian smoothing along t, y and x, in frames and pixels. Each is from 0 to 4.
+    threshold : float, default 0.002
+        The smallest gradient that votes, in scaled grey levels per pixel or per frame.
+    no_change_deg : float, default 5
+        In the YT and XT planes, a gradient within this many degrees of the spatial axis means that nothing moved, and
+        does not vote. From 0 to under 90.
+
+    Returns
+    -------
+    float32 array of shape (T, 32)
+        The sum of the gradient magnitudes in each bin. Bins 0-7 are the XY plane, 8-19 YT and 20-31 XT. It is a CuPy
+        array if `cube` is one.
+
+    Raises
+    ------
+    FleetingError
+        If an argument has the wrong type, shape or range, if a pixel is not finite, or if the GPU fails. Also if the
+        integer type is so wide that scaling would leave no gradient: any of 64 bits, or one of 32 bits that holds only
+        16-bit values. Convert those to uint8 or uint16.
     """
-    for t in range(block_index(), i32(out.shape[0]), block_count()):
-        for item in range(thread_index(), 2 * i32(out.shape[1]), BLOCK_ROWS * BLOCK_LANES):
-            site = item >> 1
-            at = (item & 1) * (TERMS // 2)
-            values = cells[t]
-            a = zero()
-            b = zero()
-            c = zero()
-            d = zero()
-            e = zero()
-            for k in range(starts[site], starts[site + 1]):
-                cell = members[k]
-                weight = weights[k]
-                a = a + weight * values[at, cell]
-                b = b + weight * values[at + 1, cell]
-                c = c + weight * values[at + 2, cell]
-                d = d + weight * values[at + 3, cell]
-                e += weight * values[at + 4, cell]
-            row = out[t, site]
-            row[at] = a
-            row[at + 1] = b
-            row[at + 2] = c
-            row[at + 3] = d
-            row[at + 4] = e
+    descriptor = DescriptorParams(
+        sigma=to_three_floats(sigma, "sigma"),
+        threshold=to_float(threshold, "threshold"),
+        no_change_deg=to_float(no_change_deg, "no_change_deg"),
+    )
+    backend = backend_for(cube)
+    with backend.translate_errors():
+        return describe_frames(backend, cube, descriptor)
 
 
-_FRAMES_A_THREAD = 12  # each thread smooths two frames more than it reports
-_PIXELS_A_THREAD = 300_000  # less than this is done before a thread has paid for itself
+def describe_frames(backend: Backend, cube: DeviceArray, descriptor: DescriptorParams) -> DeviceArray:
+    """Check `cube`, and return the (frames, 32) histograms of its whole frames."""
+    xp = backend.xp
+    cube = to_pixels(xp, cube, "cube")
+    if len(cube) == 0:
+        return xp.zeros((0, BINS), np.float32)
+    _check_pixel_values(cube)
+    describe = RegionHistograms(backend, cube.shape[1:], cube.dtype, descriptor)
+    cube = xp.ascontiguousarray(cube, cube.dtype if cube.dtype in KERNEL_DTYPES else np.float32)
+    histograms, _ = describe(cube, 0, len(cube))
+    return histograms[:, 0]
+
+
+def _check_pixel_values(cube: DeviceArray) -> None:
+    """Refuse pixels that are not finite, and integers that their type's largest value would scale to nothing."""
+    if cube.dtype.kind == "f":
+        if not (np.isfinite(float(cube.min())) and np.isfinite(float(cube.max()))):
+            raise FleetingError("cube holds NaN or infinite pixels")
+        return
+    bits = 8 * cube.dtype.itemsize
+    if bits == 64 or (bits == 32 and max(-int(cube.min()), int(cube.max())) < 2**16):
+        raise FleetingError(
+            f"cube is {cube.dtype}, and scaling by that type's largest value would leave no gradient. "
+            "Convert it to uint8 or uint16, or to floats from 0 to 1."
+        )
 
 
 class RegionHistograms:
-    """Histograms by region, and optionally cell sums, for frames of one size and type."""
+    """Computes a histogram for each region, and cell sums if `cells` is set, for frames of one shape and type.
+
+    With no `masks`, the whole frame is the one region.
+    """
 
     def __init__(
         self,
@@ -87,86 +120,127 @@ class RegionHistograms:
         masks: Sequence[Mask] | None = None,
         cells: bool = False,
     ) -> None:
-        if cells and (shape[0] % CELL or shape[1] % CELL):
-            raise FleetingError(f"cell sums need a height and width that are multiples of {CELL}")
-        tiling = tile(shape, masks, cells, backend.tile_size)
-        put = backend.xp.asarray
-        along_t, along_y, along_x = map(put, descriptor.taps(dtype))
+        height, width = shape
+        if cells and (height % CELL or width % CELL):
+            raise ValueError(f"cell sums need a height and width that are multiples of {CELL}")
+        if isinstance(backend, CudaBackend):
+            max_tile = cuda.MAX_TILE
+            self._describe_tiles = partial(cuda.describe, backend)
+        else:
+            max_tile = cpu.MAX_TILE
+            self._describe_tiles = partial(cpu.describe, backend)
+        tiling = make_tiling(shape, masks, cells, max_tile)
+        upload = backend.xp.asarray
+        along_t, along_y, along_x = map(upload, descriptor.taps(dtype))
         self._backend = backend
-        self.regions = len(tiling.starts) - 1
-        self._plan = put(tiling.tiles), put(tiling.weights), (along_t, along_y, along_x), put(descriptor.limits())
-        self._starts = put(tiling.starts)
-        self._cells = (shape[0] // CELL, shape[1] // CELL) if cells else (1, 1)
-        self._least = max(_FRAMES_A_THREAD, _PIXELS_A_THREAD // (shape[0] * shape[1]))
+        self._inputs = KernelInputs(
+            tiles=upload(tiling.tiles),
+            weights=upload(tiling.weights),
+            taps=(along_t, along_y, along_x),
+            limits=upload(descriptor.limits()),
+        )
+        self._region_starts = upload(tiling.region_starts)
+        self._cell_grid = (height // CELL, width // CELL) if cells else (1, 1)
+        self._min_frames_per_thread = max(MIN_FRAMES_PER_THREAD, MIN_PIXELS_PER_THREAD // (height * width))
+        self.regions = len(tiling.region_starts) - 1
 
     def __call__(self, cube: DeviceArray, first: int, count: int) -> tuple[DeviceArray, DeviceArray]:
-        """(count, regions, 32) and (count, terms, rows, columns), from frame `first`. The cube's ends are repeated."""
-        regions = self._backend.xp.empty((count, self.regions, BINS), np.float32)
-        (histograms, cells) = self.room(count)
-        self.fill(regions, cube, first, histograms, cells)
-        return regions, cells
+        """Describe `count` frames of `cube`, from frame `first` on. The cube's end frames are repeated as needed.
+
+        Return the histograms, (count, regions, 32), and the cell sums, (count, TERMS, rows, columns).
+        """
+        histograms = self._backend.xp.empty((count, self.regions, BINS), np.float32)
+        tile_histograms, cells = self.room(count)
+        self.fill(histograms, cube, first, tile_histograms, cells)
+        return histograms, cells
 
     def room(self, count: int) -> tuple[DeviceArray, DeviceArray]:
-        """For the tiles' histograms and the cells of this many frames."""
-        empty = self._backend.xp.empty
-        return empty((count, len(self._plan[0]), BINS), np.float32), empty((count, TERMS, *self._cells), np.float32)
+        """Allocate the tile histograms and the cell sums that `fill` needs for `count` frames."""
+        xp = self._backend.xp
+        tile_histograms = xp.empty((count, len(self._inputs.tiles), BINS), np.float32)
+        cells = xp.empty((count, TERMS, *self._cell_grid), np.float32)
+        return tile_histograms, cells
 
     def fill(
         self, regions: DeviceArray, cube: DeviceArray, first: int, histograms: DeviceArray, cells: DeviceArray
     ) -> None:
-        def describe(_: int, start: int, stop: int) -> None:
-            self._backend.describe(cube, first + start, *self._plan, histograms[start:stop], cells[start:stop])
-            self._backend.run(add_tiles, stop - start, regions[start:stop], histograms[start:stop], self._starts)
+        """Fill the histograms of `regions`, and `cells`, from frame `first` on. `histograms` is scratch for tiles."""
 
-        self._backend.spread(describe, len(regions), self._least)
+        def describe_part(_: int, start: int, stop: int) -> None:
+            tile_histograms = histograms[start:stop]
+            self._describe_tiles(self._inputs, cube, first + start, (tile_histograms, cells[start:stop]))
+            self._backend.run(_add_tiles, stop - start, regions[start:stop], tile_histograms, self._region_starts)
+
+        self._backend.spread(describe_part, len(regions), self._min_frames_per_thread)
+
+
+def _add_tiles(out: DeviceArray, tile_histograms: DeviceArray, region_starts: DeviceArray) -> None:
+    """Add up the histograms of each region's tiles. A frame is one item."""
+    for t in range(block_index(), i32(out.shape[0]), block_count()):
+        for region in range(thread_row(), i32(out.shape[1]), BLOCK_ROWS):
+            for k in range(thread_lane(), BINS, BLOCK_LANES):
+                total = zero()
+                for tile in range(region_starts[region], region_starts[region + 1]):
+                    total += tile_histograms[t, tile, k]
+                out[t, region, k] = total
 
 
 class CellPooler:
-    """Sums cells into sites, by a (sites, rows, columns) array of weights that is mostly zeros."""
+    """Pools cell sums around each flow point, by (flow points, rows, columns) weights that are mostly zero."""
 
     def __init__(self, backend: Backend, weights: Float32Array) -> None:
-        flat = weights.reshape(len(weights), -1)
-        sites, members = np.nonzero(flat)
-        starts = np.searchsorted(sites, np.arange(len(flat) + 1))
+        matrix = weights.reshape(len(weights), -1)
+        points, cell_indices = np.nonzero(matrix)
+        row_starts = np.searchsorted(points, np.arange(len(matrix) + 1))
+        upload = backend.xp.asarray
         self._backend = backend
-        self.sites = len(flat)
-        self._matrix = [
-            backend.xp.asarray(a) for a in (starts.astype(np.int32), members.astype(np.uint32), flat[flat != 0])
-        ]
+        self._sparse_matrix = (
+            upload(row_starts.astype(np.int32)),
+            upload(cell_indices.astype(np.uint32)),
+            upload(matrix[matrix != 0]),
+        )
+        self.sites = len(matrix)  # the number of flow points
 
     def __call__(self, cells: DeviceArray) -> DeviceArray:
-        self.fill(out := self._backend.xp.empty((len(cells), self.sites, TERMS), np.float32), cells)
+        """Pool (frames, TERMS, rows, columns) into a new array of (frames, flow points, TERMS)."""
+        out = self._backend.xp.empty((len(cells), self.sites, TERMS), np.float32)
+        self.fill(out, cells)
         return out
 
     def fill(self, out: DeviceArray, cells: DeviceArray) -> None:
-        self._backend.run(pool_cells, len(out), out, cells.reshape(len(cells), TERMS, -1), *self._matrix, warps=4)
+        """Pool `cells` into `out`."""
+        flat_cells = cells.reshape(len(cells), TERMS, -1)
+        self._backend.run(_pool_cells, len(out), out, flat_cells, *self._sparse_matrix, warps=4)
 
 
-_NATIVE = (np.uint8, np.uint16, np.float32)
+def _pool_cells(
+    out: DeviceArray, cells: DeviceArray, row_starts: DeviceArray, cell_indices: DeviceArray, weights: DeviceArray
+) -> None:
+    """Pool (frames, TERMS, cells) into (frames, flow points, TERMS), by a sparse matrix in CSR form.
 
-
-def hog3d(
-    cube: DeviceArray, sigma: tuple[float, float, float] = (1, 1, 1), threshold: float = 0.002, no_change_deg: float = 5
-) -> DeviceArray:
-    """The 3D gradient histograms of Polikovsky et al. 2013: (T, H, W) pixels to (T, 32) float32.
-
-    Bins 0-7 are the XY plane, 8-19 YT and 20-31 XT. Integer pixels are scaled to 0..1 by their type's largest value;
-    floats are used as they are. `sigma` is (t, y, x). A CuPy array runs on the GPU and gives a CuPy array.
+    A frame is one item. A thread takes five of a point's ten terms, so that their sums need not wait for one another.
     """
-    backend = backend_for(cube)
-    with backend.translate_errors():
-        return describe_frames(backend, cube, DescriptorParams(sigma, threshold, no_change_deg))
-
-
-def describe_frames(backend: Backend, cube: DeviceArray, descriptor: DescriptorParams) -> DeviceArray:
-    xp = backend.xp
-    cube = xp.asarray(cube)
-    if cube.ndim != 3 or 0 in cube.shape[1:] or cube.dtype.kind not in "iuf":
-        raise FleetingError(f"cube must be grey frames of shape (T, H, W), not {cube.dtype} of shape {cube.shape}")
-    if len(cube) == 0:
-        return xp.zeros((0, BINS), np.float32)
-    describe = RegionHistograms(backend, cube.shape[1:], cube.dtype, descriptor)
-    if cube.dtype.kind == "f" and not (xp.isfinite(cube.min()) and xp.isfinite(cube.max())):
-        raise FleetingError("cube holds NaN or infinite pixels")
-    cube = xp.ascontiguousarray(cube, cube.dtype if cube.dtype in _NATIVE else np.float32)
-    return describe(cube, 0, len(cube))[0][:, 0]
+    for t in range(block_index(), i32(out.shape[0]), block_count()):
+        for job in range(thread_index(), 2 * i32(out.shape[1]), BLOCK_ROWS * BLOCK_LANES):
+            point = job >> 1
+            term = (job & 1) * (TERMS // 2)
+            values = cells[t]
+            sum0 = zero()
+            sum1 = zero()
+            sum2 = zero()
+            sum3 = zero()
+            sum4 = zero()
+            for k in range(row_starts[point], row_starts[point + 1]):
+                cell = cell_indices[k]
+                weight = weights[k]
+                sum0 += weight * values[term, cell]
+                sum1 += weight * values[term + 1, cell]
+                sum2 += weight * values[term + 2, cell]
+                sum3 += weight * values[term + 3, cell]
+                sum4 += weight * values[term + 4, cell]
+            row = out[t, point]
+            row[term] = sum0
+            row[term + 1] = sum1
+            row[term + 2] = sum2
+            row[term + 3] = sum3
+            row[term + 4] = sum4

@@ -12,11 +12,11 @@ from fleeting.kernels.backends.cuda import CudaBackend
 from fleeting.kernels.backends.cuda_compiler import WARP, block_names
 from fleeting.kernels.backends.portable import rebind
 
-LOCAL = {"local_array": partial(np.zeros, dtype=np.float32)}
+LOCAL_ARRAY = {"local_array": partial(np.zeros, dtype=np.float32)}
 
 
 class Block:
-    """Stands in for `cupyx.jit`."""
+    """One thread block. It stands in for `cupyx.jit`, and so has its names."""
 
     def __init__(self, index, grid, threads):
         self.gridDim = SimpleNamespace(x=grid[0], y=grid[-1])
@@ -33,6 +33,7 @@ class Block:
         self.barrier.wait()
 
     def shared_memory(self, dtype, size):
+        """Give every thread's nth request the same array, filled with values that spoil a result if they are read."""
         self.threadIdx.allocations += 1
         poison = np.nan if np.dtype(dtype).kind == "f" else 77
         return self.shared.setdefault(self.threadIdx.allocations, np.full(size, poison, dtype))
@@ -42,6 +43,7 @@ class Block:
             array[index] += value
 
     def run(self, function, thread, arguments):
+        """Run one thread, and return whether it got past every barrier."""
         self.threadIdx.y, self.threadIdx.x = divmod(thread, WARP)
         self.threadIdx.allocations = 0
         try:
@@ -55,6 +57,8 @@ class Block:
 
 
 class HostCuda(CudaBackend):
+    """The CUDA backend, with NumPy arrays for its memory and with Python threads for its kernels."""
+
     def __init__(self):
         self.xp = np
 
@@ -74,13 +78,15 @@ class HostCuda(CudaBackend):
         return CpuQueue(threaded=False)
 
     def run(self, function, items, *arguments, warps=8):
-        super().run(function, items, *arguments, warps=min(warps, 3))  # host threads are slow, and teams take any size
+        # Host threads are slow, and a portable kernel works in a block of any size.
+        super().run(function, items, *arguments, warps=min(warps, 3))
 
-    def launch(self, function, grid, rows, *arguments, **constants):
-        with ThreadPoolExecutor(rows * WARP) as pool:
+    def launch(self, function, grid, warps, *arguments, **constants):
+        assert all(size <= self.max_grid_y for size in grid[1:]), "CUDA would refuse this grid"
+        with ThreadPoolExecutor(warps * WARP) as pool:
             for index in np.ndindex(grid):
-                block = Block(index, grid, rows * WARP)
-                bound = rebind(function, lambda callee: callee, block_names(block, rows) | LOCAL | constants, {})
-                threads = [pool.submit(block.run, bound, thread, arguments) for thread in range(rows * WARP)]
+                block = Block(index, grid, warps * WARP)
+                bound = rebind(function, lambda callee: callee, block_names(block, warps) | LOCAL_ARRAY | constants, {})
+                threads = [pool.submit(block.run, bound, thread, arguments) for thread in range(warps * WARP)]
                 finished = [thread.result() for thread in threads]
                 assert all(finished), "some threads never reached a barrier"

@@ -14,11 +14,13 @@ from fleeting.kernels.backends.cuda import CudaQueue
 
 
 class Stream:
+    """Stands in for `cupy.cuda.Stream`. It keeps a list of steps, and runs them only when it is synchronized."""
+
     def __init__(self, backend, non_blocking=False):
         self._backend = backend
         self._waiting = deque()
         self._recording = None
-        self._given = 0
+        self._enqueued = 0
         self._done = 0
 
     def __enter__(self):
@@ -27,12 +29,12 @@ class Stream:
     def __exit__(self, *_):
         self._backend.current.pop()
 
-    def give(self, step):
+    def enqueue(self, step):
         if self._recording is not None:
             self._recording.append(step)
         else:
             self._waiting.append(step)
-            self._given += 1
+            self._enqueued += 1
 
     def synchronize(self, until=np.inf):
         while self._waiting and self._done < until:
@@ -40,10 +42,10 @@ class Stream:
             self._waiting.popleft()()
 
     def record(self, event):
-        return SimpleNamespace(synchronize=partial(self.synchronize, self._given))
+        return SimpleNamespace(synchronize=partial(self.synchronize, self._enqueued))
 
     def wait_event(self, event):
-        self.give(event.synchronize)
+        self.enqueue(event.synchronize)
 
     def begin_capture(self):
         self._recording = []
@@ -55,14 +57,18 @@ class Stream:
         def launch(stream):
             self._backend.replays += 1
             for step in steps:
-                stream.give(step)
+                stream.enqueue(step)
 
         return SimpleNamespace(launch=launch)
 
 
 class LazyStreams(CpuBackend):
+    """The CPU backend behind CUDA's work queue. `replays` counts the graphs that were launched."""
+
     def __init__(self):
-        self.teams, self.replays, self.current = 1, 0, [Stream(self)]
+        self.teams = 1
+        self.replays = 0
+        self.current = [Stream(self)]  # the default stream, and then those that have been entered
         self.xp = SimpleNamespace(**vars(np))
         self.xp.cuda = SimpleNamespace(
             Stream=partial(Stream, self),
@@ -78,10 +84,7 @@ class LazyStreams(CpuBackend):
         return array
 
     def copy(self, to, source, stream=None):
-        (stream or self.current[-1]).give(partial(super().copy, to, source))
-
-    def describe(self, *arguments):
-        self.current[-1].give(partial(super().describe, *arguments))
+        (stream or self.current[-1]).enqueue(partial(super().copy, to, source))
 
     def run(self, *arguments, warps=8):
-        self.current[-1].give(partial(super().run, *arguments))
+        self.current[-1].enqueue(partial(super().run, *arguments))

@@ -98,7 +98,7 @@ def test_a_gpu_that_passes_is_chosen_and_is_tested_only_once(machine):
 @pytest.mark.parametrize(
     ("fault", "cause", "cached"),
     [
-        ("self.current[-1].give(lambda: arguments[0].flags.writeable and arguments[0].fill(1))", "differed", True),
+        ("self.current[-1].enqueue(lambda: arguments[0].flags.writeable and arguments[0].fill(1))", "differed", True),
         ("raise RuntimeError('cudaErrorIllegalAddress: an illegal access')", "cudaErrorIllegalAddress", True),
         ("raise TypeError('a bug\\nof two lines')", "a bug", True),
         ("raise RuntimeError('CUDA_ERROR_OUT_OF_MEMORY: out of memory')", "memory is full", False),

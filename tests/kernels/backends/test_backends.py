@@ -12,7 +12,7 @@ from fleeting.kernels.backends.cpu import CpuBackend
 from fleeting.kernels.params import BackendError
 from fleeting.kernels.selection import choose_backend
 from fleeting.kernels.self_test import measure_synthetic_face
-from tests.kernels.hog3d.test_descriptor import error, noise
+from tests.kernels.helpers import noise, relative_error
 from tests.kernels.host_cuda import HostCuda
 from tests.kernels.lazy_streams import LazyStreams
 
@@ -29,16 +29,16 @@ def test_streams_and_graphs_change_no_bit():
 
 
 @pytest.mark.parametrize(
-    ("said", "cause"),
+    ("message", "cause"),
     [
         ("cudaErrorInsufficientDriver: CUDA driver version is insufficient", "driver is missing"),
         ("cudaErrorMemoryAllocation: out of memory", "memory is full"),
         ("cudaErrorUnknown: unknown error", "cudaErrorUnknown"),
     ],
 )
-def test_a_gpu_that_cannot_be_used_is_explained(monkeypatch, said, cause):
+def test_a_gpu_that_cannot_be_used_is_explained(monkeypatch, message, cause):
     def fail():
-        raise RuntimeError(said)
+        raise RuntimeError(message)
 
     monkeypatch.setattr(pytest.importorskip("cupy").cuda.runtime, "getDevice", fail)
     backend, reason = choose_backend("auto")
@@ -64,13 +64,16 @@ def test_a_read_only_package_caches_its_kernels_and_any_cpu_runs_them(tmp_path):
         shutil.copy(module, tmp_path / "fleeting")
     for package in (tmp_path / "fleeting" / "kernels").rglob("__init__.py"):
         package.with_name("__pycache__").touch()
-    np.save(tmp_path / "cube.npy", cube := noise((9, 50, 75)))
+    cube = noise((9, 50, 75))
+    np.save(tmp_path / "cube.npy", cube)
     script = (
         "import numpy as np, fleeting; np.save('bins.npy', fleeting.hog3d(np.load('cube.npy')));"
-        "from fleeting.kernels.hog3d.cpu import describe_tiles as k; print(len(k.stats.cache_hits))"
+        "from fleeting.kernels.hog3d.cpu import describe_tiles;"
+        "from fleeting.kernels.backends.cpu_compiler import compile_once;"
+        "print(len(compile_once(describe_tiles).stats.cache_hits))"
     )
-    names = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
-    names |= {"XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_CPU_NAME": "generic", "PYTHONPATH": str(tmp_path)}
-    hits = [subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=names) for _ in range(2)]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    environment |= {"XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_CPU_NAME": "generic", "PYTHONPATH": str(tmp_path)}
+    hits = [subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment) for _ in range(2)]
     assert list(map(int, hits)) == [0, 1]
-    assert error(np.load(tmp_path / "bins.npy"), fleeting.hog3d(cube)) < 1e-3
+    assert relative_error(np.load(tmp_path / "bins.npy"), fleeting.hog3d(cube)) < 1e-3

@@ -13,12 +13,14 @@ from fleeting.kernels.params import DescriptorParams
 from fleeting.kernels.tim import mix_frames
 from fleeting.kernels.warp import remap
 from tests.kernels.host_cuda import HostCuda
-from tests.kernels.test_stabilize import POSE, make_head, steady
+from tests.kernels.test_stabilize import POSE, make_head, stabilize
 
 cupy = pytest.importorskip("cupy", reason="CuPy has no wheel for this platform")
 
 
 class CompilingCuda(HostCuda):
+    """Compiles each kernel that is launched, and runs none."""
+
     def __init__(self):
         super().__init__()
         self.binaries = {}
@@ -26,13 +28,14 @@ class CompilingCuda(HostCuda):
     def run(self, function, items, *arguments, warps=8):
         self.launch(function, (items,), warps, *arguments)
 
-    def launch(self, function, grid, rows, *arguments, **constants):
+    def launch(self, function, grid, warps, *arguments, **constants):
         from cuda.bindings import nvrtc
         from cuda.pathfinder import find_nvidia_header_directory
 
         if function in self.binaries:
             return
-        source = cuda_compiler.source(function, rows, cuda_compiler.kinds(arguments), tuple(constants.items()))
+        types = cuda_compiler.argument_types(arguments)
+        source = cuda_compiler.generate_source(function, warps, types, tuple(constants.items()))
         headers = Path(cupy.__file__).parent / "_core" / "include"
         folders = [headers, *(headers / "cupy" / "_cccl" / name for name in ("cub", "thrust", "libcudacxx"))]
         folders.append(find_nvidia_header_directory("cudart"))
@@ -54,7 +57,7 @@ def test_the_pipelines_kernels_build(dtype, sigma):
     frames = np.zeros((1, 32, 32), dtype)
     _, cells = RegionHistograms(backend, (32, 32), frames.dtype, DescriptorParams(sigma), cells=True)(frames, 0, 1)
     CellPooler(backend, np.ones((1, 8, 8), np.float32))(cells)
-    steady(backend, frames, make_head(), POSE)
+    stabilize(backend, frames, make_head(), POSE)
     assert len(backend.binaries) == 4
     assert all(backend.binaries.values())
 
