@@ -1,12 +1,13 @@
-"""What an analysis is run with, and the account of that in run.json."""
+"""The backend, models and settings that an analysis runs with, and their description in run.json."""
 
+import logging
 import platform
 import sys
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import cv2
 import numba
@@ -19,47 +20,87 @@ from fleeting.analysis.pipeline import Pipeline
 from fleeting.analysis.settings import Settings
 from fleeting.camera.chunk import FaceSelection, SourceInfo
 from fleeting.camera.files.recording import Recording
+from fleeting.kernels.backends.factory import open_cpu
 from fleeting.kernels.selection import choose_backend
 from fleeting.storage import face_models
 from fleeting.storage.model_file import DEFAULT_MODEL, load_model
 from fleeting.storage.run_info import RunInfo
 
+MIN_WALL_S = 1e-3  # keeps the speed of an empty run finite
+
+log = logging.getLogger(__name__)
+
+
+class ChosenBackend(NamedTuple):
+    """A backend that one process chose for others, so that they all use the same one."""
+
+    name: str  # "cpu" or "cuda", never "auto"
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.reason})"
+
 
 class Engine:
-    """Loaded once for any number of videos."""
+    """The backend, the classifier, the face models and the settings, loaded once for any number of videos.
+
+    `backend` is "auto", "cpu" or "cuda", and the choice is logged. A `ChosenBackend` is taken as it is, and is not
+    logged again. `settings` may be a mapping of only those fields that the user set. `say` takes the messages in place
+    of the log. One engine cannot analyze two videos at once.
+    """
 
     def __init__(
         self,
-        backend: str = "auto",
+        backend: str | ChosenBackend = "auto",
         model: Path | None = None,
         settings: Settings | Mapping[str, Any] | None = None,
-        say: Callable[[str], None] = lambda _: None,
+        say: Callable[[str], None] = log.info,
     ) -> None:
-        self._given = asdict(settings) if isinstance(settings, Settings) else dict(settings or {})
-        self.settings = Settings(**self._given)
-        self._model_file = model and str(model.resolve())
-        self.backend, self.backend_reason = choose_backend(backend)
+        self._given_settings = asdict(settings) if isinstance(settings, Settings) else dict(settings or {})
+        self.settings = Settings(**self._given_settings)
+        self._model_file = str(model.resolve()) if model else None
+        if isinstance(backend, ChosenBackend):
+            self.backend, _ = choose_backend(backend.name)
+            self.backend_reason = backend.reason
+        else:
+            self.backend, self.backend_reason = choose_backend(backend, say)
         self.model, self.model_sha256 = load_model(model or DEFAULT_MODEL)
-        self.model.adopt(self.settings)
+        self.model.adopt(self.settings)  # raises if the settings do not suit the model
         self.landmarker = FaceLandmarker(*face_models.load(say))
-        say(f"Backend: {self.backend.name} ({self.backend_reason})")
+        if not isinstance(backend, ChosenBackend):
+            say(f"Backend: {self.chosen_backend}")
+
+    @property
+    def chosen_backend(self) -> ChosenBackend:
+        """The backend's name and the reason for it, to give to the engines of worker processes."""
+        return ChosenBackend(self.backend.name, self.backend_reason)
+
+    def on_cpu(self, reason: str) -> Self:
+        """Return a copy that runs on the CPU, and gives `reason` for that in run.json. It shares the face models."""
+        engine = copy(self)
+        engine.backend = open_cpu()
+        engine.backend_reason = reason
+        return engine
 
     def with_settings(self, settings: Settings) -> Self:
+        """Return a copy with other settings."""
         engine = copy(self)
         engine.settings = settings
         return engine
 
     def like(self, recording: Recording) -> Self:
-        """With the settings that a session ran on, apart from those that were given."""
-        return self.with_settings(Settings(**recording.about["settings"] | self._given))
+        """Return a copy with the settings that a session was recorded with, except for those that the user set."""
+        return self.with_settings(Settings(**recording.about["settings"] | self._given_settings))
 
     def pipeline(self, fps: float) -> Pipeline:
+        """Return a new pipeline for one video."""
         return Pipeline(self.backend, self.landmarker, self.model.classifier, self.model.adopt(self.settings), fps)
 
     def account(
         self, source: SourceInfo, statistics: RunStatistics, choices: list[FaceSelection], wall_s: float
     ) -> RunInfo:
-        libraries = (np, numba, cv2, sys.modules.get("av"))
+        """Return the contents of run.json for an analysis of `source` that took `wall_s` seconds."""
+        frames_per_second = statistics.frames / max(wall_s, MIN_WALL_S)
         return RunInfo.from_source(
             source,
             **asdict(source.losses),
@@ -71,10 +112,14 @@ class Engine:
             model=self.model.account(),
             model_file=self._model_file,
             model_sha256=self.model_sha256,
-            versions={
-                "fleeting": __version__,
-                "python": platform.python_version(),
-                **{module.__name__: module.__version__ for module in libraries if module},
-            },
-            timings={"wall_s": round(wall_s, 3), "frames_a_second": round(statistics.frames / max(wall_s, 1e-3), 1)},
+            versions=self._versions(),
+            timings={"wall_s": round(wall_s, 3), "frames_a_second": round(frames_per_second, 1)},
         )
+
+    def _versions(self) -> dict[str, str]:
+        """Return the version of everything that can affect the results."""
+        versions = {"fleeting": __version__, "python": platform.python_version()}
+        for library in np, numba, cv2, sys.modules.get("av"):  # PyAV is imported only for the inputs that need it
+            if library is not None:
+                versions[library.__name__] = library.__version__
+        return versions | self.backend.versions()

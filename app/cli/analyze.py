@@ -68,7 +68,7 @@ def analyze(
         chosen |= {name: value for name, value in given.items() if value is not None}
         try:
             take = InputOptions(**pick_keys(chosen, INPUT_OPTIONS))
-        except ValueError as error:
+        except FleetingError as error:
             raise typer.BadParameter(f"--{error}") from error
         recipe = AnalysisConfig(
             out, settings=pick_keys(chosen, SETTINGS), **pick_keys(chosen, ["backend", "model", "pictures"])
@@ -112,7 +112,7 @@ def export(
 
         try:
             formats = parse_formats(to)
-        except ValueError as error:
+        except FleetingError as error:
             raise typer.BadParameter(str(error)) from error
         failures = []
         for made in export_all(results, out, ExportRequest(formats, coder, slow, pictures, overwrite)):

@@ -1,4 +1,4 @@
-"""Options that several commands take, and how every command fails."""
+"""The options that several commands take, and the way in which every command reports a failure."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 from typer import Option
+
+from fleeting.errors import FleetingError
 
 Out = Annotated[Path, Option(metavar="DIR", help="Where results go.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote.")]
@@ -23,23 +25,39 @@ SessionsOut = Annotated[Path, Option(metavar="DIR", help="Where each session get
 
 @contextmanager
 def failures_in_one_line() -> Iterator[None]:
+    """Turn Ctrl-C, or an error that the user can mend, into one line and exit status 1.
+
+    Any other exception is a bug in fleeting. It passes through, so that its traceback is shown.
+    """
     from fleeting.app.cli.terminal import complain
 
     try:
         yield
+    except typer.Exit:
+        raise
     except KeyboardInterrupt:
         complain("Interrupted. What was under way is not complete; run the command again.")
         raise typer.Exit(1) from None
-    except (ValueError, OSError) as error:
+    except (FleetingError, OSError) as error:
+        complain(error)
+        raise typer.Exit(1) from error
+    except RuntimeError as error:
+        from fleeting import NoFaceError, SessionError  # slow to import, so only where they may match
+
+        if not isinstance(error, NoFaceError | SessionError):
+            raise
         complain(error)
         raise typer.Exit(1) from error
 
 
 def given_settings(sensitivity: float | None, regions: Path | None, config: Path | None = None) -> dict[str, Any]:
-    """The fields of `Settings` that were set. An option takes the place of the file's value."""
+    """Return the fields of `Settings` that the user set. An option overrides the value in the `config` file."""
     from fleeting.storage.config import SETTINGS, load_regions, pick_keys, read_config
 
-    given = {"sensitivity": sensitivity, "regions": regions and load_regions(regions)}
-    return pick_keys(read_config(config) if config else {}, SETTINGS) | {
-        name: value for name, value in given.items() if value
-    }
+    adjustments = load_regions(regions) if regions else None
+    settings = pick_keys(read_config(config), SETTINGS) if config else {}
+    if sensitivity:
+        settings["sensitivity"] = sensitivity
+    if adjustments:
+        settings["regions"] = adjustments
+    return settings

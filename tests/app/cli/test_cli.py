@@ -1,4 +1,5 @@
 import json
+import logging
 import subprocess
 import sys
 
@@ -12,8 +13,10 @@ import fleeting
 from fleeting.analysis.events import match_by_overlap
 from fleeting.analysis.pipeline import Pipeline
 from fleeting.app.cli.main import cli
+from fleeting.app.cli.terminal import hold_log, show_log
 from fleeting.app.demo import SCRIPT
 from fleeting.camera.files.video_writer import write_video
+from fleeting.errors import FleetingError
 from fleeting.kernels.selection import choose_backend
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -139,7 +142,8 @@ def test_simulate_lays_movements_over_a_video(film, tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, fleeting.app.cli; print({'numpy', 'numba', 'pandas', 'cv2', 'av'} & set(sys.modules))"
+    code = "import sys, fleeting.app.cli.main, fleeting.app.cli.terminal\n"
+    code += "print({'numpy', 'numba', 'pandas', 'cv2', 'av'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
@@ -151,3 +155,49 @@ def test_live_takes_its_settings_from_a_file(rig, tmp_path):
     assert (run["fps"], run["settings"]["sensitivity"], run["settings"]["min_eye_px"]) == (100, 0.4, 50)
     report = next(tmp_path.glob("*/report.html")).read_text("utf-8")
     assert ("AU 4" in report, "<img" in report) == (True, False)
+
+
+def test_version():
+    done = call("--version")
+    assert (done.exit_code, done.stdout) == (0, f"fleeting {fleeting.__version__}\n")
+
+
+def analyze_until(error, video, out, monkeypatch):
+    """Run `fleeting analyze` with a pipeline that raises `error`."""
+
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(Pipeline, "push", fail)
+    return call("analyze", video, "--out", out)
+
+
+@pytest.mark.parametrize("kind", [FleetingError, OSError, fleeting.NoFaceError, fleeting.SessionError])
+def test_an_error_that_the_user_can_mend_is_one_line(video, tmp_path, monkeypatch, kind):
+    done = analyze_until(kind("Mend it."), video, tmp_path, monkeypatch)
+    assert (done.exit_code, done.stderr) == (1, "error: Mend it.\n")
+
+
+@pytest.mark.parametrize("kind", [ValueError, RuntimeError, KeyError])
+def test_a_bug_keeps_its_traceback(video, tmp_path, monkeypatch, kind):
+    with pytest.raises(kind, match="our bug"):
+        analyze_until(kind("our bug"), video, tmp_path, monkeypatch)
+
+
+def test_the_log_is_shown_once_and_only_during_a_command(video, tmp_path, capsys):
+    for name in "first", "second":
+        assert call("analyze", video, "--out", tmp_path / name).stdout.count("Backend: ") == 1
+    fleeting.analyze(video)
+    assert capsys.readouterr() == ("", "")
+
+
+def test_warnings_go_to_standard_error_and_can_be_held_back(capsys):
+    log = logging.getLogger("fleeting.app.anything")
+    with show_log(), show_log(), hold_log() as print_held:
+        log.debug("detail")
+        log.info("100% [red]news")
+        assert capsys.readouterr() == ("", "")
+        print_held()
+        assert capsys.readouterr() == ("100% [red]news\n", "")
+        log.warning("careful")
+    assert capsys.readouterr() == ("", "careful\n")
