@@ -34,11 +34,14 @@ from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.results_writer import ResultsWriter
 from fleeting.storage.study import StudyFolder
 
-REPEATS = 360
-# `fleeting view PATH`, which leaves as soon as all is drawn.
-OPENING = """
+SESSION_S = 10
+REPEATS = 360  # of that session, which make an hour
+SENSOR_REGION = 0, 0, 640, 480
+SEEKS = 100
+# Runs `fleeting view PATH`, and exits as soon as everything is drawn.
+OPEN_AND_EXIT = """
 import os, sys
-from fleeting.app.cli import cli
+from fleeting.app.cli.main import cli
 from fleeting.app.dashboard.review_page import ReviewPage
 tick = ReviewPage.tick
 def leave_when_ready(page):
@@ -51,7 +54,9 @@ cli(["view", sys.argv[1]])
 """
 
 
-class Paints(QObject):
+class PaintLog(QObject):
+    """Notes the time at which a widget is painted, each time."""
+
     def __init__(self, widget):
         super().__init__()
         self.times = []
@@ -64,36 +69,54 @@ class Paints(QObject):
 
 
 def until(condition, every_ms=1):
-    """Runs the window until then, and returns how long that took."""
+    """Run the event loop until `condition` holds, and return the seconds that it took."""
     start = time.perf_counter()
     loop = QEventLoop()
     timer = QTimer(interval=every_ms)
-    timer.timeout.connect(lambda: condition() and loop.quit())
+
+    def check():
+        if condition():
+            loop.quit()
+
+    timer.timeout.connect(check)
     timer.start()
     loop.exec()
     return time.perf_counter() - start
 
 
 def record(window, features, seconds):
-    request = CameraRequest(ASKED_FPS, region=(0, 0, 640, 480), features=features)
-    page = window.open_camera(SessionConfig("basler", request, window.study.sessions, seconds, backend="cpu"))
+    """Record from the emulator in the window, print its losses and redraw rates, and return the session's folder."""
+    request = CameraRequest(ASKED_FPS, region=SENSOR_REGION, features=features)
+    config = SessionConfig("basler", request, out=window.study.sessions, seconds=seconds, backend="cpu")
+    page = window.open_camera(config)
     page.start_recording()
     until(lambda: page.face.view.picture is not None or page.phase is SessionPhase.ENDED, 50)
-    paints = Paints(page.face.view), Paints(page.timelines.view.viewport())
+    paints = {"face": PaintLog(page.face.view), "timelines": PaintLog(page.timelines.view.viewport())}
     wall_s = until(lambda: page.phase is not SessionPhase.RECORDING, 50)
     until(lambda: page.phase is SessionPhase.ENDED, 50)
     run = fleeting.load(page.folder).run
     row("frames; lost; skipped", f"{run['frames']:,}; {run['frames_lost']}; {run['frames_by_status']['skipped']}")
     row("rate", f"{run['frames'] / run['duration_s']:.1f} fps")
     row("latency p99", f"{run['timings']['latency_p99_ms']} ms")
-    for name, painted in zip(("face", "timelines"), paints, strict=True):
-        worst = np.bincount((np.array(painted.times) - painted.times[0]).astype(int))[: int(wall_s)].min()
+    for name, painted in paints.items():
+        elapsed_s = np.array(painted.times) - painted.times[0]
+        paints_per_second = np.bincount(elapsed_s.astype(int))
+        worst = paints_per_second[: int(wall_s)].min()
         row(f"redraws of the {name}", f"{len(painted.times) / wall_s:.1f} a second", f"{worst} in the worst second")
     return page.folder
 
 
-def an_hour(session, folder):
-    """A session of 10 s, repeated. Its video files are links, so the disk's cache will hold them."""
+def shift_event(event, seconds, frames):
+    """Return a copy of an event that happens that much later."""
+    changes = {}
+    for boundary in "onset", "apex", "offset":
+        changes[f"{boundary}_s"] = getattr(event, f"{boundary}_s") + seconds
+        changes[f"{boundary}_frame"] = getattr(event, f"{boundary}_frame") + frames
+    return replace(event, **changes)
+
+
+def repeat_for_an_hour(session, folder):
+    """Fill `folder` with a short session, repeated. Its video files are links, so the disk's cache will hold them."""
     short = Recording(session)
     updates = list(AnalysisJob(Engine("cpu"), short).updates())
     count = len(short.stamps)
@@ -114,24 +137,21 @@ def an_hour(session, folder):
             rows = np.array(whole.rows[0], ROW)
             rows["frame"] += n * count
             rows["time_s"] += n * period_s
-            steps = {"s": n * period_s, "frame": n * count}
-            names = [
-                (f"{moment}_{unit}", step) for moment in ("onset", "apex", "offset") for unit, step in steps.items()
-            ]
-            writer.append(
-                Update([rows], [replace(e, **{k: getattr(e, k) + step for k, step in names}) for e in whole.final])
-            )
+            events = [shift_event(event, n * period_s, n * count) for event in whole.final]
+            writer.append(Update([rows], events))
         writer.complete(run.updated(frames=len(stamps), duration_s=REPEATS * length_s), Recording(folder))
     return folder
 
 
-def ready(page):
+def is_drawn(page):
+    """Return whether a review page shows its frame and its curves."""
     return page.shown and page.timelines.view.region and not page.timelines.view.stale
 
 
-def seeks(page, name, check):
+def time_seeks(page, name, check):
+    """Print the time to show a random frame. `check(frame, image)` says whether it is the right one."""
     times = []
-    for frame in np.random.default_rng(0).integers(len(page.traces.times_s), size=100).tolist():
+    for frame in np.random.default_rng(0).integers(len(page.traces.times_s), size=SEEKS).tolist():
         start = time.perf_counter()
         page.transport.seek(frame)
         until(lambda frame=frame: page.shown.frame == frame)
@@ -142,15 +162,16 @@ def seeks(page, name, check):
     row(f"seek, {name}", f"{np.median(times):.0f} ms", f"at most {max(times):.0f} ms")
 
 
-def review(window, hour, frames):
+def time_review(window, hour, frames):
+    """Print the times to open an hour, zoom, change region and seek. `frames` are the images that it repeats."""
     start = time.perf_counter()
     window.open_results(hour)
-    until(lambda: ready(window.page))
+    until(lambda: is_drawn(window.page))
     page = window.page
     view = window.page.timelines.view
-    row(f"open an hour ({len(page.desk.entries):,} events)", f"{time.perf_counter() - start:.2f} s")
+    row(f"open an hour ({len(page.model.events):,} events)", f"{time.perf_counter() - start:.2f} s")
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", OPENING, hour], check=True)
+    subprocess.run([sys.executable, "-c", OPEN_AND_EXIT, hour], check=True)
     row("the same from the command, with Python's start", f"{time.perf_counter() - start:.2f} s")
     steps = []
     while view.length_s > 0.05:
@@ -162,10 +183,10 @@ def review(window, hour, frames):
     row("a step of zoom, from the hour to 8 frames", f"{np.median(steps):.0f} ms", f"at most {max(steps):.0f} ms")
     start = time.perf_counter()
     page.timelines.choose_region(3)
-    until(lambda: ready(page))
+    until(lambda: is_drawn(page))
     row("another region's bins", f"{time.perf_counter() - start:.2f} s")
     count = len(page.traces.times_s) // REPEATS
-    seeks(page, "a session", lambda frame, picture: np.array_equal(picture, frames[frame % count % len(frames)]))
+    time_seeks(page, "a session", lambda frame, image: np.array_equal(image, frames[frame % count % len(frames)]))
 
 
 def main():
@@ -173,7 +194,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
-    frames = face_frames((640, 480), 112, 10)
+    frames = face_frames((640, 480), 112, SESSION_S)
     with tempfile.TemporaryDirectory(dir=arguments.out) as name:
         place = Path(name)
         application = QApplication([])
@@ -186,16 +207,18 @@ def main():
         print(f"Recording, in a window of {window.width()}x{window.height()}")
         record(window, features, 60 * arguments.minutes)
         window.go_home()
-        with fleeting.Session("basler", seconds=10, out=place, region=(0, 0, 640, 480), features=features) as session:
+        with fleeting.Session(
+            "basler", seconds=SESSION_S, out=place, region=SENSOR_REGION, features=features
+        ) as session:
             list(session)
         print("Reviewing")
         recorded = [pixels.copy() for _, pixels in Recording(session.folder).pictures()]
-        review(window, an_hour(session.folder, place / "hour"), recorded)
+        time_review(window, repeat_for_an_hour(session.folder, place / "hour"), recorded)
         write_video(place / "h264.mp4", frames, FPS, H264)
         fleeting.analyze(place / "h264.mp4", out=place)
         window.open_results(place / "h264")
-        until(lambda: ready(window.page))
-        seeks(window.page, "H.264 with 250 frames to a key frame", lambda _, picture: picture is not None)
+        until(lambda: is_drawn(window.page))
+        time_seeks(window.page, "H.264 with 250 frames to a key frame", lambda _, image: image is not None)
         window.close()
 
 

@@ -1,4 +1,4 @@
-"""Setting up a camera, and watching a session as it is recorded."""
+"""The live page, for setting up a camera and for watching a session as it is recorded."""
 
 import time
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
-from PySide6.QtWidgets import QListWidget, QListWidgetItem, QWidget
+from PySide6.QtWidgets import QLayout, QListWidget, QListWidgetItem, QWidget
 
 from fleeting.analysis.events import Event, EventState
 from fleeting.analysis.face.regions import DEFAULT_REGIONS, RegionAdjustments
@@ -39,54 +39,81 @@ from fleeting.camera.drivers.connect import misses_requested_rate
 from fleeting.errors import FleetingError
 from fleeting.storage.tables import MAX_CHARACTERS
 
-TOPICS = "Face", "Focus", "Exposure", "Flicker"
-MAX_LOGGED = 500
-HEALTH_EVERY_S = 0.25
+QUALITY_TOPICS = "Face", "Focus", "Exposure", "Flicker"
+MAX_LOG_LINES = 500  # also limits the markers that the timeline keeps
+STATUS_PERIOD_S = 0.25
 
 
 class LivePage(QWidget):
-    def __init__(self, banner: Banner, plan: SessionConfig, review: Callable[[Path], None]) -> None:
+    """Controls a session that runs in another process, and shows its reports.
+
+    Nothing that happens on this page can hold up or lose a frame. `config` supplies the settings that the camera form
+    does not have. `open_results` is called with the session's folder when the user asks to review it.
+    """
+
+    def __init__(self, banner: Banner, config: SessionConfig, open_results: Callable[[Path], None]) -> None:
         super().__init__()
-        self._banner = banner
-        self._plan = plan
-        self._asked = plan.request
         self.remote: RemoteSession | None = None
         self.phase = SessionPhase.ENDED
-        self._keeping = False
-        self._health_at = 0.0
-        self.folder: Path | None = None
-        self._recent: LiveBuffer | None = None
-        self.face = FacePanel(banner, self._set_regions, self._follow, close_up=False)
+        self.folder: Path | None = None  # of the current or the last recording
+        self._banner = banner
+        self._config = config
+        self._open_results = open_results
+        self._request = config.request  # what the camera was last asked for
+        self._is_stored = False  # False if the camera is only being watched
+        self._status_shown_at = 0.0
+        self._buffer: LiveBuffer | None = None  # None until the camera's frame rate is known
+
+        self.face = FacePanel(banner, self._set_regions, self._follow_face, close_up=False)
         self.timelines = TimelinePanel(banner, self.face.view, lambda: None)
         self.form = CameraForm(banner)
-        self.apply = banner.button(
-            self, "Apply and watch", "Open the camera with these settings, without recording", self.watch, "F5"
+        self.health = HealthStrip()
+        self._build_session_buttons()
+        self._build_marker_controls()
+        columns = three_columns("live", self._build_face_column(), column(self.timelines), self._build_control_column())
+        self.setLayout(column(columns, self.health, grows=columns))
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self._show_quality_checks([])
+        self._enable_controls()
+
+    def _build_session_buttons(self) -> None:
+        button = partial(self._banner.button, self)
+        self.apply = button(
+            "Apply and watch", "Open the camera with these settings, without recording", self.watch, keys="F5"
         )
-        self.record = banner.button(self, "● Record", "Start a session", self.start_recording, "Ctrl+R", "main")
-        self.stop = banner.button(self, "■ Stop", "End the session", self.stop_recording, "Ctrl+.", "main")
-        self.review = banner.button(
-            self, "Review it", "Open the session that just ended", lambda: review(self.folder) if self.folder else None
-        )
+        self.record = button("● Record", "Start a session", self.start_recording, keys="Ctrl+R", role="main")
+        self.stop = button("■ Stop", "End the session", self.stop_recording, keys="Ctrl+.", role="main")
+        self.review = button("Review it", "Open the session that just ended", self._review)
+
+    def _build_marker_controls(self) -> None:
+        shortcut = partial(self._banner.action, self, "")
         self.marker = field("Type a marker, then Enter", "It takes the time at which you press Enter (M)")
         self.marker.setMaxLength(MAX_CHARACTERS)
-        self.marker.returnPressed.connect(self._mark_typed)
-        banner.action(self, "", "Type a marker", self.marker.setFocus, "M")
+        self.marker.returnPressed.connect(self._mark_typed_text)
+        shortcut("Type a marker", self.marker.setFocus, keys="M")
+
         self.marker_keys = field("Keys 1 to 9: stimulus, question, …", "What the keys 1 to 9 mark, separated by commas")
         self.marker_keys.setText(str(remembered().value("marker_keys", "")))
         self.marker_keys.textEdited.connect(lambda text: remembered().setValue("marker_keys", text))
         self.marker_keys.returnPressed.connect(self.setFocus)
         for digit in range(1, 10):
-            banner.action(self, "", f"Marker {digit}", partial(self._mark_key, digit), str(digit)).setAutoRepeat(False)
+            action = shortcut(f"Marker {digit}", partial(self._mark_key, digit), keys=str(digit))
+            action.setAutoRepeat(False)
+
+    def _build_face_column(self) -> QLayout:
+        self._advice_heading = label("Set-up", "heading")
+        self.advice = {topic: label(wrap=True) for topic in QUALITY_TOPICS}
+        self.status = label("Choose a camera, then Apply and watch.", "faint", wrap=True)
+        self._camera_notes = label(role="warning", wrap=True)
+        return column(
+            self.face, self._advice_heading, *self.advice.values(), self.status, self._camera_notes, grows=self.face
+        )
+
+    def _build_control_column(self) -> QLayout:
         self.log = QListWidget()
-        self.health = HealthStrip()
         self.log.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.log.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.advice = {topic: label(wrap=True) for topic in TOPICS}
-        self.words = label(role="faint", wrap=True)
-        self._notes = label(role="warning", wrap=True)
-        self._checks = label("Set-up", "heading")
-        left = column(self.face, self._checks, *self.advice.values(), self.words, self._notes, grows=self.face)
-        right = column(
+        return column(
             self.form,
             self.apply,
             row(self.record, self.stop),
@@ -97,164 +124,202 @@ class LivePage(QWidget):
             self.log,
             grows=self.log,
         )
-        columns = three_columns("live", left, column(self.timelines), right)
-        self.setLayout(column(columns, self.health, grows=columns))
-        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
-        self.words.setText("Choose a camera, then Apply and watch.")
-        self._advise([])
-        self._enable()
 
     @property
     def recording(self) -> bool:
-        """From the press of Record until all is stored."""
-        return self._keeping and self.phase is not SessionPhase.ENDED
+        """True from the press of Record until everything is stored."""
+        return self._is_stored and self.phase is not SessionPhase.ENDED
 
     def watch(self) -> None:
-        self._start(replace(self.form.plan(self._plan), out=None, seconds=None, marker_port=None, lsl=False))
+        """Open the camera with the form's settings, and analyze its frames without storing anything."""
+        config = self.form.plan(self._config)
+        self._start(replace(config, out=None, seconds=None, marker_port=None, lsl=False))
 
     def start_recording(self) -> None:
-        self._start(self.form.plan(self._plan))
+        """Start a session with the form's settings."""
+        self._start(self.form.plan(self._config))
         if not self.face.close_up.isChecked():
             self.face.close_up.click()
         self.setFocus()  # so that the marker keys work
 
+    def stop_recording(self) -> None:
+        """Ask the session to end. `recording` stays true until it has."""
+        if self.remote:
+            self.remote.stop()
+
     def leave(self) -> None:
+        """Let the session's process end."""
         if self.remote:
             self.remote.close()
 
     def tick(self) -> None:
+        """Show what the session has reported since the last tick.
+
+        Notices and the session's phase come first. Then a bug in the drawing cannot hide a lost frame, disable Stop,
+        or keep the window from closing.
+        """
+        reports = self._receive_reports()
+        if reports:
+            self._show_status(reports[-1])
+        for report in reports:
+            self._absorb(report)
         self.form.tick()
         self.face.tick()
-        reports = self.remote.reports() if self.remote else []
-        for notice in (notice for report in reports for notice in report.notices):
-            self._banner.tell(notice)
-        if reports := [report for report in reports if self.remote and report.run == self.remote.run]:
-            for report in reports:
-                self._take(report)
-            self._show(reports[-1])
-            if shown := next((report.picture for report in reversed(reports) if report.picture), None):
-                self._draw(*shown)
+        frames = [report.picture for report in reports if report.picture]
+        if frames:
+            self._draw(*frames[-1])
         self.timelines.view.refresh()
 
-    def _start(self, plan: SessionConfig) -> None:
-        if self._plan.face and (face := self.face.view.face):  # the person may have moved since they were chosen
-            plan = replace(plan, face=tuple(face.centres.mean(0).round(1).tolist()))
+    def _start(self, config: SessionConfig) -> None:
+        face = self.face.view.face
+        if self._config.face and face:  # the person may have moved since they were chosen
+            config = replace(config, face=tuple(face.centres.mean(0).round(1).tolist()))
         if self.remote is None or self.remote.gone:
             self.remote = RemoteSession()
-        self.remote.start(plan)
-        self._asked = plan.request
-        self._keeping = plan.out is not None
-        self._recent = None
+        self.remote.start(config)
+        self._request = config.request
+        self._is_stored = config.out is not None
+        self._buffer = None
         self.folder = None
-        self.face.view.fits = plan.settings.regions or DEFAULT_REGIONS
+        self.face.view.fits = config.settings.regions or DEFAULT_REGIONS
         self.timelines.view.marks.markers = []
         self.log.clear()
-        self._show(SessionReport(self.remote.run, SessionPhase.STARTING, progress="Starting."))
+        self._show_status(SessionReport(self.remote.run, SessionPhase.STARTING, progress="Starting."))
 
-    def stop_recording(self) -> None:
-        if self.remote:
-            self.remote.stop()
+    def _receive_reports(self) -> list[SessionReport]:
+        """Return the new reports of the current run. An earlier run's are dropped, but every notice is shown."""
+        if self.remote is None:
+            return []
+        reports = self.remote.reports()
+        for report in reports:
+            for notice in report.notices:
+                self._banner.tell(notice)
+        return [report for report in reports if report.run == self.remote.run]
 
-    def _take(self, report: SessionReport) -> None:
-        if report.setup and self._recent is None:
-            self._recent = LiveBuffer(report.setup.fps)
+    def _absorb(self, report: SessionReport) -> None:
+        """Add a report's measurements to the buffer and its events and markers to the log, and show its checks."""
+        if report.setup and self._buffer is None:
+            self._buffer = LiveBuffer(report.setup.fps)
         for update in report.updates:
-            assert self._recent
-            self._recent.add(update)
+            assert self._buffer
+            self._buffer.add(update)
             for event in update.final:
-                self._log(event.onset_s, messages.describe_event(event), KIND_COLOURS[event.kind])
+                self._add_to_log(event.onset_s, messages.describe_event(event), KIND_COLOURS[event.kind])
         marks = self.timelines.view.marks
         for marker in report.markers:
-            marks.markers = [*marks.markers[-MAX_LOGGED:], marker]
-            self._log(marker.time_s, f"marker: {marker.text}", YELLOW)
+            marks.markers = [*marks.markers[-MAX_LOG_LINES:], marker]
+            self._add_to_log(marker.time_s, f"marker: {marker.text}", YELLOW)
         if report.advice:
-            self._advise(report.advice)
+            self._show_quality_checks(report.advice)
 
-    def _show(self, report: SessionReport) -> None:
-        changed = report.phase is not self.phase
+    def _show_status(self, report: SessionReport) -> None:
+        """Follow the session's phase at once, and its figures a few times a second."""
+        phase_changed = report.phase is not self.phase
         self.phase = report.phase
         self.folder = report.folder or self.folder
-        if changed or time.perf_counter() > self._health_at + HEALTH_EVERY_S:
-            self._health_at = time.perf_counter()
+        if phase_changed:
+            self._enable_controls()
+            self._warn_of_missed_rate(report)
+        if phase_changed or time.perf_counter() > self._status_shown_at + STATUS_PERIOD_S:
+            self._status_shown_at = time.perf_counter()
             self.health.show_report(report)
-            setup = messages.camera_setup(report.setup) if report.setup else ""
-            self.words.setText(
-                "\n".join(filter(None, [setup, report.progress, self.folder.name if self.folder else ""]))
-            )
-            self._notes.setText("\n".join(report.setup.notes if report.setup else ()))
-        if changed:
-            self._enable()
-            if (
-                report.phase is SessionPhase.RECORDING
-                and report.setup
-                and misses_requested_rate(self._asked, report.setup)
-            ):
-                self._banner.tell(report.setup.notes[0])
+            self._describe_session(report)
 
-    def _draw(self, frame: int, picture: NDArray[np.uint8]) -> None:
-        assert self._recent
+    def _warn_of_missed_rate(self, report: SessionReport) -> None:
+        settings = report.setup
+        if report.phase is SessionPhase.RECORDING and settings and misses_requested_rate(self._request, settings):
+            self._banner.tell(settings.notes[0])
+
+    def _describe_session(self, report: SessionReport) -> None:
+        lines = []
+        if report.setup:
+            lines.append(messages.camera_setup(report.setup))
+        if report.progress:
+            lines.append(report.progress)
+        if self.folder:
+            lines.append(self.folder.name)
+        self.status.setText("\n".join(lines))
+        self._camera_notes.setText("\n".join(report.setup.notes) if report.setup else "")
+
+    def _draw(self, frame: int, image: NDArray[np.uint8]) -> None:
+        """Show a frame with its overlay, and scroll the timelines to the newest measurement."""
+        assert self._buffer
+        traces = self._buffer.traces()
+        index = int(np.searchsorted(self._buffer.rows["frame"], frame))
+        self.face.view.show_frame(image, traces.overlay(min(index, len(traces.times_s) - 1)))
+
+        newest_s = float(traces.times_s[-1])
         view = self.timelines.view
-        traces = self._recent.traces()
-        index = int(np.searchsorted(self._recent.rows["frame"], frame))
-        self.face.view.show_frame(picture, traces.overlay(min(index, len(traces.times_s) - 1)))
         view.traces = traces
         view.region = traces.region(self.timelines.region)
         view.stale = True
-        view.span_s = float(traces.times_s[-1]) - SHOWN_S, float(traces.times_s[-1])
-        view.marks.set_events([_drawn(event) for event in self._recent.events.values()])
+        view.span_s = newest_s - SHOWN_S, newest_s
+        view.marks.set_events([_timeline_mark(event) for event in self._buffer.events.values()])
 
-    def _enable(self) -> None:
-        idle = not self.recording and self.phase is not SessionPhase.STARTING
+    def _enable_controls(self) -> None:
+        """Enable and show the controls that apply in the current phase."""
+        can_start = not self.recording and self.phase is not SessionPhase.STARTING
         self.form.setEnabled(not self.recording)
         self.marker.setEnabled(self.phase is SessionPhase.RECORDING)
         for button in self.apply, self.record, self.face.adjust:
-            button.defaultAction().setEnabled(idle)
+            button.defaultAction().setEnabled(can_start)
         self.stop.defaultAction().setEnabled(self.recording and self.phase is not SessionPhase.STORING)
         self.review.setVisible(self.phase is SessionPhase.ENDED and self.folder is not None)
-        for widget in self._checks, *self.advice.values():
+        for widget in self._advice_heading, *self.advice.values():
             widget.setVisible(self.phase is SessionPhase.WATCHING)
 
-    def _advise(self, advice: list[QualityCheck]) -> None:
-        given = {one.topic: one for one in advice}
+    def _show_quality_checks(self, checks: list[QualityCheck]) -> None:
+        by_topic = {check.topic: check for check in checks}
         for topic, line in self.advice.items():
-            one = given.get(topic)
-            line.setText(f"{'✓' if one.good else '✗'} {topic}: {one.words}" if one else f"· {topic}")
-            set_role(line, "faint" if one is None else "" if one.good else "warning")
+            check = by_topic.get(topic)
+            if check is None:
+                line.setText(f"· {topic}")
+                set_role(line, "faint")
+            elif check.good:
+                line.setText(f"✓ {topic}: {check.words}")
+                set_role(line, "")
+            else:
+                line.setText(f"✗ {topic}: {check.words}")
+                set_role(line, "warning")
 
-    def _log(self, time_s: float, words: str, colour: str) -> None:
-        item = QListWidgetItem(f"{clock_words(time_s)}   {' '.join(words.split())}")
+    def _add_to_log(self, time_s: float, message: str, colour: str) -> None:
+        one_line = " ".join(message.split())
+        item = QListWidgetItem(f"{clock_words(time_s)}   {one_line}")
         item.setForeground(QColor(colour))
         self.log.insertItem(0, item)
-        self.log.takeItem(MAX_LOGGED)
+        self.log.takeItem(MAX_LOG_LINES)  # the oldest, if the log is full
 
     def _mark(self, text: str) -> None:
-        if not (self.remote and self.phase is SessionPhase.RECORDING):
+        if self.remote is None or self.phase is not SessionPhase.RECORDING:
             raise FleetingError("Markers are stored only while recording.")
         self.remote.mark(text)
 
-    def _mark_typed(self) -> None:
+    def _mark_typed_text(self) -> None:
         self._banner.guarded(self._mark)(self.marker.text().strip() or "marker")
         self.marker.clear()
         self.setFocus()
 
     def _mark_key(self, digit: int) -> None:
-        self._mark("".join(self.marker_keys.text().split(",")[digit - 1 : digit]).strip() or f"key {digit}")
+        """Store the marker that the user listed for a key from 1 to 9, or else the key's name."""
+        texts = self.marker_keys.text().split(",")
+        text = texts[digit - 1].strip() if digit <= len(texts) else ""
+        self._mark(text or f"key {digit}")
 
-    def _follow(self, x: float, y: float) -> None:
-        self._plan = replace(self._plan, face=(x, y))
+    def _follow_face(self, x: float, y: float) -> None:
+        self._config = replace(self._config, face=(x, y))
         if self.remote:
             self.remote.follow(x, y)
 
-    def _set_regions(self, fits: RegionAdjustments) -> None:
-        self._plan = replace(self._plan, settings=replace(self._plan.settings, regions=fits))
+    def _set_regions(self, regions: RegionAdjustments) -> None:
+        settings = replace(self._config.settings, regions=regions)
+        self._config = replace(self._config, settings=settings)
         self.watch()
 
+    def _review(self) -> None:
+        if self.folder:
+            self._open_results(self.folder)
 
-def _drawn(event: Event) -> Drawn:
-    return Drawn(
-        str(event.id),
-        event.kind,
-        short_name(event.kind, event.aus, event.label),
-        event.boundaries_s,
-        faded=event.state is EventState.PROVISIONAL,
-    )
+
+def _timeline_mark(event: Event) -> Drawn:
+    name = short_name(event.kind, event.aus, event.label)
+    return Drawn(str(event.id), event.kind, name, event.boundaries_s, faded=event.state is EventState.PROVISIONAL)

@@ -1,4 +1,4 @@
-"""Reviewing and coding a results folder, frame by frame."""
+"""The review page, for stepping through a results folder frame by frame and coding its events."""
 
 import math
 from collections.abc import Callable
@@ -9,19 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PySide6.QtWidgets import QFileDialog, QWidget
+from PySide6.QtWidgets import QFileDialog, QLayout, QWidget
 
-from fleeting.analysis.coding import CodedEvent, ReviewStatus
 from fleeting.analysis.face.regions import DEFAULT_REGIONS, REGION_NAMES, validate_regions
-from fleeting.app import messages
+from fleeting.app.dashboard.errors import report_uncaught
 from fleeting.app.dashboard.models.coding import CodingModel
 from fleeting.app.dashboard.models.loader import LatestOnlyLoader
-from fleeting.app.dashboard.widgets.coding import CodingPanel, EventTable, Line
-from fleeting.app.dashboard.widgets.common import Banner, column, label, region_words, row, three_columns
+from fleeting.app.dashboard.review_text import EventDisplay, describe_event, display_event, make_run_summary
+from fleeting.app.dashboard.widgets.coding import CodingPanel, EventTable
+from fleeting.app.dashboard.widgets.common import Banner, column, row, three_columns
 from fleeting.app.dashboard.widgets.comparison import CompareDialog
 from fleeting.app.dashboard.widgets.face_panel import FacePanel
 from fleeting.app.dashboard.widgets.playback import KeyFrames, Transport
-from fleeting.app.dashboard.widgets.timeline_items import Drawn, short_name
 from fleeting.app.dashboard.widgets.timeline_panel import TimelinePanel
 from fleeting.app.report.results import refresh_report
 from fleeting.app.traces import Overlay, RegionTraces, traces_of
@@ -32,272 +31,317 @@ from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import ADJUDICATED, REVIEWS, list_coders
 from fleeting.storage.tables import export_events
 
-LOOP_MARGIN_S = 0.1
-_REPORTER = ThreadPoolExecutor(1, "report")  # it outlives a page, and Python waits for it at exit
+LOOP_MARGIN_S = 0.1  # played before and after an event that is looped
+EVENT_VIEW_S = 3  # choosing an event zooms in until the timelines show at most this, unless the event is long
+ZOOM_TO_ALL = 1e9
+BLIND_HINT = "You are coding blind: detections, their scores and other coders are hidden. Press N to add an event."
+
+_REPORT_THREAD = ThreadPoolExecutor(1, "report")  # it outlives a page, and Python waits for it at exit
+
+# Takes the settings to change, and the face to follow if it is another one.
+AnalyzeAgain = Callable[[dict[str, Any], list[FaceSelection] | None], None]
 
 
-class Shown(NamedTuple):
+class LoadedFrame(NamedTuple):
+    """A frame that is ready to show. If it could not be read, `image` is None and `error` says why."""
+
     frame: int
-    picture: NDArray[np.uint8] | None
+    image: NDArray[np.uint8] | None
     overlay: Overlay
-    trouble: str
+    error: str
 
 
 class ReviewPage(QWidget):
-    """`analyse_again` takes what is to change: `settings` or `choices`."""
+    """Shows the face, the timelines and the events of one results folder, and passes a coder's edits to the model.
+
+    It starts blind and with no coder, so that nothing is revealed before `set_coder` is called. `switch_coder` asks the
+    window to go on under another coder's name.
+    """
 
     def __init__(
-        self, banner: Banner, opened: ResultsFolder, analyse_again: Callable[..., None], be_coder: Callable[[str], None]
+        self, banner: Banner, results: ResultsFolder, analyze_again: AnalyzeAgain, switch_coder: Callable[[str], None]
     ) -> None:
         super().__init__()
+        self.results = results
+        self.traces = traces_of(results)
+        self.shown: LoadedFrame | None = None
         self._banner = banner
-        self.opened = opened
-        self._be_coder = be_coder
-        self.traces = traces_of(opened)
-        self._seeker: LatestOnlyLoader[Shown] = LatestOnlyLoader("frames")
-        self._loader: LatestOnlyLoader[RegionTraces] = LatestOnlyLoader("bins")
-        self._film: FrameReader | None = None
-        self._reviews_at_first = self._reviews()
-        self._cells: dict[str, tuple[CodedEvent, Line, Drawn]] = {}
-        self.shown: Shown | None = None
-        self.face = FacePanel(
-            banner,
-            lambda fits: analyse_again(settings={"regions": fits}),
-            lambda x, y: analyse_again(choices=[FaceSelection(0, x, y)]),
-            close_up=True,
-        )
-        self.face.view.fits = validate_regions(opened.run.settings.regions or DEFAULT_REGIONS)
-        zooms = [
-            banner.button(self, text, tip, partial(self._zoom, factor), keys)
-            for text, tip, factor, keys in (
-                ("-", "Zoom out, or turn the wheel. Drag with the right button to pan.", 2, "-"),
-                ("+", "Zoom in, or turn the wheel", 0.5, "="),
-                ("All", "Show the whole recording", 1e9, "0"),
-            )
-        ]
-        self.timelines = TimelinePanel(banner, self.face.view, self._load_region, *zooms)
-        self.transport = Transport(banner, self._on_frame, self.jump)
-        self.key_frames = KeyFrames()
-        self.table = EventTable(self.choose)
-        self.coding = CodingPanel(banner, self, self.table.table.setFocus)
-        self.compare = banner.button(self, "Compare coders…", "Score two reviews, and settle them", self._compare)
-        self.export = banner.button(self, "Export…", "Save these events as a table", self._export, "Ctrl+E")
-        self.locate = banner.button(self, "Locate video…", "Say where the video is now", self._locate)
-        self.locate.setVisible(opened.video is None)
-        left = column(self.face, self.locate, self.key_frames)
-        left.setStretch(0, 1)
-        left.setStretch(2, 1)
-        middle = column(self.timelines, self.transport, grows=self.timelines)
-        right = column(self.table, self.coding, row(self.compare, self.export), grows=self.table)
-        notes = [messages.no_face(opened.run), *messages.warnings(opened.run)]
-        notes += ["The session did not end; this is all that it stored."] * (not opened.run.complete)
-        self.about = label(
-            " ".join(filter(None, [messages.measured(opened.run) + ".", *notes])),
-            "warning" if any(notes) else "faint",
-            True,
-        )
-        columns = three_columns("review", left, middle, right)
-        self.setLayout(column(columns, self.about, grows=columns))
+        self._switch_coder = switch_coder
+        self._frame_loader = LatestOnlyLoader[LoadedFrame]("frames")
+        self._region_loader = LatestOnlyLoader[RegionTraces]("bins")
+        self._frame_reader: FrameReader | None = None  # used only on the frame loader's thread
+        self._initial_review_sizes = self._review_sizes()
+        self._displays: dict[str, EventDisplay] = {}  # by the event's key
 
-        view = self.timelines.view
-        view.traces = self.traces
-        view.marks.markers = opened.markers
-        view.sought.connect(lambda time_s: self.transport.seek(self.traces.frame_at(time_s)))
-        view.event_clicked.connect(self.choose)
-        view.boundary_dragged.connect(banner.guarded(self._drag_boundary))
-        view.look_at(0, math.inf)
+        left = self._build_face_column(analyze_again)
+        middle = self._build_timeline_column()
+        right = self._build_event_column()
+        columns = three_columns("review", left, middle, right)
+        self.footer = make_run_summary(results.run)
+        self.setLayout(column(columns, self.footer, grows=columns))
+
+        self._connect_timelines()
         self._load_region()
         self.set_coder("", blind=True)
         self.transport.open(self.traces)
 
+    def _build_face_column(self, analyze_again: AnalyzeAgain) -> QLayout:
+        self.face = FacePanel(
+            self._banner,
+            lambda regions: analyze_again({"regions": regions}, None),
+            lambda x, y: analyze_again({}, [FaceSelection(0, x, y)]),
+            close_up=True,
+        )
+        self.face.view.fits = validate_regions(self.results.run.settings.regions or DEFAULT_REGIONS)
+        self.locate = self._banner.button(self, "Locate video…", "Say where the video is now", self._locate_video)
+        self.locate.setVisible(self.results.video is None)
+        self.key_frames = KeyFrames()
+        layout = column(self.face, self.locate, self.key_frames)
+        layout.setStretchFactor(self.face, 1)
+        layout.setStretchFactor(self.key_frames, 1)
+        return layout
+
+    def _build_timeline_column(self) -> QLayout:
+        def zoom_button(text: str, tip: str, factor: float, keys: str) -> QWidget:
+            return self._banner.button(self, text, tip, partial(self._zoom, factor), keys=keys)
+
+        zoom_buttons = [
+            zoom_button("-", "Zoom out, or turn the wheel. Drag with the right button to pan.", 2, keys="-"),
+            zoom_button("+", "Zoom in, or turn the wheel", 0.5, keys="="),
+            zoom_button("All", "Show the whole recording", ZOOM_TO_ALL, keys="0"),
+        ]
+        self.timelines = TimelinePanel(self._banner, self.face.view, self._load_region, *zoom_buttons)
+        self.transport = Transport(self._banner, self._on_frame_change, self.jump)
+        return column(self.timelines, self.transport, grows=self.timelines)
+
+    def _build_event_column(self) -> QLayout:
+        button = partial(self._banner.button, self)
+        self.table = EventTable(self.select)
+        self.coding = CodingPanel(self._banner, self, self.table.table.setFocus)
+        self.compare = button("Compare coders…", "Score two reviews, and settle them", self._compare_coders)
+        self.export = button("Export…", "Save these events as a table", self._export, keys="Ctrl+E")
+        return column(self.table, self.coding, row(self.compare, self.export), grows=self.table)
+
+    def _connect_timelines(self) -> None:
+        view = self.timelines.view
+        view.traces = self.traces
+        view.marks.markers = self.results.markers
+        view.sought.connect(lambda time_s: self.transport.seek(self.traces.frame_at(time_s)))
+        view.event_clicked.connect(self.select)
+        view.boundary_dragged.connect(self._banner.guarded(self._drag_boundary))
+        view.look_at(0, math.inf)
+
     def set_coder(self, coder: str, blind: bool) -> None:
-        self.desk = CodingModel(self.opened, coder, blind, lambda: self.transport.frame)
-        self.who = coder.strip(), blind
-        self.timelines.view.with_score = not self.desk.blind
+        """Show the events as this coder left them, and store further edits under that name."""
+        self.model = CodingModel(self.results, coder, blind, lambda: self.transport.frame)
+        self.coder_and_blind = coder.strip(), blind
+        self.timelines.view.with_score = not self.model.blind
         self.timelines.arrange()
-        self.compare.defaultAction().setEnabled(not self.desk.blind)
-        self._show_entries()
+        self.compare.defaultAction().setEnabled(not self.model.blind)
+        self._show_events()
 
     def tick(self) -> None:
+        """Advance playback, and show what has been loaded in the background."""
         self.transport.tick()
         self.face.tick()
         self.key_frames.tick()
-        if shown := self._seeker.answer():
-            self.shown = shown
-            self.face.view.show_frame(shown.picture, shown.overlay, shown.trouble or f"Frame {shown.frame}")
-        if (region := self._loader.answer()) and region.region == self.timelines.region:
-            self.timelines.view.region = region
+        if loaded := self._frame_loader.answer():
+            self.shown = loaded
+            self.face.view.show_frame(loaded.image, loaded.overlay, loaded.error or f"Frame {loaded.frame}")
+        region_traces = self._region_loader.answer()
+        if region_traces and region_traces.region == self.timelines.region:
+            self.timelines.view.region = region_traces
             self.timelines.view.stale = True
         self.timelines.view.refresh()
 
     def leave(self) -> None:
-        self._seeker.close(lambda: self._film.close() if self._film else None)
-        self._loader.close()
-        if self._reviews() != self._reviews_at_first:
-            _REPORTER.submit(refresh_report, self.opened.folder)
+        """Stop the background threads, and bring report.html up to date if any review has changed."""
+        self._frame_loader.close(self._close_frame_reader)
+        self._region_loader.close()
+        if self._review_sizes() != self._initial_review_sizes:
+            _REPORT_THREAD.submit(_refresh_report, self.results.folder)
 
-    def _reviews(self) -> dict[Path, int]:
-        return {path: path.stat().st_size for path in (self.opened.folder / REVIEWS).glob("*")}
+    def select(self, key: str) -> None:
+        """Select an event, and go to its apex and to the region that moved most."""
+        self.model.selected_key = key
+        self._show_selection()
+        event = self.model.selected
+        if event is None:
+            return
+        self._centre_timelines_on(*self.results.clock.seconds(event.span))
+        _, apex_start, apex_end, _ = event.moments
+        self.transport.seek(round((apex_start + apex_end) / 2))
+        if event.detected:
+            main_region = event.detected.regions.partition("+")[0]
+            if main_region in REGION_NAMES:
+                self.timelines.choose_region(REGION_NAMES.index(main_region))
 
-    def choose(self, key: str) -> None:
-        self.desk.key = key
-        self._show_chosen()
-        if entry := self.desk.chosen:
-            view = self.timelines.view
-            (onset_s, offset_s) = self.opened.clock.seconds(entry.span)
-            length_s = min(max(view.length_s, 2 * (offset_s - onset_s)), max(3, 4 * (offset_s - onset_s)))
-            view.look_at((onset_s + offset_s - length_s) / 2, length_s)
-            self.transport.seek(round((entry.moments[1] + entry.moments[2]) / 2))
-            if entry.detected and (name := entry.detected.regions.partition("+")[0]) in REGION_NAMES:
-                self.timelines.choose_region(REGION_NAMES.index(name))
-
-    def jump(self, way: int) -> None:
-        """To the next event that the table lists: after the chosen one, or else after this frame."""
-        keys = [line.key for line in self.table.lines]
-        now_s = self.traces.times_s[self.transport.frame]
-        if self.desk.key in keys:
-            later = keys[::way][keys[::way].index(self.desk.key) + 1 :]
+    def jump(self, direction: int) -> None:
+        """Select the table's next (1) or previous (-1) event, from the selected one or else from the current frame."""
+        keys = [line.key for line in self.table.lines][::direction]
+        if self.model.selected_key in keys:
+            ahead = keys[keys.index(self.model.selected_key) + 1 :]
         else:
-            later = [line.key for line in sorted(self.table.lines)[::way] if way * (line.onset_s - now_s) >= 0]
-        if later:
-            self.choose(later[0])
+            now_s = self.traces.times_s[self.transport.frame]
+            by_onset = sorted(self.table.lines)[::direction]
+            ahead = [line.key for line in by_onset if direction * (line.onset_s - now_s) >= 0]
+        if ahead:
+            self.select(ahead[0])
 
     def accept(self) -> None:
-        self._judge(self.desk.accept)
+        """Accept the selected event, and go to the next."""
+        self.model.accept()
+        self._advance()
 
     def reject(self) -> None:
-        self._judge(self.desk.reject)
+        """Reject the selected event, and go to the next."""
+        self.model.reject()
+        self._advance()
 
     def add(self) -> None:
-        self._edit(self.desk.add)
+        """Add an event that starts at the current frame."""
+        self._edit(self.model.add)
 
     def relabel(self, kind: str, aus: str, label: str) -> None:
-        self._edit(self.desk.relabel, kind, aus, label)
+        """Change the selected event's kind, action units and label."""
+        self._edit(self.model.relabel, kind, aus, label)
 
     def set_boundary(self, boundary: int, as_span: bool) -> None:
+        """Move a boundary of the selected event to the current frame, or widen it into a span that ends there."""
         if as_span:
-            self._edit(self.desk.span_boundary, boundary)
+            self._edit(self.model.span_boundary, boundary)
         else:
-            self._edit(self.desk.move_boundary, boundary, self.transport.frame)
+            self._edit(self.model.move_boundary, boundary, self.transport.frame)
 
     def undo(self) -> None:
-        self._edit(self.desk.undo)
+        """Take back the last edit."""
+        self._edit(self.model.undo)
 
     def redo(self) -> None:
-        self._edit(self.desk.redo)
+        """Repeat the edit that was last taken back."""
+        self._edit(self.model.redo)
 
     def _drag_boundary(self, boundary: int, time_s: float) -> None:
-        self._edit(self.desk.move_boundary, boundary, self.traces.frame_at(time_s))
+        self._edit(self.model.move_boundary, boundary, self.traces.frame_at(time_s))
 
     def _edit(self, edit: Callable[..., None], *arguments: Any) -> None:
+        """Make an edit and redraw. A refused edit redraws too, which puts a dragged boundary back."""
         try:
             edit(*arguments)
         finally:
-            self._show_entries()
+            self._show_events()
 
-    def _judge(self, edit: Callable[[], None]) -> None:
-        edit()
-        self.jump(1)  # while the table still lists it, whatever the filter
-        self._show_entries()
+    def _advance(self) -> None:
+        self.jump(1)  # first, since the table's filter may no longer list the event once it is redrawn
+        self._show_events()
 
-    def _show_entries(self) -> None:
-        known = self._cells
-        clock = self.opened.clock
-        self._cells = {}
-        for key, entry in self.desk.entries.items():
-            if key in known and known[key][0] is entry:
-                self._cells[key] = known[key]
-                continue
-            boundaries_s = clock.seconds(entry.moments)
-            was = entry.detected
-            line = Line(
-                boundaries_s[0],
-                entry.kind,
-                entry.aus,
-                1000 * (boundaries_s[-1] - boundaries_s[0]),
-                was.confidence if was else math.nan,
-                entry.verdict,
-                key,
-                f"{entry.label} {was.regions if was else ''}",
-                entry.label,
-            )
-            spans_ms = entry.spans_ms(clock) if any(entry.spans) else []
-            words = short_name(entry.kind, entry.aus, entry.label)
-            rejected = entry.verdict is ReviewStatus.REJECTED
-            self._cells[key] = entry, line, Drawn(key, entry.kind, words, boundaries_s, spans_ms, rejected)
-        self.table.show_lines([line for _, line, _ in self._cells.values()])
-        self.timelines.view.marks.set_events([mark for _, _, mark in self._cells.values()])
-        self._show_chosen()
+    def _show_events(self) -> None:
+        """Fill the table and the timelines. An hour has thousands of events, so unchanged ones are not rebuilt."""
+        displays = {}
+        for key, event in self.model.events.items():
+            display = self._displays.get(key)
+            if display is None or display.event is not event:
+                display = display_event(event, self.results.clock)
+            displays[key] = display
+        self._displays = displays
+        self.table.show_lines([display.line for display in displays.values()])
+        self.timelines.view.marks.set_events([display.mark for display in displays.values()])
+        self._show_selection()
 
-    def _show_chosen(self) -> None:
-        entry = self.desk.chosen
+    def _show_selection(self) -> None:
+        event = self.model.selected
         view = self.timelines.view
-        view.marks.selected = self._cells[entry.key][2] if entry else None
+        if event is None:
+            view.marks.selected = None
+            self.transport.loop_s = None
+            description = BLIND_HINT if self.model.blind else "Choose an event, or press Down."
+        else:
+            mark = self._displays[event.key].mark
+            view.marks.selected = mark
+            self.transport.loop_s = mark.boundaries_s[0] - LOOP_MARGIN_S, mark.boundaries_s[-1] + LOOP_MARGIN_S
+            description = describe_event(event.event(self.results.clock))
         view.stale = True
-        self.table.choose(self.desk.key)
-        self.key_frames.show_event(self.opened, entry)
-        self.coding.show_event(entry, self._facts(entry))
-        boundaries_s = view.marks.selected.boundaries_s if view.marks.selected else None
-        self.transport.loop_s = (
-            (boundaries_s[0] - LOOP_MARGIN_S, boundaries_s[-1] + LOOP_MARGIN_S) if boundaries_s else None
-        )
+        self.table.choose(self.model.selected_key)
+        self.key_frames.show_event(self.results, event)
+        self.coding.show_event(event, description)
 
-    def _facts(self, entry: CodedEvent | None) -> str:
-        if entry is None:
-            blind = (
-                "You are coding blind: detections, their scores and other coders are hidden. Press N to add an event."
-            )
-            return blind if self.desk.blind else "Choose an event, or press Down."
-        event = entry.event(self.opened.clock)
-        names = "onset", "apex", "offset"
-        phases = ", ".join(f"{name} {getattr(event, f'{name}_phase_ms'):.0f} ms" for name in names)
-        where = ", ".join(map(region_words, event.regions.split("+")[:3]))
-        facts = [
-            f"Phases: {phases}.",
-            f"Moved {event.amplitude_px:.2f} px: {where}.",
-            "Cut short by a gap or an end." * event.cut,
-        ]
-        return " ".join(fact for fact in facts if "nan " not in fact)
+    def _centre_timelines_on(self, onset_s: float, offset_s: float) -> None:
+        """Centre an event, and change the zoom only if the event would be cramped or tiny."""
+        view = self.timelines.view
+        duration_s = offset_s - onset_s
+        min_length_s = 2 * duration_s
+        max_length_s = max(EVENT_VIEW_S, 4 * duration_s)
+        length_s = min(max(view.length_s, min_length_s), max_length_s)
+        view.look_at((onset_s + offset_s - length_s) / 2, length_s)
 
-    def _on_frame(self) -> None:
+    def _on_frame_change(self) -> None:
+        """Move the cursor, scroll if it has left the view, and ask for the frame."""
         view = self.timelines.view
         frame = self.transport.frame
-        view.marks.cursor_s = time_s = float(self.traces.times_s[frame])
-        if not view.span_s[0] <= time_s <= view.span_s[1]:
-            view.look_at(time_s - view.length_s / (2 if time_s < view.span_s[0] else 10), view.length_s)
+        time_s = float(self.traces.times_s[frame])
+        view.marks.cursor_s = time_s
+        start_s, end_s = view.span_s
+        if time_s < start_s:
+            view.look_at(time_s - view.length_s / 2, view.length_s)
+        elif time_s > end_s:  # near the left edge, so that playback has far to go before the next scroll
+            view.look_at(time_s - view.length_s / 10, view.length_s)
         view.marks.update()
-        self._seeker.ask(partial(self._fetch, frame))
+        self._frame_loader.ask(partial(self._load_frame, frame))
 
-    def _fetch(self, frame: int) -> Shown:
+    def _load_frame(self, frame: int) -> LoadedFrame:
         overlay = self.traces.overlay(frame)
         try:
-            self._film = self._film or self.opened.film()
-            return Shown(frame, self._film.picture(frame), overlay, "")
-        except (ValueError, OSError) as error:
-            return Shown(frame, None, overlay, str(error))
+            if self._frame_reader is None:
+                self._frame_reader = self.results.film()
+            return LoadedFrame(frame, self._frame_reader.picture(frame), overlay, "")
+        except (FleetingError, OSError) as error:
+            return LoadedFrame(frame, None, overlay, str(error))
+
+    def _close_frame_reader(self) -> None:
+        if self._frame_reader is not None:
+            self._frame_reader.close()
 
     def _load_region(self) -> None:
-        self._loader.ask(partial(self.traces.region, self.timelines.region))
+        self._region_loader.ask(partial(self.traces.region, self.timelines.region))
+
+    def _review_sizes(self) -> dict[Path, int]:
+        """Return the size of each review file, by which an edit can be noticed."""
+        return {path: path.stat().st_size for path in (self.results.folder / REVIEWS).glob("*")}
 
     def _zoom(self, factor: float) -> None:
-        self.timelines.view.zoom(factor, self.timelines.view.marks.cursor_s or 0)
+        view = self.timelines.view
+        view.zoom(factor, view.marks.cursor_s or 0)
 
-    def _compare(self) -> None:
-        if len(set(list_coders(self.opened.folder)) - {ADJUDICATED}) < 2:
+    def _compare_coders(self) -> None:
+        coders = set(list_coders(self.results.folder)) - {ADJUDICATED}
+        if len(coders) < 2:
             raise FleetingError("Comparing needs two coders' reviews. Each types their own name in Coder, and codes.")
-        self.comparison = CompareDialog(self, self.opened, self.transport.seek, lambda: self._be_coder(ADJUDICATED))
+        on_adjudicated = partial(self._switch_coder, ADJUDICATED)
+        self.comparison = CompareDialog(self, self.results, self.transport.seek, on_adjudicated)
         self.comparison.show()
 
     def _export(self) -> None:
-        usual = self.opened.folder.parent / f"{self.opened.folder.name}-reviewed.csv"
-        if name := QFileDialog.getSaveFileName(self, "Export the events", str(usual), "Table (*.csv)")[0]:
-            if Path(name).exists() and Path(name).resolve().parent == self.opened.folder.resolve():
-                raise FleetingError("The files of a results folder are never replaced. Choose another name.")
-            coder = self.desk.review.coder if self.desk.review else ""
-            export_events(Path(name), self.desk.entries.values(), self.opened.clock, coder)
+        folder = self.results.folder
+        default = folder.parent / f"{folder.name}-reviewed.csv"
+        name, _ = QFileDialog.getSaveFileName(self, "Export the events", str(default), "Table (*.csv)")
+        if not name:
+            return
+        path = Path(name)
+        if path.exists() and path.resolve().parent == folder.resolve():
+            raise FleetingError("The files of a results folder are never replaced. Choose another name.")
+        coder = self.model.review.coder if self.model.review else ""
+        export_events(path, self.model.events.values(), self.results.clock, coder)
 
-    def _locate(self) -> None:
-        if name := QFileDialog.getOpenFileName(self, "The video, or a session's recording.json")[0]:
-            self.opened.locate(Path(name))
+    def _locate_video(self) -> None:
+        name, _ = QFileDialog.getOpenFileName(self, "The video, or a session's recording.json")
+        if name:
+            self.results.locate(Path(name))
             self.locate.hide()
-            self._on_frame()
+            self._on_frame_change()
+
+
+def _refresh_report(folder: Path) -> None:
+    try:
+        refresh_report(folder)
+    except Exception as error:  # which the thread pool would keep to itself
+        report_uncaught(error)

@@ -1,4 +1,4 @@
-"""Where work begins: a camera, videos, an earlier session or the demo, and the analyses that are under way."""
+"""The start page, which offers the ways to begin, and lists the study's results and the analyses under way."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,6 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
     QFileDialog,
     QHeaderView,
+    QLayout,
     QProgressBar,
     QPushButton,
     QTableWidget,
@@ -19,15 +20,31 @@ from fleeting.app.dashboard.models.jobs import AnalysisQueue, QueuedAnalysis, St
 from fleeting.app.dashboard.widgets.common import Banner, column, field, label, number, panel, remembered, row
 from fleeting.storage.study import StudyFolder
 
-NAME, STATE, PROGRESS, BUTTON = range(4)
+NAME, STATE, PROGRESS, BUTTON = range(4)  # the table's columns
+HEADINGS = "Session or video", "State", "", ""
+COLUMN_WIDTHS_PX = {NAME: 280, PROGRESS: 130, BUTTON: 80}
+BUTTON_TEXTS = {
+    Stage.WAITING: "Cancel",
+    Stage.RUNNING: "Cancel",
+    Stage.DONE: "Open",
+    Stage.FAILED: "Retry",
+    Stage.CANCELLED: "Retry",
+}
+INTRODUCTION = (
+    "Finds and times facial micro-expressions in high-speed video. It reports movement, and says nothing about "
+    "lies. Your videos stay on this computer."
+)
 
 
 class StartPage(QWidget):
+    """Large buttons on the left, and on the right a table with a row for each analysis or earlier result."""
+
     def __init__(
         self,
         banner: Banner,
         study: StudyFolder,
-        backlog: AnalysisQueue,
+        queue: AnalysisQueue,
+        *,
         open_paths: Callable[[list[Path]], None],
         open_camera: Callable[[], object],
         open_demo: Callable[[], None],
@@ -36,53 +53,40 @@ class StartPage(QWidget):
         super().__init__()
         self._banner = banner
         self._study = study
-        self._backlog = backlog
-        self._open = open_paths
-        self._listed: list[tuple[QueuedAnalysis, Stage]] | None = None
-        self._tasks: list[QueuedAnalysis] = []
-        self.camera = banner.button(
-            self, "Record from a camera", "Set up a camera, and record a session", open_camera, "Ctrl+N", "door"
+        self._queue = queue
+        self._open_paths = open_paths
+        self._listed_stages: list[tuple[QueuedAnalysis, Stage]] | None = None  # when the table was last built
+        self._tasks: list[QueuedAnalysis] = []  # one for each row
+
+        self._build_large_buttons(open_camera, open_demo)
+        left = self._build_left_panel()
+        right = self._build_study_panel(open_table)
+        layout = row(left, right, grows=right)
+        layout.setContentsMargins(24, 16, 24, 16)
+        layout.setSpacing(32)
+        self.setLayout(layout)
+
+    def _build_large_buttons(self, open_camera: Callable[[], object], open_demo: Callable[[], None]) -> None:
+        button = partial(self._banner.button, self, role="door")
+        self.camera = button(
+            "Record from a camera", "Set up a camera, and record a session", open_camera, keys="Ctrl+N"
         )
-        self.videos = banner.button(
-            self, "Open videos…", "Those with no results are analysed first", self._choose_videos, "Ctrl+O", "door"
+        self.videos = button(
+            "Open videos…", "Those with no results are analysed first", self._choose_videos, keys="Ctrl+O"
         )
-        self.folder = banner.button(
-            self,
+        self.folder = button(
             "Open a session or a folder…",
             "A session, results, or a folder of videos",
             self._choose_folder,
-            "Ctrl+Shift+O",
-            "door",
+            keys="Ctrl+Shift+O",
         )
-        self.demo = banner.button(
-            self, "Try the demo", "A portrait with simulated movements", open_demo, "Ctrl+D", "door"
-        )
+        self.demo = button("Try the demo", "A portrait with simulated movements", open_demo, keys="Ctrl+D")
+
+    def _build_left_panel(self) -> QWidget:
         self._fps = field("from each file", "Slow motion that was saved to play slowly needs its true rate here")
-        self._where = label(role="faint", wrap=True)
-        self.table = QTableWidget(0, 4)
-        self.change = banner.button(self, "Change…", "Choose where sessions and results are kept", self._choose_study)
-        self.summary = banner.button(
-            self, "Study table", "Counts and rates by participant, condition and trial", open_table, "Ctrl+T"
-        )
-        table = self.table
-        header = self.table.horizontalHeader()
-        table.setHorizontalHeaderLabels(["Session or video", "State", "", ""])
-        table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
-        table.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
-        table.setShowGrid(False)
-        table.verticalHeader().hide()
-        header.setDefaultAlignment(Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter)
-        header.setSectionResizeMode(STATE, QHeaderView.ResizeMode.Stretch)
-        for section, width in (NAME, 280), (PROGRESS, 130), (BUTTON, 80):
-            header.resizeSection(section, width)
-        table.cellDoubleClicked.connect(self._open_row)
-        about = (
-            "Finds and times facial micro-expressions in high-speed video. It reports movement, and says nothing about "
-            "lies. Your videos stay on this computer."
-        )
-        doors = column(
+        layout = column(
             label("fleeting", "title"),
-            label(about, "faint", wrap=True),
+            label(INTRODUCTION, "faint", wrap=True),
             label(),
             self.camera,
             self.videos,
@@ -92,83 +96,121 @@ class StartPage(QWidget):
             row(label("Videos' capture rate"), self._fps, label("fps")),
             None,
         )
-        doors.setSpacing(9)
-        (left := panel(doors)).setFixedWidth(330)
-        right = column(
-            row(label("Study folder", "heading"), self._where, self.summary, self.change, grows=self._where),
-            table,
-            grows=table,
+        layout.setSpacing(9)
+        left = panel(layout)
+        left.setFixedWidth(330)
+        return left
+
+    def _build_study_panel(self, open_table: Callable[[], None]) -> QLayout:
+        button = partial(self._banner.button, self)
+        self._study_path = label(role="faint", wrap=True)
+        self.change = button("Change…", "Choose where sessions and results are kept", self._choose_study)
+        self.summary = button(
+            "Study table", "Counts and rates by participant, condition and trial", open_table, keys="Ctrl+T"
         )
-        self.setLayout(layout := row(left, right, grows=right))
-        layout.setContentsMargins(24, 16, 24, 16)
-        layout.setSpacing(32)
+        self.table = _make_table()
+        self.table.cellDoubleClicked.connect(self._open_row)
+        top = row(label("Study folder", "heading"), self._study_path, self.summary, self.change, grows=self._study_path)
+        return column(top, self.table, grows=self.table)
 
     @property
     def fps(self) -> float | None:
+        """The capture rate that the user typed, or None to take each file's own."""
         return number(self._fps, "The capture rate")
 
     def relist(self) -> None:
-        self._listed = None
+        """Have the next tick read the study folder again."""
+        self._listed_stages = None
 
     def tick(self) -> None:
-        if self._listed != (now := [(task, task.stage) for task in self._backlog.tasks]):
-            self._listed = now
-            self._list()
+        """Rebuild the table if any analysis has changed its stage, and show the running one's progress."""
+        stages = [(task, task.stage) for task in self._queue.tasks]
+        if stages != self._listed_stages:
+            self._listed_stages = stages
+            self._rebuild_table()
         for index, task in enumerate(self._tasks):
             if task.stage is Stage.RUNNING:
-                self._fill(index, task)
+                self._show_progress(index, task)
 
-    def _list(self) -> None:
-        queued = {task.folder for task in self._backlog.tasks}
+    def _rebuild_table(self) -> None:
+        queued = {task.folder for task in self._queue.tasks}
         earlier = [
             QueuedAnalysis(folder, folder, stage=Stage.DONE) for folder in self._study.folders() if folder not in queued
         ]
-        self._tasks = [*self._backlog.tasks, *earlier]
-        self._where.setText(str(self._study.root))
-        self.table.setRowCount(0)
+        self._tasks = [*self._queue.tasks, *earlier]
+        self._study_path.setText(str(self._study.root))
+        self.table.setRowCount(0)  # which deletes the old rows' widgets
         self.table.setRowCount(len(self._tasks))
         for index, task in enumerate(self._tasks):
-            nested = task.folder.is_relative_to(self._study.results)
-            name = task.folder.relative_to(self._study.results).as_posix() if nested else task.folder.name
-            name = name if task.video or task.stage is Stage.DONE else "demo"
-            self.table.setItem(index, NAME, QTableWidgetItem(name))
-            if task.stage is Stage.RUNNING:
-                self.table.setCellWidget(index, PROGRESS, QProgressBar())
-            action = {Stage.DONE: "Open", Stage.WAITING: "Cancel", Stage.RUNNING: "Cancel"}.get(task.stage, "Retry")
-            self.table.setCellWidget(index, BUTTON, button := QPushButton(action))
-            button.clicked.connect(partial(self._press, task))
-            self._fill(index, task)
-            if task.words:
-                self.table.resizeRowToContents(index)
+            self._fill_row(index, task)
 
-    def _fill(self, index: int, task: QueuedAnalysis) -> None:
-        self.table.setItem(index, STATE, QTableWidgetItem(f"{task.stage}. {task.words}" if task.words else task.stage))
-        if isinstance(bar := self.table.cellWidget(index, PROGRESS), QProgressBar):
+    def _fill_row(self, index: int, task: QueuedAnalysis) -> None:
+        self.table.setItem(index, NAME, QTableWidgetItem(self._row_name(task)))
+        if task.stage is Stage.RUNNING:
+            self.table.setCellWidget(index, PROGRESS, QProgressBar())
+        button = QPushButton(BUTTON_TEXTS[task.stage])
+        button.clicked.connect(lambda: self._act_on(task))
+        self.table.setCellWidget(index, BUTTON, button)
+        self._show_progress(index, task)
+        if task.words:
+            self.table.resizeRowToContents(index)
+
+    def _row_name(self, task: QueuedAnalysis) -> str:
+        if task.video is None and task.stage is not Stage.DONE:  # the demo has no folder of its own until it is done
+            return "demo"
+        if task.folder.is_relative_to(self._study.results):
+            return task.folder.relative_to(self._study.results).as_posix()
+        return task.folder.name
+
+    def _show_progress(self, index: int, task: QueuedAnalysis) -> None:
+        state = f"{task.stage}. {task.words}" if task.words else task.stage
+        self.table.setItem(index, STATE, QTableWidgetItem(state))
+        bar = self.table.cellWidget(index, PROGRESS)
+        if isinstance(bar, QProgressBar):
             bar.setValue(round(100 * task.share))
 
-    def _open_row(self, index: int, _: int) -> None:
+    def _open_row(self, index: int, _column: int) -> None:
         if self._tasks[index].stage is Stage.DONE:
-            self._press(self._tasks[index])
+            self._act_on(self._tasks[index])
 
-    def _press(self, task: QueuedAnalysis, *_: object) -> None:
+    def _act_on(self, task: QueuedAnalysis) -> None:
+        """Open, cancel or retry an analysis, as its row's button says."""
         if task.stage is Stage.DONE:
-            self._banner.guarded(self._open)([task.folder])
-        elif task in self._backlog.unfinished:
-            self._backlog.cancel(task)
+            self._banner.guarded(self._open_paths)([task.folder])
+        elif task in self._queue.unfinished:
+            self._queue.cancel(task)
         else:
             task.stage = Stage.WAITING
             task.share = 0
             task.words = ""
 
     def _choose_videos(self) -> None:
-        self._open(list(map(Path, QFileDialog.getOpenFileNames(self, "Open videos", str(self._study.root))[0])))
+        names, _ = QFileDialog.getOpenFileNames(self, "Open videos", str(self._study.root))
+        self._open_paths([Path(name) for name in names])
 
     def _choose_folder(self) -> None:
-        if name := QFileDialog.getExistingDirectory(self, "Open a session, results or videos", str(self._study.root)):
-            self._open([Path(name)])
+        name = QFileDialog.getExistingDirectory(self, "Open a session, results or videos", str(self._study.root))
+        if name:
+            self._open_paths([Path(name)])
 
     def _choose_study(self) -> None:
-        if name := QFileDialog.getExistingDirectory(self, "Keep sessions and results in", str(self._study.root)):
+        name = QFileDialog.getExistingDirectory(self, "Keep sessions and results in", str(self._study.root))
+        if name:
             self._study.root = Path(name)
             remembered().setValue("study", name)
             self.relist()
+
+
+def _make_table() -> QTableWidget:
+    table = QTableWidget(0, len(HEADINGS))
+    table.setHorizontalHeaderLabels(HEADINGS)
+    table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
+    table.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
+    table.setShowGrid(False)
+    table.verticalHeader().hide()
+    header = table.horizontalHeader()
+    header.setDefaultAlignment(Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter)
+    header.setSectionResizeMode(STATE, QHeaderView.ResizeMode.Stretch)
+    for section, width in COLUMN_WIDTHS_PX.items():
+        header.resizeSection(section, width)
+    return table

@@ -1,4 +1,4 @@
-"""The one window: its pages, its one timer, and what happens when it is closed."""
+"""The main window, which switches between the pages, drives them from one timer, and closes without losing work."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,8 +6,9 @@ from typing import Any
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QAction, QCloseEvent
-from PySide6.QtWidgets import QCheckBox, QMessageBox, QSizePolicy, QStackedWidget, QWidget
+from PySide6.QtWidgets import QCheckBox, QLayout, QMessageBox, QSizePolicy, QStackedWidget, QWidget
 
+from fleeting.app.dashboard.errors import ErrorPanel
 from fleeting.app.dashboard.live_page import LivePage
 from fleeting.app.dashboard.models.jobs import AnalysisQueue, QueuedAnalysis, Stage
 from fleeting.app.dashboard.review_page import ReviewPage
@@ -23,62 +24,105 @@ from fleeting.storage.reviews import ADJUDICATED
 from fleeting.storage.study import StudyFolder, folder_contents, is_openable, is_study, results_in, without_demos
 
 TICK_MS = 10
+DEFAULT_SIZE_PX = 1340, 700
 Page = StartPage | LivePage | ReviewPage | StudyPage
 
 
 class Window(QWidget):
+    """The dashboard's only window: a top bar, a banner for messages, and one page at a time.
+
+    The start page lives as long as the window. Any other page is built when it is opened, and has its `leave` called
+    before it is deleted. A timer calls the current page's `tick`, which collects what background work has finished.
+    """
+
     def __init__(self, study: StudyFolder) -> None:
         super().__init__()
-        self.setWindowTitle("fleeting")
         self.study = study
-        self.backlog = AnalysisQueue()
-        self.banner = (banner := Banner())
+        self.queue = AnalysisQueue()
+        self.banner = Banner()
+        self.errors = ErrorPanel(self.banner)
+        self.dialog: QMessageBox | None = None  # the last one opened
         self._awaited: QueuedAnalysis | None = None  # opened when it is ready, unless the user has gone elsewhere
-        self._ending: list[RemoteSession] = []
-        self._close_when_stored = False
-        self.question: QMessageBox | None = None
-        self.home = banner.button(self, "◀ Start", "Go to the start page", self.go_home, "Ctrl+Home")
+        self._ending_sessions: list[RemoteSession] = []  # whose processes must end before the window's does
+        self._is_closing = False
+        self._opened_root: Path | None = None  # the folder of results that the user last opened, if any
+        self._table_root: Path | None = None  # of the study table from which the open results were reached
+
+        self.start = StartPage(
+            self.banner,
+            study,
+            self.queue,
+            open_paths=self.open_paths,
+            open_camera=self.open_camera,
+            open_demo=self.open_demo,
+            open_table=self.open_table,
+        )
+        self.page: Page = self.start
+        self._pages = QStackedWidget()
+        self._pages.addWidget(self.start)
+        self._lay_out()
+        self._start_timer()
+        self._show_page(self.start, "")
+
+    def _lay_out(self) -> None:
+        layout = column(self._build_top_bar(), self.banner, self.errors, self._pages, grows=self._pages)
+        layout.setContentsMargins(8, 6, 8, 6)
+        self.setLayout(layout)
+        self.setWindowTitle("fleeting")
+        self.resize(*DEFAULT_SIZE_PX)
+        if geometry := remembered().value("geometry"):
+            self.restoreGeometry(geometry)
+
+    def _build_top_bar(self) -> QLayout:
+        button = self.banner.button
+        self.home = button(self, "◀ Start", "Go to the start page", self.go_home, keys="Ctrl+Home")
+        self.back = button(self, "◀ Table", "Go back to the study's table", lambda: self.open_table(self._table_root))
+        self.keys = button(self, "Keys", "List this page's keyboard shortcuts", self._list_keys, keys="F1")
         self.title = label(role="heading")
-        self._queue = label(role="faint")
-        self.model = label(role="faint")
         self.title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self._queue_status = label(role="faint")
+        self.model = label(role="faint")
+        self._coder_panel = self._build_coder_panel()
+        return row(
+            self.home,
+            self.back,
+            self.title,
+            self._queue_status,
+            self.model,
+            self._coder_panel,
+            self.keys,
+            grows=self.title,
+        )
+
+    def _build_coder_panel(self) -> QWidget:
+        change_coder = self.banner.guarded(self._change_coder)
         self.coder = field("your name", "Your edits are saved under this name")
-        self.blind = QCheckBox("Blind")
         self.coder.setFixedWidth(150)
-        self.coder.setText(str(remembered().value("coder", "")))
+        self.coder.setText(_remembered_coder())
+        self.coder.editingFinished.connect(change_coder)
+        self.coder.returnPressed.connect(lambda: self.page.setFocus())
+
+        self.blind = QCheckBox("Blind")
         self.blind.setToolTip("Code without seeing the detections, their scores or other coders")
         self.blind.setChecked(remembered().value("blind") == "yes")
         self.blind.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        self._named: Path | None = None
-        self._table: Path | None = None  # that the open results were reached from
-        self.back = banner.button(self, "◀ Table", "Go back to the study's table", lambda: self.open_table(self._table))
-        self.keys = banner.button(self, "Keys", "List this page's keyboard shortcuts", self._list_keys, "F1")
-        self._pages = QStackedWidget()
-        self._who = panel(row(label("Coder"), self.coder, self.blind))
-        self.start = StartPage(
-            banner, study, self.backlog, self.open_paths, self.open_camera, self.open_demo, self.open_table
-        )
-        self.page: Page = self.start
-        self._pages.addWidget(self.start)
-        top = row(self.home, self.back, self.title, self._queue, self.model, self._who, self.keys, grows=self.title)
-        self.setLayout(layout := column(top, banner, self._pages, grows=self._pages))
-        layout.setContentsMargins(8, 6, 8, 6)
-        self.coder.editingFinished.connect(banner.guarded(self._change_coder))
-        self.coder.returnPressed.connect(lambda: self.page.setFocus())
-        self.blind.toggled.connect(lambda _: banner.guarded(self._change_coder)())
-        self.resize(1340, 700)
-        if geometry := remembered().value("geometry"):
-            self.restoreGeometry(geometry)
+        self.blind.toggled.connect(lambda _: change_coder())
+        return panel(row(label("Coder"), self.coder, self.blind))
+
+    def _start_timer(self) -> None:
         self._timer = QTimer(self, interval=TICK_MS, timerType=Qt.TimerType.PreciseTimer)
-        self._timer.timeout.connect(banner.guarded(self._tick))
+        # These are two slots, so that an exception from the queue cannot keep a live session's page from updating.
+        self._timer.timeout.connect(self.banner.guarded(self._poll_queue))
+        self._timer.timeout.connect(self.banner.guarded(self._tick_page))
         self._timer.start()
-        self._show(self.start, "")
 
     @property
     def recording(self) -> bool:
+        """Whether a session is being recorded or stored."""
         return isinstance(self.page, LivePage) and self.page.recording
 
     def begin(self, paths: list[Path], coder: str | None, blind: bool, model: Path | None = None) -> None:
+        """Apply the arguments of `fleeting view`. With no `coder` and no `blind`, the remembered ones stay."""
         self.use_model(model)
         if coder is not None:
             self.coder.setText(coder)
@@ -87,176 +131,238 @@ class Window(QWidget):
         self.open_paths(paths)
 
     def use_model(self, model: Path | None) -> None:
-        """For whatever is analysed or recorded from now on."""
-        self.backlog.model = model and model.resolve()
+        """Choose the model file for later analyses and sessions. None is the default model."""
+        self.queue.model = model.resolve() if model else None
         self.model.setText(f"Model: {model.name}   " if model else "")
 
     def go_home(self) -> None:
-        self._show(self.start, "")
+        """Show the start page."""
+        self._show_page(self.start, "")
         self.start.relist()
 
     def open_paths(self, paths: list[Path]) -> None:
-        """One that is ready is shown. Several are listed on the start page, and analysed in turn if they need it."""
-        if missing := [path for path in paths if not path.exists()]:
-            raise FleetingError(f"{missing[0]} does not exist. Check the path.")
+        """Open videos, sessions, results, or folders of them.
+
+        A single one is shown as soon as it has results. Several are listed on the start page, and those that have no
+        results are analyzed in turn.
+        """
+        for path in paths:
+            if not path.exists():
+                raise FleetingError(f"{path} does not exist. Check the path.")
         if paths:
-            self._named = paths[0] if len(paths) == 1 and results_in(paths[0]) else None
+            self._opened_root = paths[0] if len(paths) == 1 and results_in(paths[0]) else None
         if len(paths) == 1 and is_study(paths[0]) and not self.blind.isChecked():
-            return self.open_table(paths[0])
-        named = [path.parent if path.is_file() and is_openable(path.parent) else path for path in paths]
-        found = [
-            item
-            for path in named
-            for item in (folder_contents(path) if path.is_dir() and not is_openable(path) else [path])
-        ]
-        if paths and not found:
+            self.open_table(paths[0])
+            return
+        items = [item for path in paths for item in _find_items(path)]
+        if paths and not items:
             raise FleetingError(f"{paths[0]} holds no video, session or finished results.")
-        tasks = [
-            self.backlog.add(QueuedAnalysis(path, path.resolve(), stage=Stage.DONE))
-            if is_openable(path)
-            else self.backlog.task_for(path, self.study.results, self.start.fps)
-            for path in found
-        ]
-        return self._await(tasks[0] if len(tasks) == 1 else None)
+        tasks = [self._enqueue(item) for item in items]
+        if len(tasks) == 1:
+            self._open_when_ready(tasks[0])
+        else:
+            self.go_home()
 
     def open_demo(self) -> None:
-        self._await(self.backlog.add(QueuedAnalysis(None, self.study.results)))
+        """Render and analyze the demo video, and then show its results."""
+        self._open_when_ready(self.queue.add(QueuedAnalysis(None, self.study.results)))
 
     def open_results(self, folder: Path) -> None:
-        opened = ResultsFolder.open(folder)
-        who = [opened.run.participant, opened.run.condition]
-        if opened.run.model_file:
-            who.append(f"by {Path(opened.run.model_file).name}")
-        page = ReviewPage(self.banner, opened, self._analyse_again, self._be_coder)
-        self._show(page, "   ·   ".join(filter(None, [opened.folder.name, *who])))
+        """Show the review page for a results folder."""
+        results = ResultsFolder.open(folder)
+        page = ReviewPage(self.banner, results, self._analyze_again, self._switch_coder)
+        self._show_page(page, _review_title(results))
         page.set_coder(self.coder.text(), self.blind.isChecked())
 
     def open_table(self, root: Path | None = None) -> None:
-        """Of that folder, or the folder of results that was last opened; or else of the study folder."""
+        """Show the study table of `root`, or of the folder of results that was last opened, or of the study folder."""
         if self.blind.isChecked():
             raise FleetingError("The study's table counts the detections. Untick Blind to see it.")
-        only_sessions = results_in(self.study.sessions) and not without_demos(results_in(self.study.results))
-        root = root or self._named or (self.study.sessions if only_sessions else self.study.results)
-        if not (members := results_in(root)):
+        root = root or self._opened_root or self._default_table_root()
+        members = results_in(root)
+        if not members:
             raise FleetingError(f"{self.study.root} holds no results yet. Open some videos, or record a session.")
-        if root == self.study.results and not self._named:  # and the sessions that were not analysed again
-            sessions = results_in(self.study.sessions).items()
-            members |= {f"../{self.study.sessions.name}/{name}": one for name, one in sessions if name not in members}
-        self._show(StudyPage(self.banner, root, without_demos(members) or members, self.open_results), f"Study: {root}")
+        if root == self.study.results and not self._opened_root:
+            for name, session in results_in(self.study.sessions).items():
+                if name not in members:  # a session that was analyzed again counts only once
+                    members[f"../{self.study.sessions.name}/{name}"] = session
+        page = StudyPage(self.banner, root, without_demos(members) or members, self.open_results)
+        self._show_page(page, f"Study: {root}")
 
-    def open_camera(self, plan: SessionConfig | None = None) -> LivePage:
-        page = LivePage(
-            self.banner, plan or SessionConfig("", out=self.study.sessions, model=self.backlog.model), self.open_results
-        )
-        if plan:
-            page.form.fill(plan)
-            self.use_model(plan.model)
-        self._show(page, "Live")
+    def open_camera(self, config: SessionConfig | None = None) -> LivePage:
+        """Show the live page, with its form filled in from `config` if there is one. The camera is not yet opened."""
+        default = SessionConfig("", out=self.study.sessions, model=self.queue.model)
+        page = LivePage(self.banner, config or default, self.open_results)
+        if config:
+            page.form.fill(config)
+            self.use_model(config.model)
+        self._show_page(page, "Live")
         return page
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        if not self._close_when_stored and (self.recording or self.backlog.unfinished):
+        """Ask before ending any work, and stay open until a recording is stored."""
+        if self.recording:
             event.ignore()
-            words = (
-                "A session is being recorded. End it" if self.recording else "Videos are being analysed. Cancel them"
-            )
-            self._ask(f"{words} and close?", self.close_in_order)
-        elif self.recording:
+            if not self._is_closing:
+                self._confirm("A session is being recorded. End it and close?", self.close_when_stored)
+        elif self.queue.unfinished and not self._is_closing:
             event.ignore()
+            self._confirm("Videos are being analysed. Cancel them and close?", self.close_when_stored)
         else:
-            self._timer.stop()
-            self.go_home()
-            self.backlog.close()
-            remembered().setValue("geometry", self.saveGeometry())
-            for remote in self._ending:
-                remote.wait()
+            self._shut_down()
 
-    def close_in_order(self) -> None:
-        """Without asking, as soon as a recording is stored."""
-        self._close_when_stored = True
+    def close_when_stored(self) -> None:
+        """End any recording, and close without asking as soon as it is stored."""
+        self._is_closing = True
         if isinstance(self.page, LivePage):
             self.page.stop_recording()
 
-    def _tick(self) -> None:
-        self.backlog.poll()
-        if (task := self._awaited) and task not in self.backlog.unfinished:
+    def _shut_down(self) -> None:
+        self._timer.stop()
+        self.go_home()
+        self.queue.close()
+        remembered().setValue("geometry", self.saveGeometry())
+        for session in self._ending_sessions:
+            session.wait()
+
+    def _poll_queue(self) -> None:
+        """Advance the analyses, open the awaited one if it has finished, and show how many are left."""
+        self.queue.poll()
+        task = self._awaited
+        if task and task not in self.queue.unfinished:
             self._awaited = None
             if task.stage is Stage.DONE:
                 self.open_results(task.folder)
             elif task.stage is Stage.FAILED:
                 self.banner.tell(task.words)
-        waiting = len(self.backlog.unfinished)
-        self._queue.setText(f"{waiting} to analyse{', paused' * isinstance(self.page, LivePage)}   " * bool(waiting))
+
+        unfinished = len(self.queue.unfinished)
+        if not unfinished:
+            self._queue_status.setText("")
+        elif isinstance(self.page, LivePage):
+            self._queue_status.setText(f"{unfinished} to analyse, paused   ")
+        else:
+            self._queue_status.setText(f"{unfinished} to analyse   ")
+
+    def _tick_page(self) -> None:
         self.home.defaultAction().setEnabled(self.page is not self.start and not self.recording)
-        if self._close_when_stored and not self.recording:
+        if self._is_closing and not self.recording:
             self.close()
         else:
             self.page.tick()
 
-    def _await(self, task: QueuedAnalysis | None) -> None:
-        if task and task.stage is Stage.DONE:
+    def _enqueue(self, path: Path) -> QueuedAnalysis:
+        """List a video, a session or results on the start page. Only a video that has no results is analyzed."""
+        if is_openable(path):
+            return self.queue.add(QueuedAnalysis(path, path.resolve(), stage=Stage.DONE))
+        return self.queue.task_for(path, self.study.results, self.start.fps)
+
+    def _open_when_ready(self, task: QueuedAnalysis) -> None:
+        if task.stage is Stage.DONE:
             self.open_results(task.folder)
         else:
             self.go_home()
             self._awaited = task
 
-    def _show(self, page: Page, title: str) -> None:
-        old = self.page
+    def _default_table_root(self) -> Path:
+        """Return the study's results folder, or its sessions folder if there are sessions and no results but demos."""
+        if results_in(self.study.sessions) and not without_demos(results_in(self.study.results)):
+            return self.study.sessions
+        return self.study.results
+
+    def _show_page(self, page: Page, title: str) -> None:
+        """Replace the current page, and adapt the top bar to the new one."""
+        previous = self.page
         self.page = page
         self._awaited = None
         if page is not self.start:
             self._pages.addWidget(page)
         self._pages.setCurrentWidget(page)
-        if not isinstance(old, StartPage):
-            old.leave()
-            if isinstance(old, LivePage) and old.remote:
-                self._ending = [remote for remote in (*self._ending, old.remote) if not remote.gone]
-            self._pages.removeWidget(old)
-            old.deleteLater()
-        if self.coder.text() == ADJUDICATED and isinstance(old, ReviewPage):  # which was for that folder alone
-            self.coder.setText(str(remembered().value("coder", "")))
-        self._table = old.root if isinstance(old, StudyPage) and isinstance(page, ReviewPage) else None
-        self.back.setVisible(self._table is not None)
+        if not isinstance(previous, StartPage):
+            self._discard_page(previous)
+
+        if isinstance(previous, ReviewPage) and self.coder.text() == ADJUDICATED:
+            self.coder.setText(_remembered_coder())  # the adjudicated review belonged to that folder alone
+        if isinstance(previous, StudyPage) and isinstance(page, ReviewPage):
+            self._table_root = previous.root
+        else:
+            self._table_root = None
+        self.back.setVisible(self._table_root is not None)
         self.title.setText(title)
-        self._who.setVisible(not isinstance(page, LivePage))
-        self.backlog.pause(isinstance(page, LivePage))
+        self._coder_panel.setVisible(not isinstance(page, LivePage))
+        self.queue.pause(isinstance(page, LivePage))
         page.setFocus()
 
-    def _change_coder(self) -> None:
-        who = self.coder.text().strip(), self.blind.isChecked()
-        if who[0].casefold() != ADJUDICATED:
-            remembered().setValue("coder", who[0])
-        remembered().setValue("blind", "yes" if who[1] else "no")
-        if isinstance(self.page, ReviewPage) and who != self.page.who:
-            self.page.set_coder(*who)
+    def _discard_page(self, page: LivePage | ReviewPage | StudyPage) -> None:
+        page.leave()
+        if isinstance(page, LivePage) and page.remote:
+            sessions = [*self._ending_sessions, page.remote]
+            self._ending_sessions = [session for session in sessions if not session.gone]
+        self._pages.removeWidget(page)
+        page.deleteLater()
 
-    def _be_coder(self, name: str) -> None:
+    def _change_coder(self) -> None:
+        """Remember the name and the Blind box as the user set them, and apply them to an open review."""
+        name = self.coder.text().strip()
+        blind = self.blind.isChecked()
+        if name.casefold() != ADJUDICATED:
+            remembered().setValue("coder", name)
+        remembered().setValue("blind", "yes" if blind else "no")
+        if isinstance(self.page, ReviewPage) and (name, blind) != self.page.coder_and_blind:
+            self.page.set_coder(name, blind)
+
+    def _switch_coder(self, name: str) -> None:
+        """Go on as another coder, without remembering the name."""
         self.coder.setText(name)
         if isinstance(self.page, ReviewPage):
             self.page.set_coder(name, self.blind.isChecked())
 
-    def _analyse_again(
-        self, settings: dict[str, Any] | None = None, choices: list[FaceSelection] | None = None
-    ) -> None:
+    def _analyze_again(self, settings: dict[str, Any], face_selections: list[FaceSelection] | None) -> None:
+        """Offer to analyze the open results' video again, with changed settings or following another face."""
         assert isinstance(self.page, ReviewPage)
-        task = self.backlog.again(self.page.opened, self.study.results, settings or {}, choices)
-        what = "following that person" if choices else "with these regions"
-        self._ask(
-            f"Analyse again, {what}, into {task.folder.name}? No review is lost.",
-            lambda: self._await(self.backlog.add(task)),
+        task = self.queue.again(self.page.results, self.study.results, settings, face_selections)
+        change = "following that person" if face_selections else "with these regions"
+        self._confirm(
+            f"Analyse again, {change}, into {task.folder.name}? No review is lost.",
+            lambda: self._open_when_ready(self.queue.add(task)),
         )
 
-    def _ask(self, words: str, on_yes: Callable[[], None]) -> None:
+    def _confirm(self, question: str, on_yes: Callable[[], None]) -> None:
+        """Ask a question that defaults to No. This returns at once, so the timer goes on."""
         yes = QMessageBox.StandardButton.Yes
         no = QMessageBox.StandardButton.No
-        self.question = box = QMessageBox(QMessageBox.Icon.Question, "fleeting", words, yes | no, self)
-        box.setTextFormat(Qt.TextFormat.PlainText)
-        box.setDefaultButton(no)
-        box.button(yes).clicked.connect(lambda: self.banner.guarded(on_yes)())
-        box.open()
+        self.dialog = QMessageBox(QMessageBox.Icon.Question, "fleeting", question, yes | no, parent=self)
+        self.dialog.setTextFormat(Qt.TextFormat.PlainText)
+        self.dialog.setDefaultButton(no)
+        self.dialog.button(yes).clicked.connect(lambda: self.banner.guarded(on_yes)())
+        self.dialog.open()
 
     def _list_keys(self) -> None:
-        actions = [action for action in self.page.findChildren(QAction) if not action.shortcut().isEmpty()]
-        lines = [f"{a.shortcut().toString()}\t{a.toolTip().rpartition(' (')[0]}" for a in actions]
-        self.question = QMessageBox(QMessageBox.Icon.NoIcon, "Keys", "\n".join(lines), parent=self)
-        self.question.show()
+        lines = []
+        for action in self.page.findChildren(QAction):
+            if not action.shortcut().isEmpty():
+                description = action.toolTip().rpartition(" (")[0]  # the tip ends with the keys, in brackets
+                lines.append(f"{action.shortcut().toString()}\t{description}")
+        self.dialog = QMessageBox(QMessageBox.Icon.NoIcon, "Keys", "\n".join(lines), parent=self)
+        self.dialog.show()
+
+
+def _remembered_coder() -> str:
+    return str(remembered().value("coder", ""))
+
+
+def _find_items(path: Path) -> list[Path]:
+    """Return the videos, sessions and results that a path stands for."""
+    if path.is_file() and is_openable(path.parent):  # such as events.csv
+        return [path.parent]
+    if path.is_dir() and not is_openable(path):
+        return folder_contents(path)
+    return [path]
+
+
+def _review_title(results: ResultsFolder) -> str:
+    run = results.run
+    parts = [results.folder.name, run.participant, run.condition]
+    if run.model_file:
+        parts.append(f"by {Path(run.model_file).name}")
+    return "   ·   ".join(part for part in parts if part)

@@ -1,4 +1,4 @@
-"""One coder at work on one results folder: which event is chosen, and what each edit does to it."""
+"""One coder's editing state for one results folder: which event is selected, and what each edit does to it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,73 +10,88 @@ from fleeting.storage.reviews import Review
 
 
 class CodingModel:
-    """With no coder's name, the detections can be looked at but not edited."""
+    """Holds the events as one coder sees them, and stores each edit at once.
 
-    def __init__(self, opened: ResultsFolder, coder: str, blind: bool, frame: Callable[[], int]) -> None:
-        self._opened = opened
-        self._clock = opened.clock
-        self._frame = frame
-        self.review = Review(opened.folder, coder, blind) if coder.strip() else None
-        self.blind = blind or bool(self.review and self.review.blind)
-        self.entries: dict[str, CodedEvent] = {}
-        self.key = ""
-        self._merge()
+    With an empty `coder`, the detections can be looked at but not edited. A blind coder sees only their own events, and
+    a review that began blind stays so. `current_frame` returns the number of the frame that is shown.
+
+    A boundary is given by its index: 0 is the onset, 1 and 2 are the start and end of the apex, and 3 is the offset.
+    An edit of the selected event does nothing if none is selected.
+    """
+
+    def __init__(self, results: ResultsFolder, coder: str, blind: bool, current_frame: Callable[[], int]) -> None:
+        self._results = results
+        self._clock = results.clock
+        self._current_frame = current_frame
+        self.review = Review(results.folder, coder, blind) if coder.strip() else None
+        self.blind = blind or (self.review is not None and self.review.blind)
+        self.events: dict[str, CodedEvent] = {}  # by their keys
+        self.selected_key = ""
+        self._merge_events()
 
     @property
-    def chosen(self) -> CodedEvent | None:
-        return self.entries.get(self.key)
+    def selected(self) -> CodedEvent | None:
+        """The selected event, if there is one."""
+        return self.events.get(self.selected_key)
 
     def accept(self) -> None:
-        self._edit(lambda entry: entry.accepted(self._clock))
+        """Confirm the selected event."""
+        if event := self.selected:
+            self._store(event.accepted(self._clock))
 
     def reject(self) -> None:
-        self._edit(lambda entry: replace(entry, verdict=ReviewStatus.REJECTED))
+        """Mark the selected event as false. It stays in the list."""
+        if event := self.selected:
+            self._store(replace(event, verdict=ReviewStatus.REJECTED))
 
     def add(self) -> None:
-        self._put(CodedEvent.added(self._frame(), self._clock))
+        """Add an event that starts at the current frame, and select it."""
+        self._store(CodedEvent.added(self._current_frame(), self._clock))
 
     def relabel(self, kind: str, aus: str, label: str) -> None:
-        self._edit(lambda entry: entry.relabelled(kind, aus, label, self._clock))
+        """Change the selected event's kind, action units and label."""
+        if event := self.selected:
+            self._store(event.relabelled(kind, aus, label, self._clock))
 
     def move_boundary(self, boundary: int, frame: int) -> None:
-        self._edit(lambda entry: entry.moved(boundary, frame, self._clock))
+        """Move a boundary of the selected event to a frame."""
+        if event := self.selected:
+            self._store(event.moved(boundary, frame, self._clock))
 
     def span_boundary(self, boundary: int) -> None:
-        """From the far end of where the boundary is, to the frame shown."""
-
-        def spanned(entry: CodedEvent) -> CodedEvent:
-            at = entry.moments[boundary]
-            half = entry.spans[boundary] / 2
-            here = self._frame()
-            far = round(at - half if here > at else at + half)
-            return entry.moved(boundary, (far + here) / 2, self._clock, abs(far - here))
-
-        self._edit(spanned)
+        """Make a boundary of the selected event a span, from its end that is farther away to the current frame."""
+        event = self.selected
+        if event is None:
+            return
+        centre = event.moments[boundary]
+        half_width = event.spans[boundary] / 2
+        frame = self._current_frame()
+        far_end = round(centre - half_width if frame > centre else centre + half_width)
+        self._store(event.moved(boundary, (far_end + frame) / 2, self._clock, abs(far_end - frame)))
 
     def undo(self) -> None:
-        self.key = self._named().undo() or self.key
-        self._merge()
+        """Take back the last edit, and select the event that it changed."""
+        self._show_change(self._require_review().undo())
 
     def redo(self) -> None:
-        self.key = self._named().redo() or self.key
-        self._merge()
+        """Repeat the edit that was last taken back, and select the event that it changes."""
+        self._show_change(self._require_review().redo())
 
-    def _named(self) -> Review:
+    def _require_review(self) -> Review:
         if self.review is None:
             raise FleetingError("Type your name in Coder, at the top right, and your edits will be saved under it.")
         return self.review
 
-    def _edit(self, change: Callable[[CodedEvent], CodedEvent]) -> None:
-        if self.chosen:
-            self._put(change(self.chosen))
+    def _store(self, event: CodedEvent) -> None:
+        self._require_review().put(event)
+        self._show_change(event.key)
 
-    def _put(self, entry: CodedEvent) -> None:
-        self._named().put(entry)
-        self.key = entry.key
-        self._merge()
+    def _show_change(self, key: str | None) -> None:
+        if key:
+            self.selected_key = key
+        self._merge_events()
 
-    def _merge(self) -> None:
-        entries = merge_with_detections(
-            [] if self.blind else self._opened.detections, self.review.entries if self.review else []
-        )
-        self.entries = {entry.key: entry for entry in entries}
+    def _merge_events(self) -> None:
+        detections = [] if self.blind else self._results.detections
+        edits = self.review.entries if self.review else []
+        self.events = {event.key: event for event in merge_with_detections(detections, edits)}

@@ -11,7 +11,7 @@ from fleeting.storage.study import StudyFolder
 
 
 class User:
-    """Real clicks and keys."""
+    """Drives a window with real mouse and key events."""
 
     def __init__(self, qtbot, study):
         self.bot = qtbot
@@ -29,7 +29,10 @@ class User:
 
     def click(self, widget, at=None, button=Qt.MouseButton.LeftButton):
         assert widget.isVisible() and widget.isEnabled()
-        self.bot.mouseClick(widget, button, **({"pos": at.toPoint()} if at else {}))
+        if at:
+            self.bot.mouseClick(widget, button, pos=at.toPoint())
+        else:
+            self.bot.mouseClick(widget, button)
 
     def drag(self, widget, start, end):
         self.bot.mousePress(widget, Qt.MouseButton.LeftButton, pos=start.toPoint())
@@ -37,16 +40,18 @@ class User:
         self.bot.mouseRelease(widget, Qt.MouseButton.LeftButton, pos=end.toPoint())
 
     def press(self, *keys):
+        """Activate the window, and press keys that are named as in Qt, such as "Control+Z"."""
         self.window.activateWindow()
         self.until(self.window.isActiveWindow)
         for key in keys:
             *held, name = key.split("+")
             modifiers = Qt.KeyboardModifier.NoModifier
-            for one in held:
-                modifiers |= getattr(Qt.KeyboardModifier, f"{one}Modifier")
+            for modifier in held:
+                modifiers |= getattr(Qt.KeyboardModifier, f"{modifier}Modifier")
             self.bot.keyClick(QApplication.focusWidget() or self.window, getattr(Qt.Key, f"Key_{name}"), modifiers)
 
     def type(self, field, text):
+        """Replace a field's text, and press Return."""
         self.press()
         self.click(field)
         field.selectAll()
@@ -55,7 +60,8 @@ class User:
         self.press("Return")
 
     def answer(self, word):
-        box = self.window.question
+        """Click "Yes" or "No" in the open dialog."""
+        box = self.window.dialog
         self.click(box.button(getattr(box.StandardButton, word)))
 
     def until(self, condition, seconds=90):
@@ -69,17 +75,19 @@ def user(qtbot, qapp, tmp_path, engine):
         theme.apply(qapp)
     user = User(qtbot, StudyFolder(tmp_path))
     yield user
-    user.window.close_in_order()
+    user.window.close_when_stored()
     user.until(lambda: not user.window.isVisible())
     user.window.deleteLater()
 
 
 @pytest.fixture(scope="session")
-def analysed(video, tmp_path_factory):
-    fleeting.analyze(video, out=(out := tmp_path_factory.mktemp("analysed")))
+def analyzed(video, tmp_path_factory):
+    out = tmp_path_factory.mktemp("analyzed")
+    fleeting.analyze(video, out=out)
     return out / video.stem
 
 
 @pytest.fixture
-def folder(analysed, tmp_path):
-    return shutil.copytree(analysed, tmp_path / "results" / analysed.name)
+def folder(analyzed, tmp_path):
+    """A copy of the test video's results, in the window's study folder."""
+    return shutil.copytree(analyzed, tmp_path / "results" / analyzed.name)

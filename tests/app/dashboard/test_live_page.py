@@ -5,18 +5,10 @@ import numpy as np
 import pytest
 
 import fleeting
-from fleeting.app.live.config import SessionConfig
 from fleeting.app.live.remote import SessionPhase
 from fleeting.camera.files.recording import Recording
 from fleeting.camera.files.video_writer import write_video
-from tests.app.dashboard.test_review import on_face
-
-
-def record(user, video):
-    page = user.window.open_camera(SessionConfig(f"replay:{video}", out=user.study.sessions))
-    user.click(page.record)
-    user.until(lambda: page.phase is SessionPhase.RECORDING and page.face.view.face)
-    return page
+from tests.app.dashboard.steps import on_face, record
 
 
 def test_a_session_from_set_up_to_review(user, video, frames):
@@ -52,7 +44,7 @@ def test_a_session_from_set_up_to_review(user, video, frames):
     user.until(page.review.isVisible)
     user.click(page.review)
 
-    result = fleeting.load(user.page.opened.folder)
+    result = fleeting.load(user.page.results.folder)
     assert (result.run["participant"], result.run["frames_lost"], banner.messages) == ("P07", 0, [])
     assert list(result.markers.text) == ["question", "key 7", "a 1 cough"]
     assert result.markers.host_s[0] == pytest.approx(pressed, abs=0.3)
@@ -90,7 +82,8 @@ def test_closing_asks_first_and_a_frozen_window_costs_no_frame(user, video, fram
     user.until(lambda: not user.window.isVisible())
     (folder,) = user.study.sessions.iterdir()
     run = fleeting.load(folder).run
-    assert (run["complete"], run["frames_lost"], run["measured_share"], run["frames"] > 150) == (True, 0, 1, True)
+    assert (run["complete"], run["frames_lost"], run["measured_share"]) == (True, 0, 1)
+    assert run["frames"] > 150
 
 
 def test_the_death_of_the_session_is_shown_and_its_folder_opens(user, video):
@@ -100,7 +93,7 @@ def test_the_death_of_the_session_is_shown_and_its_folder_opens(user, video):
     user.until(lambda: page.phase is SessionPhase.ENDED)
     assert "died" in user.window.banner.messages[0]
     user.click(page.review)
-    assert "did not end" in user.page.about.text() and user.page.table.lines[0].aus == "4"
+    assert "did not end" in user.page.footer.text() and user.page.table.lines[0].aus == "4"
 
 
 def test_a_face_that_is_clicked_live_is_followed_again_by_analysis(user, frames, tmp_path):
@@ -108,10 +101,12 @@ def test_a_face_that_is_clicked_live_is_followed_again_by_analysis(user, frames,
     page = record(user, tmp_path / "two.avi")
     middle = frames.shape[2]
     user.press("Z")
-    x, y = (view := page.face.view).overlay.centres.mean(0)
+    view = page.face.view
+    x, y = view.overlay.centres.mean(0)
     user.click(view, on_face(view, 2 * middle - x, y))
     user.until(lambda: page.phase is SessionPhase.ENDED)
     live = fleeting.load(page.folder)
     (choice,) = Recording(page.folder).choices
-    assert ((live.frames.head_x_px > middle) == (x > middle)).tolist() == [n < choice.frame for n in range(500)]
+    follows_first_face = (live.frames.head_x_px > middle) == (x > middle)
+    assert follows_first_face.tolist() == [n < choice.frame for n in range(500)]
     assert fleeting.analyze(page.folder).frames.equals(live.frames)

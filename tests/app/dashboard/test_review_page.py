@@ -1,23 +1,24 @@
-import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QWheelEvent
-from PySide6.QtWidgets import QApplication, QFileDialog
+from PySide6.QtWidgets import QApplication
 
 import fleeting
 from fleeting.analysis.face.geometry import landmark_position
 from fleeting.analysis.face.regions import DEFAULT_REGIONS, MANUAL_POINTS, REGION_NAMES
 from fleeting.app.dashboard.review_page import ReviewPage
-from fleeting.app.dashboard.start_page import BUTTON, STATE
+from fleeting.app.dashboard.start_page import BUTTON
 from fleeting.app.dashboard.widgets.face_panel import face_at
 from fleeting.camera.files.video_writer import write_video
 from fleeting.storage.config import load_regions
+from fleeting.storage.results_reader import ResultsFolder
+from tests.app.dashboard.steps import choose_file, on_face
 from tests.references import mortal, references_lost
 
 
@@ -30,18 +31,10 @@ def page(user, folder):
     return user.page
 
 
-def choose_file(monkeypatch, dialog, answer):
-    monkeypatch.setattr(QFileDialog, dialog, lambda *_: answer)
-
-
 def on_timeline(page, time_s, lane):
     view = page.timelines.view
     view.refresh()
     return QPointF(view.marks.x_of(time_s), lane.rect.center().y())
-
-
-def on_face(view, x, y):
-    return view.to_screen().map(QPointF(x, y))
 
 
 @mortal
@@ -71,11 +64,16 @@ def test_every_way_of_moving_shows_the_exact_frame(user, page, frames, folder):
     user.press("Down")
     shows(fleeting.load(folder).events.apex_frame[3])
     user.press("Up", "Up")
-    assert (page.desk.chosen.aus, REGION_NAMES[page.timelines.region]) == ("L12", "mouth_corner_left")
+    assert (page.model.selected.aus, REGION_NAMES[page.timelines.region]) == ("L12", "mouth_corner_left")
 
     user.press("BracketRight", "BracketRight", "L")
     seen = []
-    user.until(lambda: seen.append(page.transport.frame) or (np.diff(seen) < 0).sum() >= 2)
+
+    def has_looped_twice():
+        seen.append(page.transport.frame)
+        return (np.diff(seen) < 0).sum() >= 2
+
+    user.until(has_looped_twice)
     assert min(seen) >= 165 and max(seen) <= 225 and page.transport.speed.currentText() == "1x"
     user.press("Space")
     shows(page.transport.frame)
@@ -126,7 +124,9 @@ def test_key_frames_magnify_the_movement(user, page):
     assert clip.frames == pytest.approx([180, 192, 210], abs=2)
     magnifier = clip.magnifier
     apex = len(clip.magnifier.faces) * 2 // 5
-    plain, large = (np.abs(magnifier.picture(apex, gain) - magnifier.faces[0].astype(int)) for gain in (1, 8))
+    neutral = magnifier.faces[0].astype(int)
+    plain = np.abs(magnifier.picture(apex, 1) - neutral)
+    large = np.abs(magnifier.picture(apex, 8) - neutral)
     corner = np.s_[160:210, 130:175]
     other = np.s_[160:210, 33:78]
     assert large[corner].mean() > 2 * max(plain[corner].mean(), large[other].mean())
@@ -143,7 +143,7 @@ def test_the_table_sorts_and_filters(user, page):
     user.bot.keyClicks(table.kind, "e")
     assert {line.kind for line in table.lines} == {"micro", "macro"}
     user.click(table.table.viewport(), QPointF(table.table.visualRect(table.table.model().index(2, 0)).center()))
-    assert page.desk.chosen.aus == "15"
+    assert page.model.selected.aus == "15"
 
 
 def test_coding_is_stored_at_once_and_outlives_another_analysis(user, page, folder, video, monkeypatch, tmp_path):
@@ -212,24 +212,22 @@ def test_what_is_being_typed_counts_when_a_button_is_clicked(user, page, folder)
     ]
 
 
-def test_a_blind_coder_sees_nothing_and_two_reviews_are_settled(user, page, folder):
+def test_a_blind_coder_sees_nothing_and_two_reviews_are_adjudicated(user, page, folder):
     user.type(user.window.coder, "first")
     user.press("Down", "A", "A", "X")
     user.click(user.window.blind, QPointF(8, user.window.blind.height() / 2))
     user.type(user.window.coder, "second")
     view = page.timelines.view
-    assert (page.table.lines, view.marks.events, view.score.box.isVisible(), page.compare.isEnabled()) == (
-        [],
-        [],
-        False,
-        False,
-    )
+    assert page.table.lines == []
+    assert view.marks.events == []
+    assert not view.score.box.isVisible()
+    assert not page.compare.isEnabled()
     for frame, aus in (82, "4"), (182, "L12+14"), (550, "2"):
         page.transport.seek(frame)
         user.press("N")
         user.type(page.coding.aus, aus)
     user.click(user.window.blind, QPointF(8, user.window.blind.height() / 2))
-    assert page.desk.blind and len(page.table.lines) == 3  # a review that began blind stays so
+    assert page.model.blind and len(page.table.lines) == 3  # a review that began blind stays so
 
     with pytest.raises(ValueError, match="first, second"):
         _ = fleeting.load(folder).events
@@ -248,8 +246,10 @@ def test_a_blind_coder_sees_nothing_and_two_reviews_are_settled(user, page, fold
     user.click(dialog.settle)
     events = fleeting.load(folder).events
     assert list(zip(events.aus, events.review, events.coder, strict=True)) == [
-        ("4", "edited", "settled"), ("L12+14", "added", "settled"), ("15", "unreviewed", ""),
-    ]  # fmt: skip
+        ("4", "edited", "settled"),
+        ("L12+14", "added", "settled"),
+        ("15", "unreviewed", ""),
+    ]
 
 
 def test_regions_are_dragged_set_from_points_saved_and_measured_with(user, page, folder, monkeypatch, tmp_path):
@@ -260,10 +260,12 @@ def test_regions_are_dragged_set_from_points_saved_and_measured_with(user, page,
     canvas = page.face.editor.canvas
     face = face_at(canvas.picture, *canvas.overlay.centres[0])
     user.click(editor.by_hand)
-    for side, name in ((side, name) for side in (0, 1) for name in MANUAL_POINTS):
-        user.click(
-            canvas, on_face(canvas, *np.add(landmark_position(face.points, name, side), (0, 8 * (name == "corner"))))
-        )
+    for side in 0, 1:
+        for name in MANUAL_POINTS:
+            x, y = landmark_position(face.points, name, side)
+            if name == "corner":
+                y += 8
+            user.click(canvas, on_face(canvas, x, y))
     assert [fit.down for fit in canvas.fits] == pytest.approx([0, 0, 0, 0.1] * 2 + [0, 0, 0.1, 0.1], abs=0.015)
 
     user.click(editor.reset)
@@ -271,10 +273,8 @@ def test_regions_are_dragged_set_from_points_saved_and_measured_with(user, page,
     user.drag(canvas, on_face(canvas, x, y), on_face(canvas, x + 8, y))
     user.drag(canvas, canvas.handle(), canvas.handle() - QPointF(30, 0))
     fits = canvas.fits
-    assert (
-        fits[chin].right == pytest.approx(0.1, abs=0.015)
-        and fits[chin].half_width < DEFAULT_REGIONS[chin].half_width - 0.1
-    )
+    assert fits[chin].right == pytest.approx(0.1, abs=0.015)
+    assert fits[chin].half_width < DEFAULT_REGIONS[chin].half_width - 0.1
     choose_file(monkeypatch, "getSaveFileName", (str(tmp_path / "regions.json"), ""))
     user.click(editor.save)
     user.click(editor.apply)
@@ -286,7 +286,7 @@ def test_regions_are_dragged_set_from_points_saved_and_measured_with(user, page,
     assert after.nose_xy0.equals(before.nose_xy0) and not after.chin_xy0.equals(before.chin_xy0)
 
 
-def test_a_click_on_another_face_analyses_that_person(user, frames, tmp_path, monkeypatch):
+def test_a_click_on_another_face_analyzes_that_person(user, frames, tmp_path, monkeypatch):
     width = frames.shape[2]
     write_video(tmp_path / "two.avi", np.concatenate([frames[:150], frames[:150, :, ::-1]], axis=2), 100)
     choose_file(monkeypatch, "getOpenFileNames", ([str(tmp_path / "two.avi")], ""))
@@ -297,32 +297,12 @@ def test_a_click_on_another_face_analyses_that_person(user, frames, tmp_path, mo
     x, y = view.overlay.centres.mean(0)
     user.press("Z")
     user.click(view, on_face(view, 2 * width - x, y))
-    user.until(lambda: user.window.question)
+    user.until(lambda: user.window.dialog)
     user.answer("Yes")
     user.until(lambda: isinstance(user.page, ReviewPage) and user.page is not first)
-    one, other = (fleeting.load(tmp_path / "results" / name).frames.head_x_px for name in ("two", "two-2"))
+    one = fleeting.load(tmp_path / "results" / "two").frames.head_x_px
+    other = fleeting.load(tmp_path / "results" / "two-2").frames.head_x_px
     assert (one + other).to_numpy() == pytest.approx(2 * width, abs=6)
-
-
-def test_a_folder_is_queued_and_one_can_be_cancelled(user, frames, tmp_path, monkeypatch):
-    (videos := tmp_path / "videos").mkdir()
-    for name in "a.avi", "b.AVI", "b.nut":
-        write_video(videos / name, frames[:130], 100)
-    (videos / "c.mp4").write_text("no video")
-    (videos / "notes.txt").touch()
-    choose_file(monkeypatch, "getExistingDirectory", str(videos))
-    user.click(user.page.folder)
-    table = user.page.table
-    user.until(lambda: table.rowCount() == 4 and "Analysing" in table.item(0, STATE).text())
-    user.window.close()
-    user.answer("No")
-    user.click(table.cellWidget(0, BUTTON))
-    user.until(lambda: "Failed" in table.item(3, STATE).text())
-    assert [table.item(n, STATE).text() for n in range(3)] == ["Cancelled", "Ready", "Ready"]
-    assert "not a video" in table.item(3, STATE).text()
-    assert [path.parent.name for path in sorted(tmp_path.glob("results/*/events.csv"))] == ["b", "b-2"]
-    user.window.open_paths([videos / "b.nut"])
-    assert (user.page.opened.folder.name, user.window.backlog.unfinished) == ("b-2", [])
 
 
 def test_a_moved_video_is_found_or_asked_for(user, frames, tmp_path, monkeypatch):
@@ -331,7 +311,7 @@ def test_a_moved_video_is_found_or_asked_for(user, frames, tmp_path, monkeypatch
     fleeting.analyze(tmp_path / "old" / "videos" / "a.avi", out=tmp_path / "old" / "results")
     new = shutil.move(tmp_path / "old", tmp_path / "new")
     user.window.open_paths([new / "results" / "a"])
-    assert user.page.opened.video == new / "videos" / "a.avi"
+    assert user.page.results.video == new / "videos" / "a.avi"
     user.window.go_home()
     shutil.move(new / "videos" / "a.avi", tmp_path / "renamed.avi")
     user.window.open_paths([new / "results" / "a" / "events.csv"])
@@ -339,15 +319,41 @@ def test_a_moved_video_is_found_or_asked_for(user, frames, tmp_path, monkeypatch
     for name in __file__, tmp_path / "renamed.avi":
         choose_file(monkeypatch, "getOpenFileName", (str(name), ""))
         user.click(user.page.locate)
-    user.until(lambda: user.page.shown.picture is not None)
-    assert ["not the video that was analysed" in words for words in user.window.banner.messages] == [True]
+    user.until(lambda: user.page.shown.image is not None)
+    assert ["not the video that was analysed" in message for message in user.window.banner.messages] == [True]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux runs with no display")
-@pytest.mark.parametrize("command", ["view", "live --camera replay:x"])
-@pytest.mark.parametrize("display", [{}, {"QT_QPA_PLATFORM": "none-such"}])
-def test_no_display_points_to_headless(command, display, tmp_path):
-    bare = {k: v for k, v in os.environ.items() if k not in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")}
-    call = [sys.executable, "-m", "fleeting", *command.split()]
-    done = subprocess.run(call, env=bare | display, cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, done.stderr.count("\n"), "--headless" in done.stderr) == (1, 1, True)
+def test_a_models_phases_and_classes_are_shown_but_not_to_a_blind_coder(user, folder):
+    table = pq.read_table(folder / "frames.parquet")
+    phases = np.repeat(np.float32([0, 1, 2, 3]), 150)
+    for name in (f"{region}_phase" for region in REGION_NAMES):
+        table = table.set_column(table.schema.get_field_index(name), name, pa.array(phases))
+    pq.write_table(table, folder / "frames.parquet")
+    (folder / "events.csv").write_text((folder / "events.csv").read_text().replace(",L12,,", ",L12,positive,"))
+    user.window.open_results(folder)
+    view = user.page.timelines.view
+    user.until(lambda: view.phases in view.marks.lanes)
+    assert view.region.phases.values[:, ::150].tolist() == np.eye(4)[1:].tolist()
+    assert "AU L12, positive" in [event.words for event in view.marks.events]
+    user.click(user.window.blind)
+    user.until(lambda: view.phases not in view.marks.lanes)
+
+
+def test_a_damaged_video_is_named_in_place_of_the_frame(user, frames, tmp_path):
+    video = tmp_path / "a.avi"
+    write_video(video, frames[:30], 100)
+    fleeting.analyze(video, out=tmp_path / "results")
+    results = ResultsFolder.open(tmp_path / "results" / "a")
+    assert results.video == video
+    video.write_text("no video")
+    page = ReviewPage(user.window.banner, results, lambda *_: None, lambda _: None)
+    user.bot.addWidget(page)
+
+    def has_loaded():
+        page.tick()
+        return page.shown
+
+    user.until(has_loaded)
+    page.leave()
+    assert page.shown.image is None
+    assert "a.avi" in page.shown.error

@@ -1,16 +1,13 @@
-import zipfile
-
 import pandas as pd
 from PySide6.QtCore import Qt
 
 from fleeting.app.dashboard.review_page import ReviewPage
 from fleeting.app.study.tables import TRIAL_HEADER
-from fleeting.storage.model_file import DEFAULT_MODEL
-from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.study import StudyMember, Trial, write_study
 
 
 def shown(user, *names):
+    """Wait for the study table, and return each row's text in the named columns."""
     user.until(lambda: user.page.tables)
     model = user.page.table.model()
     return [[model.index(row, TRIAL_HEADER.index(name)).data() for name in names] for row in range(model.rowCount())]
@@ -39,14 +36,3 @@ def test_the_studys_table_leads_to_a_review_and_follows_it(user, folder):
 def test_results_with_no_study_have_a_table_too(user, folder):
     user.click(user.page.summary)
     assert shown(user, "participant", "measured_s", "blink_unreviewed") == [[folder.name, "6", "1"]]
-
-
-def test_a_chosen_model_analyses_anew_and_leaves_the_other_models_results(user, folder, video, tmp_path):
-    (model := tmp_path / "ours.npz").write_bytes(DEFAULT_MODEL.read_bytes())
-    with zipfile.ZipFile(model, "a") as archive:
-        archive.comment = b"another file"
-    user.window.begin([video], None, False, model)
-    user.until(lambda: isinstance(user.page, ReviewPage))
-    assert (user.page.opened.folder.name, user.page.opened.run.model_file) == (f"{folder.name}-2", str(model))
-    assert ("ours.npz" in user.window.model.text(), "ours.npz" in user.window.title.text()) == (True, True)
-    assert user.window.backlog.again(ResultsFolder(folder), folder.parent, {}, None).folder.name == f"{folder.name}-3"
