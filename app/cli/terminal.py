@@ -4,11 +4,16 @@ import logging
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from queue import SimpleQueue
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+if TYPE_CHECKING:
+    from fleeting.storage.run_info import RunInfo
 
 COMPILING = " (a first run compiles its kernels)"  # beside a bar that has not yet moved
 
@@ -48,6 +53,20 @@ def print_traceback(error: BaseException) -> None:
     """Print the traceback of a bug to standard error, where the command goes on in spite of it."""
     for line in "".join(traceback.format_exception(error)).splitlines():
         _stderr.print(_one_line(line))
+
+
+def print_results(run: "RunInfo", folder: Path) -> bool:
+    """Print what an analysis found, and any warnings about its input. Return whether a face could be measured."""
+    from fleeting.app import messages
+
+    no_face = messages.no_face(run)
+    if no_face:
+        complain(no_face)
+    else:
+        say(f"{run.input}: {messages.findings(run)} -> {folder}")
+    for note in messages.warnings(run) + messages.hidden_regions(run):
+        say(f"  {note}")
+    return no_face is None
 
 
 class _LogHandler(logging.Handler):
