@@ -1,1 +1,1 @@
-"""Tables and models on disk."""
+"""Everything that fleeting keeps on disk, apart from video: results, reviews, settings, models and corpora."""

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,8 @@ from fleeting.analysis.settings import Status
 from fleeting.camera.chunk import Source
 from fleeting.camera.files.frame_reader import CACHE_BYTES, FrameReader
 from fleeting.camera.files.recording import LOSSES, Loss, Recording, is_recording, read_losses, whole_rows
-from fleeting.storage.files import StorageError, check_version
+from fleeting.errors import FleetingError
+from fleeting.storage.files import StorageError, check_version, describe_error
 from fleeting.storage.reviews import ADJUDICATED, choose_review, list_coders
 from fleeting.storage.run_info import (
     EVENTS,
@@ -36,94 +37,123 @@ from fleeting.storage.run_info import (
     check_run,
     read_unchecked_run,
 )
-from fleeting.storage.tables import MEASURES, Marker, frames_table, measures_of, read_events, read_markers
+from fleeting.storage.tables import MEASURES, Marker, frames_table, read_events, read_markers, view_measures
+from fleeting.validation import MAX_AMOUNT
 
-_INDEX = {name: index for index, name in enumerate(MEASURES)}
+_MEASURE_INDEX = {name: index for index, name in enumerate(MEASURES)}
+MAX_SEARCH_LEVELS = 3  # how many folders above its results a moved video is looked for
 
 
 @contextmanager
 def naming_file_in_errors(path: Path) -> Iterator[None]:
-    """Arrow's errors do not say which file they are about."""
+    """Turn an error in reading a Parquet file into a `StorageError`. Arrow's own errors do not name the file."""
     try:
         yield
     except StorageError:
         raise
-    except (OSError, ValueError, LookupError, pa.ArrowException) as error:
-        raise StorageError(f"{path} cannot be read ({' '.join(str(error).split())}). Analyse again.") from error
+    except (OSError, ValueError, TypeError, LookupError, pa.ArrowException) as error:
+        raise StorageError(f"{path} cannot be read ({describe_error(error)}). Analyse again.") from error
 
 
 class RowColumns:
-    """From the pipeline's rows, which may be mapped from a file."""
+    """Gives columns of the per-frame table from the pipeline's rows, which may be memory-mapped.
+
+    It has the same attributes as `ParquetColumns`, and is called in the same way.
+    """
 
     def __init__(self, rows: NDArray[Any]) -> None:
         self.times_s = np.array(rows["time_s"])
         self.statuses = np.array(rows["status"])
-        self._measures = measures_of(rows)
         self.video_s = np.empty(0)
+        self._measures = view_measures(rows)
 
     def __call__(self, names: Sequence[str], frames: slice) -> NDArray[np.float32]:
-        return np.ascontiguousarray(self._measures[frames][:, [_INDEX[name] for name in names]].T)
+        """Return the named `MEASURES` over a range of frames, as (names, frames)."""
+        indices = [_MEASURE_INDEX[name] for name in names]
+        return np.ascontiguousarray(self._measures[frames][:, indices].T)
+
+
+class _ColumnBlock(NamedTuple):
+    """Some columns of consecutive row groups of a Parquet file."""
+
+    names: tuple[str, ...]
+    groups: range
+    values: NDArray[np.float32]  # (names, rows)
 
 
 class ParquetColumns:
-    """The file is open only during a read, since Windows would not let another analysis replace it."""
+    """Gives columns of the per-frame table from frames.parquet, and reads no more of it than is asked for.
+
+    The file is open only during a read, since Windows would otherwise not let another analysis replace it.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._metadata = pq.read_metadata(path)
         sizes = [self._metadata.row_group(group).num_rows for group in range(self._metadata.num_row_groups)]
-        self._starts = np.cumsum([0, *sizes])
-        self._kept: tuple[tuple[str, ...], range, NDArray[np.float32]] = (), range(0), np.empty((0, 0), np.float32)
+        self._group_starts = np.cumsum([0, *sizes])  # each row group's first frame, and then the number of frames
+        self._cached_block: _ColumnBlock | None = None
         self.times_s = self._read_floats("time_s")
 
     @cached_property
     def statuses(self) -> NDArray[np.int_]:
         """Each frame's `Status`."""
         with naming_file_in_errors(self._path):
-            coded = pc.dictionary_encode(self._read_whole("status")).combine_chunks()
-            numbers = np.array([Status[label.upper()] for label in coded.dictionary.to_pylist()], int)
-            statuses: NDArray[np.int_] = numbers[np.from_dlpack(coded.indices).astype(int)]
+            encoded = pc.dictionary_encode(self._read_column("status")).combine_chunks()
+            status_by_code = np.array([Status[str(label).upper()] for label in encoded.dictionary.to_pylist()], int)
+            statuses: NDArray[np.int_] = status_by_code[np.from_dlpack(encoded.indices).astype(int)]
         return statuses
 
     @cached_property
     def video_s(self) -> NDArray[np.float64]:
         """Each frame's timestamp in the video file. It is empty for an input that has none."""
-        if "video_s" not in self._metadata.schema.names:
-            return np.empty(0)
+        with naming_file_in_errors(self._path):
+            if "video_s" not in self._metadata.schema.names:
+                return np.empty(0)
         return self._read_floats("video_s")
+
+    def __call__(self, names: Sequence[str], frames: slice) -> NDArray[np.float32]:
+        """Return the named `MEASURES` over a range of frames, as (names, frames)."""
+        start, stop, _ = frames.indices(len(self.times_s))
+        last_frame = max(start, stop - 1)
+        first_group, last_group = np.searchsorted(self._group_starts, [start, last_frame], "right") - 1
+        group_count = len(self._group_starts) - 1
+        groups = range(first_group, min(last_group + 1, group_count))
+
+        block = self._cached_block
+        if block is None or block.names != tuple(names) or block.groups != groups:
+            block = self._read_block(names, groups)
+            if len(groups) == 1:  # playback asks for one frame after another, and one group takes little memory
+                self._cached_block = block
+        block_start = self._group_starts[first_group]
+        return block.values[:, start - block_start : stop - block_start]
+
+    def _read_block(self, names: Sequence[str], groups: range) -> _ColumnBlock:
+        with naming_file_in_errors(self._path):
+            table = self._read(names, groups)
+            values = np.empty((len(names), table.num_rows), np.float32)
+            for name, out in zip(names, values, strict=True):
+                _copy_column(table[name], out)
+        return _ColumnBlock(tuple(names), groups, values)
 
     def _read_floats(self, name: str) -> NDArray[np.float64]:
         with naming_file_in_errors(self._path):
-            column = self._read_whole(name)
-            return _joined(column, np.empty(len(column)))
+            column = self._read_column(name)
+            return _copy_column(column, np.empty(len(column)))
 
-    def _read_whole(self, name: str) -> Any:
+    def _read_column(self, name: str) -> Any:
         return self._read([name], range(self._metadata.num_row_groups))[name]
-
-    def __call__(self, names: Sequence[str], frames: slice) -> NDArray[np.float32]:
-        start, stop, _ = frames.indices(len(self.times_s))
-        first, last = np.searchsorted(self._starts, [start, max(start, stop - 1)], "right") - 1
-        groups = range(first, min(last + 1, len(self._starts) - 1))
-        kept = self._kept
-        if kept[:2] != (tuple(names), groups):  # playing asks for one frame after another
-            with naming_file_in_errors(self._path):
-                table = self._read(names, groups)
-                values = np.empty((len(names), table.num_rows), np.float32)
-                for name, out in zip(names, values, strict=True):
-                    _joined(table[name], out)
-            kept = tuple(names), groups, values
-            self._kept = kept if len(groups) == 1 else self._kept
-        return kept[2][:, start - self._starts[first] : stop - self._starts[first]]
 
     def _read(self, names: Sequence[str], groups: range) -> Any:
         with pa.OSFile(str(self._path)) as file:
-            table = pq.ParquetFile(file, metadata=self._metadata, page_checksum_verification=True)
-            return table.read_row_groups(list(groups), list(names))
+            parquet = pq.ParquetFile(file, metadata=self._metadata, page_checksum_verification=True)
+            return parquet.read_row_groups(list(groups), list(names))
 
 
-def _joined(column: Any, out: NDArray[Any]) -> NDArray[Any]:
-    """`to_numpy` would import pandas."""
-    return np.concatenate([out[:0], *map(np.from_dlpack, column.chunks)], out=out)
+def _copy_column(column: Any, out: NDArray[Any]) -> NDArray[Any]:
+    """Copy an Arrow column's chunks into `out`, and return it. Arrow's own `to_numpy` would import pandas."""
+    chunks = [np.from_dlpack(chunk) for chunk in column.chunks]
+    return np.concatenate([out[:0], *chunks], out=out)  # the empty array allows for a column with no chunks
 
 
 def _join_rows(batches: Iterable[NDArray[Any]]) -> NDArray[Any]:
@@ -168,7 +198,10 @@ class Results(ABC):
         """Where a live session lost frames, and why."""
         if self._logs is None or not (self._logs / LOSSES).exists():
             return []
-        return read_losses(self._logs)
+        losses = read_losses(self._logs)
+        if any(max(abs(loss.before_frame), abs(loss.frames)) > MAX_AMOUNT for loss in losses):
+            raise StorageError(f"{self._logs / LOSSES} is damaged: it has a number of frames that is too large.")
+        return losses
 
 
 class ResultsInMemory(Results):
@@ -195,15 +228,17 @@ class ResultsFolder(Results):
     """A results folder. The constructor reads run.json and the events, and all else is read on first use."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder = folder.absolute()
+        folder = folder.absolute()
+        self.folder = folder
         content = read_unchecked_run(folder)
         check_version(folder / RUN, content.get("format_version"), FORMAT_VERSION)
         complete = bool(content.get("complete"))
         if not complete and not is_recording(folder):
             raise StorageError(f"The analysis in {folder} did not finish. Run it again.")
+        events_path = folder / (EVENTS if complete else PARTIAL_EVENTS)
         try:
-            events = read_events(folder / (EVENTS if complete else PARTIAL_EVENTS))
-        except (OSError, ValueError) as error:
+            events = read_events(events_path)
+        except (OSError, FleetingError) as error:
             raise StorageError(f"The events cannot be read: {error} Analyse again.") from error
         super().__init__(check_run(content, folder), events, logs=folder)
         if not complete:
@@ -267,11 +302,14 @@ class ResultsFolder(Results):
 
     def _partial_rows(self) -> Iterator[NDArray[Any]]:
         """Yield the rows of a session that did not end. Frames that were recorded but not analyzed count as skipped."""
-        stamps = self._recording.stamps
-        rows = whole_rows(self.folder / PARTIAL_FRAMES, ROW)[: len(stamps)]
+        records = self._recording.stamps
+        rows = whole_rows(self.folder / PARTIAL_FRAMES, ROW)[: len(records)]
         for start in range(0, len(rows), ROWS_PER_GROUP):
-            yield rows[start : start + ROWS_PER_GROUP]
-        yield from skipped_rows(len(rows), stamps["time_s"][len(rows) :])
+            batch = rows[start : start + ROWS_PER_GROUP]
+            if not np.isin(batch["status"], list(Status)).all() or (batch["frame"] < 0).any():
+                raise StorageError(f"{self.folder / PARTIAL_FRAMES} is damaged. Analyse the session again.")
+            yield batch
+        yield from skipped_rows(len(rows), records["time_s"][len(rows) :])
 
     def _count_unfinished_session(self) -> dict[str, Any]:
         """Return the keys of run.json that a session would have brought up to date, had it ended."""
@@ -295,7 +333,8 @@ class ResultsFolder(Results):
             return None
         candidates = [self.folder / (self.run.input_relative or original), Path(original)]
         parts = original.replace("\\", "/").split("/")
-        for parent in (self.folder, *self.folder.parents[:3]):
+        for parent in (self.folder, *self.folder.parents[:MAX_SEARCH_LEVELS]):
+            # Try the input's name alone, and inside a folder that is named like its own.
             candidates += [parent.joinpath(*parts[-depth:]) for depth in (1, 2)]
         return next((path.resolve() for path in candidates if self.run.is_input(path)), None)
 
@@ -319,23 +358,38 @@ class ResultsFolder(Results):
         return review.entries if review else []
 
     def reviewed(self, coder: str | None = None) -> tuple[list[CodedEvent], str]:
-        """The events as that coder left them, or as the settled or the only review has them, and the coder's name."""
+        """Return the events as a coder left them, and that coder's name.
+
+        With no coder, the adjudicated review is used, or the only one. With no review, these are the detections and
+        an empty name.
+        """
         review = choose_review(self.folder, coder)
-        return (review.over(self.detections), review.coder) if review else (self.detections, "")
+        if review is None:
+            return self.detections, ""
+        return review.over(self.detections), review.coder
 
     def counted(self, coder: str | None = None) -> tuple[list[CodedEvent], str, str]:
-        """As `reviewed`, and a note. Reviews that are not yet settled are no error here: none of them counts."""
-        if coder is None and ADJUDICATED not in (names := self.coders()) and len(names) > 1:
-            return self.detections, "", f"The reviews by {', '.join(names)} are not settled, so none is counted."
-        return *self.reviewed(coder), ""
+        """Return the events that reports and tables count, their coder's name, and a note for the user.
+
+        This is `reviewed`, except that several reviews with none adjudicated are not an error. The detections are
+        counted then, and the note, which is otherwise empty, says so.
+        """
+        if coder is None:
+            names = self.coders()
+            if len(names) > 1 and ADJUDICATED not in names:
+                return self.detections, "", f"The reviews by {', '.join(names)} are not settled, so none is counted."
+        events, name = self.reviewed(coder)
+        return events, name, ""
 
     def film(self, kept_bytes: int = CACHE_BYTES) -> FrameReader:
+        """Open the input for reading frames by number, with a cache of this size. The caller must close it."""
         if self.video is None:
             raise StorageError(f"The video {self.run.input} is not where it was. Use Locate video.")
         return FrameReader(self.video, self.columns.video_s, self.run.options.rotate, kept_bytes)
 
     def locate(self, path: Path) -> None:
-        if self.run.is_input(path.parent):  # a file of a session, or one image of a series
+        """Use `path` as the input from here on, or raise `StorageError` if it is not what was analyzed."""
+        if self.run.is_input(path.parent):  # the user picked a file of a session, or one image of a series
             path = path.parent
         if not self.run.is_input(path):
             raise StorageError(f"{path} is not the video that was analysed, {self.run.input}: its content differs.")

@@ -1,6 +1,9 @@
-"""Writes a results folder as results come. The three final files appear only once all is done."""
+"""Writes a results folder as the results arrive.
 
-import json
+Rows and events are appended to two partial files, which survive a crash. Only when all is done are these turned into
+frames.parquet and events.csv, and run.json marked as complete.
+"""
+
 import shutil
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +16,8 @@ from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import ROW, Update
 from fleeting.camera.chunk import Source
 from fleeting.camera.files.recording import LOSSES, Recording, is_recording
-from fleeting.storage.files import StorageError, atomic_write, relative_path
+from fleeting.errors import FleetingError
+from fleeting.storage.files import StorageError, atomic_write, relative_path, write_json
 from fleeting.storage.reviews import REVIEWS, list_coders
 from fleeting.storage.run_info import (
     EVENTS,
@@ -31,7 +35,10 @@ from fleeting.storage.tables import MARKERS, frames_table, write_events
 
 
 def check_free(folder: Path, overwrite: bool) -> None:
-    """An interrupted analysis leaves neither table, so it can be run again as it was."""
+    """Raise `StorageError` unless new results may be written to `folder`.
+
+    An interrupted analysis leaves neither of the final tables, so it can be run again without `overwrite`.
+    """
     if is_recording(folder):
         raise StorageError(f"{folder} is a live session, whose own results are never replaced. Choose another --out.")
     if not overwrite and ((folder / EVENTS).exists() or (folder / FRAMES).exists()):
@@ -39,28 +46,26 @@ def check_free(folder: Path, overwrite: bool) -> None:
 
 
 def _check_reviews(folder: Path, run: RunInfo) -> None:
-    """A review outlives a new analysis, so it must not pass to another video."""
+    """Refuse a folder that holds reviews of another video. Reviews outlive an analysis, and would pass to this one."""
     try:
         if not list_coders(folder):
             return
-        earlier_digest = read_unchecked_run(folder).get("input_digest")  # whatever else in the file is damaged
-    except (OSError, ValueError):
+        earlier_digest = read_unchecked_run(folder).get("input_digest")  # even if other keys are damaged
+    except (OSError, FleetingError):
         return
     if earlier_digest != run.input_digest:
         raise StorageError(f"{folder} holds reviews of another video. Choose another --out, or move {REVIEWS} away.")
 
 
 class ResultsWriter:
-    """Earlier results in the folder stay whole until `complete` replaces them."""
+    """Writes one results folder. Any earlier results in it stay intact until `complete` replaces them."""
 
     def __init__(self, folder: Path, run: RunInfo) -> None:
         self._folder = folder
         self._events: list[Event] = []
         _check_reviews(folder, run)
         folder.mkdir(parents=True, exist_ok=True)
-        for name in RUN, EVENTS, FRAMES, REPORT:
-            for draft in folder.glob(f".[0-9]*.{name}"):  # of a process that was killed
-                draft.unlink()
+        self._remove_drafts()
         if not (folder / EVENTS).exists():
             self._write_run(run, complete=False)
         self._frames_file = (folder / PARTIAL_FRAMES).open("wb")
@@ -72,12 +77,17 @@ class ResultsWriter:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the partial files, and leave them in the folder."""
         try:
             self._frames_file.close()
         finally:
             self._events_file.close()
 
     def append(self, update: Update) -> None:
+        """Add an update's rows and final events to the partial files."""
         for rows in update.rows:
             self._frames_file.write(rows.data)
         self._events += update.final
@@ -86,40 +96,60 @@ class ResultsWriter:
         self._events_file.flush()
 
     def complete(self, run: RunInfo, source: Source, **columns: NDArray[Any]) -> None:
-        self.__exit__()
-        known = source.columns() | columns
+        """Write the final files and remove the partial ones. `columns` are per-frame columns beside the source's."""
+        self.close()
+        extra_columns = source.columns() | columns
         if run.input_path:
             run = run.updated(input_relative=relative_path(Path(run.input_path), self._folder))
-        with atomic_write(self._folder / EVENTS) as events, atomic_write(self._folder / FRAMES) as frames:
-            schema = frames_table(np.empty(0, ROW), known).schema.with_metadata({"format_version": str(FORMAT_VERSION)})
-            with (
-                (self._folder / PARTIAL_FRAMES).open("rb") as partial,
-                frames.open("wb") as sink,
-                pq.ParquetWriter(
-                    sink,
-                    schema,
-                    compression="zstd",
-                    use_dictionary=False,
-                    write_statistics=False,
-                    write_page_checksum=True,
-                ) as table,
-            ):
-                while len(rows := np.fromfile(partial, ROW, ROWS_PER_GROUP)):
-                    table.write_table(frames_table(rows, known))
-                    del rows  # before the next are read
-            with events.open("w", encoding="utf-8", newline="") as file:
+
+        with atomic_write(self._folder / EVENTS) as events_draft, atomic_write(self._folder / FRAMES) as frames_draft:
+            self._write_frames(frames_draft, extra_columns)
+            with events_draft.open("w", encoding="utf-8", newline="") as file:
                 write_events(file, sorted(self._events, key=lambda event: event.onset_s))
+            # The folder is marked incomplete while its files are replaced, so that a mix of old and new is never read.
             self._write_run(run, complete=False)
             (self._folder / REPORT).unlink(missing_ok=True)
-        for name in () if is_recording(self._folder) else (MARKERS, LOSSES):
-            (self._folder / name).unlink(missing_ok=True)
-            if isinstance(source, Recording):
-                shutil.copyfile(source.folder / name, self._folder / name)
+        if not is_recording(self._folder):
+            self._replace_session_logs(source)
         self._write_run(run, complete=True)
+
         for name in PARTIAL_EVENTS, PARTIAL_FRAMES:
             (self._folder / name).unlink()
 
+    def _remove_drafts(self) -> None:
+        """Remove the temporary files of `atomic_write` that a killed process left behind."""
+        for name in RUN, EVENTS, FRAMES, REPORT:
+            for draft in self._folder.glob(f".[0-9]*.{name}"):
+                draft.unlink()
+
+    def _write_frames(self, path: Path, extra_columns: dict[str, NDArray[Any]]) -> None:
+        """Convert the partial file of rows to Parquet, with one row group in memory at a time."""
+        schema = frames_table(np.empty(0, ROW), extra_columns).schema
+        with (
+            (self._folder / PARTIAL_FRAMES).open("rb") as partial,
+            path.open("wb") as file,
+            pq.ParquetWriter(
+                file,
+                schema.with_metadata({"format_version": str(FORMAT_VERSION)}),
+                compression="zstd",
+                use_dictionary=False,
+                write_statistics=False,
+                write_page_checksum=True,
+            ) as parquet,
+        ):
+            while True:
+                rows = np.fromfile(partial, ROW, ROWS_PER_GROUP)
+                if not len(rows):
+                    break
+                parquet.write_table(frames_table(rows, extra_columns))
+                del rows  # free them before the next are read
+
+    def _replace_session_logs(self, source: Source) -> None:
+        """Remove an earlier analysis's markers and losses, and copy the source's if it is a recorded session."""
+        for name in MARKERS, LOSSES:
+            (self._folder / name).unlink(missing_ok=True)
+            if isinstance(source, Recording):
+                shutil.copyfile(source.folder / name, self._folder / name)
+
     def _write_run(self, run: RunInfo, complete: bool) -> None:
-        content = run.updated(format_version=FORMAT_VERSION, complete=complete).to_dict()
-        with atomic_write(self._folder / RUN) as draft:
-            draft.write_text(json.dumps(content, indent=2) + "\n")
+        write_json(self._folder / RUN, run.updated(format_version=FORMAT_VERSION, complete=complete).to_dict())

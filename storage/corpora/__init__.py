@@ -1,1 +1,1 @@
-"""Reads labelled corpora as they are distributed."""
+"""Reads labelled corpora in the layouts in which they are distributed. Start at `detect.load_corpus`."""

@@ -21,19 +21,19 @@ from fleeting.storage.files import StorageError
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import Review
 
-PICTURE = cv2.imencode(".png", np.zeros((40, 40), np.uint8))[1].tobytes()
+IMAGE = cv2.imencode(".png", np.zeros((40, 40), np.uint8))[1].tobytes()
 
 
-def frames(folder, pattern, numbers, every=17):
-    """Only the ends and a few between: frames may be missing."""
+def write_frames(folder, pattern, numbers, every=17):
+    """Write only the ends of a series and a few images between, since a corpus may lack frames."""
     folder.mkdir(parents=True)
     for number in {*numbers[:3], *numbers[::every], numbers[-1]}:
-        (folder / pattern.format(number)).write_bytes(PICTURE)
+        (folder / pattern.format(number)).write_bytes(IMAGE)
     for litter in "Thumbs.db", "._" + pattern.format(9999):
         (folder / litter).write_bytes(b"")
 
 
-def workbook(path, **tabs):
+def write_workbook(path, **tabs):
     book = openpyxl.Workbook()
     book.remove(book.active)
     for name, rows in tabs.items():
@@ -44,20 +44,18 @@ def workbook(path, **tabs):
     return path
 
 
-def marks(corpus):
-    """Each as its video, kind, onset and offset in the corpus's own frames, units and label."""
-    return [
-        (
-            v.name,
-            m.kind,
-            *(round(v.footage.first_number + t * v.footage.fps) for t in (m.onset_s, m.offset_s)),
-            format_units(m.actions),
-            m.label,
-        )
-        for v in corpus.videos
-        for m in v.marks
-        if m.kind != "unsure"
-    ]
+def list_annotations(corpus):
+    """Return each annotation's video, kind, onset and offset in the corpus's own frames, action units and label."""
+    listed = []
+    for video in corpus.videos:
+        info = video.footage
+        for annotation in video.marks:
+            if annotation.kind != "unsure":
+                onset = round(info.first_number + annotation.onset_s * info.fps)
+                offset = round(info.first_number + annotation.offset_s * info.fps)
+                aus = format_units(annotation.actions)
+                listed.append((video.name, annotation.kind, onset, offset, aus, annotation.label))
+    return listed
 
 
 @pytest.mark.parametrize(
@@ -98,7 +96,7 @@ CASME2 = [
     ["02", "EP09_06", None, 46, 99, 86, None, "4", "disgust"],
     ["03", "EP01_01", None, 1, 5, 9, None, "4", "fear"],
 ]
-CASME2_MARKS = [
+CASME2_ANNOTATIONS = [
     ("1/ep02_01f", "micro", 46, 86, "12", "happiness"),
     ("1/ep03_02", "micro", 131, 161, "", "others"),
     ("2/ep02_01f", "micro", 9, 105, "4+L10", "disgust"),
@@ -109,9 +107,9 @@ CASME2_MARKS = [
 def casme2(tmp_path):
     root = tmp_path / "CASME II"
     for subject, name, _, onset, _, offset, *_ in CASME2[1:5]:
-        frames(root / "Cropped" / f"sub{subject}" / name, "reg_img{}.jpg", range(int(onset), int(offset) + 1))
-    frames(root / "CASME2-RAW" / "sub01" / "EP02_01f", "img{}.jpg", range(1, 291))
-    workbook(
+        write_frames(root / "Cropped" / f"sub{subject}" / name, "reg_img{}.jpg", range(int(onset), int(offset) + 1))
+    write_frames(root / "CASME2-RAW" / "sub01" / "EP02_01f", "img{}.jpg", range(1, 291))
+    write_workbook(
         root / "CASME2-ObjectiveClasses.xlsx", Sheet1=[["Subject", "Filename", "Objective Classes"], [1, "EP02_01f", 1]]
     )
     (root / "readme.txt").write_text("Do not pass on.")
@@ -119,22 +117,20 @@ def casme2(tmp_path):
 
 
 def test_casme2(casme2):
-    sheet = workbook(casme2 / "coding.xlsx", Sheet1=[[*CASME2[0], "Objective Classes"], *CASME2[1:]])
+    sheet = write_workbook(casme2 / "coding.xlsx", Sheet1=[[*CASME2[0], "Objective Classes"], *CASME2[1:]])
     corpus = load_corpus(casme2)
-    assert (corpus.name, marks(corpus)) == ("CASME II", CASME2_MARKS)
+    assert (corpus.name, list_annotations(corpus)) == ("CASME II", CASME2_ANNOTATIONS)
     assert [video.footage.path.parts[-3] for video in corpus.videos[:2]] == ["CASME2-RAW", "Cropped"]
     assert np.mean(corpus.videos[0].marks[0].boundaries_s[1:3]) == pytest.approx((59 - 1) / 200, abs=0.01)
     assert [problem.split(":")[0] for problem in corpus.problems] == [
         f"coding.xlsx, tab Sheet1, row {n}" for n in (5, 6)
     ]
-    assert "apex is outside" in corpus.problems[0] and "EP01_01" in corpus.problems[1]
+    assert "apex is outside" in corpus.problems[0]
+    assert "EP01_01" in corpus.problems[1]
     assert list(corpus.sheets) == ["coding.xlsx"]
     assert load_corpus(sheet) == corpus
-    assert [m.label for v in apply_protocol(corpus, "megc2019").videos for m in v.micros] == [
-        "positive",
-        "",
-        "negative",
-    ]
+    labels = [micro.label for micro in apply_protocol(corpus, "megc2019").micros]
+    assert labels == ["positive", "", "negative"]
 
 
 @pytest.mark.parametrize(
@@ -145,16 +141,17 @@ def test_a_sheet_saved_another_way_gives_the_same_corpus(casme2, separator, enco
     with (casme2 / "coding.csv").open("w", encoding=encoding, newline="") as file:
         rows = [["Codage révisé"], [], *CASME2[:2], [], [None] * 9, *CASME2[2:]]
         csv.writer(file, delimiter=separator).writerows([[change(str(c or "")) for c in row] for row in rows])
-    assert marks(load_corpus(casme2)) == CASME2_MARKS
+    assert list_annotations(load_corpus(casme2)) == CASME2_ANNOTATIONS
 
 
 def test_no_sheet_and_two_sheets_are_refused(casme2):
     with pytest.raises(StorageError, match="not its sheet"):
         load_corpus(casme2)
-    first, _ = (workbook(casme2 / f"coding-{year}.xlsx", Sheet1=CASME2) for year in (2014, 2019))
+    first = write_workbook(casme2 / "coding-2014.xlsx", Sheet1=CASME2)
+    write_workbook(casme2 / "coding-2019.xlsx", Sheet1=CASME2)
     with pytest.raises(StorageError, match=r"2014.* and .*2019"):
         load_corpus(casme2)
-    assert marks(load_corpus(first)) == CASME2_MARKS
+    assert list_annotations(load_corpus(first)) == CASME2_ANNOTATIONS
 
 
 @pytest.mark.parametrize("notes", [13, 0])
@@ -164,13 +161,13 @@ def test_samm(tmp_path, notes):
         ["006", "006_1_2", 1, 5562, 5588, 5632, "=F15-D15+1", "Micro - 1/2", "4(B/C)+7B", "Anger", 3],
         [11, "011_2_1", 2, 9990, 10010, 10040, "=F16-D16+1", "Micro - 1/2", "12A+ref(24)", "Happiness", 1, "blinks"],
     ]
-    frames(tmp_path / "SAMM" / "006" / "006_1_2", "006_{:05}.jpg", range(5562, 5633))
-    frames(tmp_path / "SAMM" / "011" / "011_2_1", "011_{:04}.jpg", range(9990, 10041))
+    write_frames(tmp_path / "SAMM" / "006" / "006_1_2", "006_{:05}.jpg", range(5562, 5633))
+    write_frames(tmp_path / "SAMM" / "011" / "011_2_1", "011_{:04}.jpg", range(9990, 10041))
     tab = [*[["Each of these lines is a note."]] * notes, header.split(","), *rows]
-    workbook(tmp_path / "codes.xlsx", All=[header.split(","), rows[0]], MICRO_ONLY=tab)
+    write_workbook(tmp_path / "codes.xlsx", All=[header.split(","), rows[0]], MICRO_ONLY=tab)
     corpus = load_corpus(tmp_path)
     assert (corpus.name, corpus.problems) == ("SAMM", [])
-    assert marks(corpus) == [
+    assert list_annotations(corpus) == [
         ("11/011_2_1", "micro", 9990, 10040, "12", "happiness"),
         ("6/006_1_2", "micro", 5562, 5632, "4+7", "anger"),
     ]
@@ -194,11 +191,14 @@ def test_samm_long_videos(tmp_path):
         ["006", "006_1_2", 1, 400.5, 420, 462.4, 63, "Micro - 1/2", "(R6 or R12) + R15"],
     ]
     for name in "006_1", "007_3":
-        frames(tmp_path / "SAMM_longvideos" / name, name + "_{:04}.jpg", range(1, 701))
-    workbook(tmp_path / "codes.xlsx", FACS_Movement_Only=[*[["A note"]] * 9, *rows])
+        write_frames(tmp_path / "SAMM_longvideos" / name, name + "_{:04}.jpg", range(1, 701))
+    write_workbook(tmp_path / "codes.xlsx", FACS_Movement_Only=[*[["A note"]] * 9, *rows])
     corpus = load_corpus(tmp_path)
     assert (corpus.name, [video.name for video in corpus.videos]) == ("SAMM Long Videos", ["6/006_1", "7/007_3"])
-    assert marks(corpus) == [("6/006_1", "macro", 1, 250, "12", ""), ("6/006_1", "micro", 401, 462, "R6+R15", "")]
+    assert list_annotations(corpus) == [
+        ("6/006_1", "macro", 1, 250, "12", ""),
+        ("6/006_1", "micro", 401, 462, "R6+R15", ""),
+    ]
 
 
 @pytest.mark.parametrize("as_text", [False, True])
@@ -213,13 +213,15 @@ def test_casme_squared(tmp_path, as_text):
         "naming rule2": [["0101", "disgust1"], [401, "anger1"]],
     }
     for name in "s15/15_0101disgustingteeth", "s15/15_0401girlcrashing", "s16/16_0401girlcrashing":
-        frames(tmp_path / "rawpic" / name, "img{:03}.jpg", range(1, 1100))
-    for name, rows in tabs.items() if as_text else ():
-        (tmp_path / f"{name}.csv").write_text("\n".join(";".join(map(str, row)) for row in rows))
-    as_text or workbook(tmp_path / "code.xlsx", **tabs)
+        write_frames(tmp_path / "rawpic" / name, "img{:03}.jpg", range(1, 1100))
+    if as_text:
+        for name, rows in tabs.items():
+            (tmp_path / f"{name}.csv").write_text("\n".join(";".join(map(str, row)) for row in rows))
+    else:
+        write_workbook(tmp_path / "code.xlsx", **tabs)
     corpus = load_corpus(tmp_path)
     assert (corpus.name, len(corpus.videos), corpus.videos[0].footage.fps) == ("CAS(ME)²", 3, 30)
-    assert marks(corpus) == [
+    assert list_annotations(corpus) == [
         ("15/0101", "macro", 557, 608, "4+10+14+15", "negative"),
         ("15/0101", "micro", 700, 707, "4", "negative"),
         ("16/0401", "micro", 20, 30, "R14", "others"),
@@ -235,10 +237,13 @@ def test_casme_cubed(tmp_path):
     ]
     for subject in 1, 10:
         for kind in "color", "depth":
-            frames(tmp_path / "part_A" / f"spNO.{subject}" / "a" / kind, "{}.jpg", range(200))
-    workbook(tmp_path / "labels.xlsx", Sheet1=rows)
+            write_frames(tmp_path / "part_A" / f"spNO.{subject}" / "a" / kind, "{}.jpg", range(200))
+    write_workbook(tmp_path / "labels.xlsx", Sheet1=rows)
     corpus = load_corpus(tmp_path)
-    assert marks(corpus) == [("1/a", "micro", 95, 108, "L14", "others"), ("10/a", "micro", 12, 19, "4", "others")]
+    assert list_annotations(corpus) == [
+        ("1/a", "micro", 95, 108, "L14", "others"),
+        ("10/a", "micro", 12, 19, "4", "others"),
+    ]
     assert corpus.problems == ["labels.xlsx, tab Sheet1, row 4: the offset is not after the onset."]
     assert (corpus.name, corpus.videos[0].title) == ("CAS(ME)³", "a")
 
@@ -246,10 +251,10 @@ def test_casme_cubed(tmp_path):
 def test_smic_and_the_megc_list(tmp_path):
     for copy, pattern in ("SMIC_all_cropped", "reg_image{:06}.bmp"), ("SMIC_all_raw", "image{:08}.bmp"):
         for name in "s1/micro/negative/s1_ne_01", "s1/non_micro/s1_n1", "s11/micro/surprise/s11_sur_02":
-            frames(tmp_path / copy / "HS" / name, pattern, range(999_990, 1_000_021))
-    frames(tmp_path / "SMIC_all_raw/NIR/s11/micro/positive/s11_po_01", "image{:06}.bmp", range(5, 14))
+            write_frames(tmp_path / copy / "HS" / name, pattern, range(999_990, 1_000_021))
+    write_frames(tmp_path / "SMIC_all_raw/NIR/s11/micro/positive/s11_po_01", "image{:06}.bmp", range(5, 14))
     corpus = load_corpus(tmp_path)
-    assert [(name, kind, label) for name, kind, *_, label in marks(corpus)] == [
+    assert [(name, kind, label) for name, kind, *_, label in list_annotations(corpus)] == [
         ("1/s1_n1", "none", ""),
         ("1/s1_ne_01", "micro", "negative"),
         ("11/s11_sur_02", "micro", "surprise"),
@@ -260,7 +265,7 @@ def test_smic_and_the_megc_list(tmp_path):
     (tmp_path / "list.csv").write_text("casme2,sub01,EP02_01f,1\nsmic,s01,s01_ne_01,0\nsamm,6,006_1_2,2\n")
     listed = read_megc_list(tmp_path / "list.csv")
     assert list(listed) == [("CASME II", "1/ep02_01f"), ("SMIC", "1/s1_ne_01"), ("SAMM", "6/006_1_2")]
-    assert [label for *_, label in marks(apply_protocol(corpus, "megc2019", listed))] == ["", "negative", ""]
+    assert [label for *_, label in list_annotations(apply_protocol(corpus, "megc2019", listed))] == ["", "negative", ""]
 
 
 def test_smic_e(tmp_path):
@@ -271,12 +276,12 @@ def test_smic_e(tmp_path):
         [],
         ["Total: 2 clips"],
     ]
-    frames(tmp_path / "s01" / "s1_ne_01", "image{:06}.jpg", range(5000, 5600))
-    frames(tmp_path / "s11" / "s11_po_02", "image{:06}.jpg", range(1, 301))
-    workbook(tmp_path / "SMIC-HS-E.xlsx", Sheet1=[header.split(","), *rows])
+    write_frames(tmp_path / "s01" / "s1_ne_01", "image{:06}.jpg", range(5000, 5600))
+    write_frames(tmp_path / "s11" / "s11_po_02", "image{:06}.jpg", range(1, 301))
+    write_workbook(tmp_path / "SMIC-HS-E.xlsx", Sheet1=[header.split(","), *rows])
     corpus = load_corpus(tmp_path)
     assert (corpus.name, corpus.problems) == ("SMIC-E", [])
-    assert [[(m.onset_s, m.offset_s) for m in v.marks] for v in corpus.videos] == [
+    assert [[(event.onset_s, event.offset_s) for event in video.marks] for video in corpus.videos] == [
         [(1, 1.25), (3, 3.3), (4.5, 4.7)],
         [(0.4, 0.7)],
     ]
@@ -284,14 +289,14 @@ def test_smic_e(tmp_path):
 
 def test_a_table_of_ones_own(tmp_path):
     for name in "a 1", "b":
-        frames(tmp_path / "clips" / name, "f{}.png", range(101, 301), every=1)
+        write_frames(tmp_path / "clips" / name, "f{}.png", range(101, 301), every=1)
     (tmp_path / "mine.csv").write_text(
         "My study\nFile;Participant;Onset (s);Offset_s;onset_frame;offset_frame;AUs;Label;Kind\n"
         "clips\\a 1;P1;0,25;0,5;;;4;Frown;\nclips/b;P2;;;151;181;L12;smile;micro-expression\nclips/b;P2;;;;;;;none\n"
         "clips/c;P2;0,1;0,2;;;4;;\nclips/b;P1;1;1,2;;;4;;\nclips/b;P2;soon;1;;;4;;\nclips/b;P2;7;8;;;4;;\n"
     )
     corpus = load_corpus(tmp_path, fps=100)
-    assert marks(corpus) == [
+    assert list_annotations(corpus) == [
         ("clips/b", "none", 101, 300, "", ""),
         ("clips/b", "micro", 151, 181, "L12", "smile"),
         ("clips\\a 1", "micro", 126, 151, "4", "frown"),
@@ -320,17 +325,23 @@ def test_what_is_no_corpus_is_refused_with_the_cause(tmp_path, name, content, ca
 
 def test_reviews_are_a_corpus(video, tmp_path):
     result = fleeting.analyze(video, out=tmp_path)
-    stored = ResultsFolder(folder := tmp_path / video.stem)
+    folder = tmp_path / video.stem
+    stored = ResultsFolder(folder)
     assert "not been reviewed" in load_corpus(tmp_path).problems[0]
-    clock = Timebase(result.frames.time_s.to_numpy())
+    timebase = Timebase(result.frames.time_s.to_numpy())
     review = Review(folder, "first coder")
-    frown, smile, *_ = (CodedEvent.of(event, clock) for event in stored.events if event.kind != "head")
-    review.put(frown.relabelled("micro", "4B", "Negative", clock).moved(0, 79, clock, span=6))
+    frown, smile, *_ = (CodedEvent.of(event, timebase) for event in stored.events if event.kind != "head")
+    review.put(frown.relabelled("micro", "4B", "Negative", timebase).moved(0, 79, timebase, span=6))
     review.put(replace(smile, verdict=ReviewStatus.REJECTED))
     assert "no participant" in load_corpus(tmp_path).problems[0]
     (folder / "run.json").write_text(json.dumps(stored.run.to_dict() | {"participant": "P1"}))
     (only,) = load_corpus(tmp_path).videos
     assert (only.subject, only.footage.path) == ("p1", video)
-    assert [mark.kind for mark in only.marks if mark.kind != "head"] == ["micro", "none", "blink", "unsure"]
-    (mark,) = only.micros
-    assert (mark.onset_s, format_units(mark.actions), mark.label, mark.spans_s[0]) == (0.79, "4", "negative", 0.06)
+    assert [annotation.kind for annotation in only.marks if annotation.kind != "head"] == [
+        "micro",
+        "none",
+        "blink",
+        "unsure",
+    ]
+    (micro,) = only.micros
+    assert (micro.onset_s, format_units(micro.actions), micro.label, micro.spans_s[0]) == (0.79, "4", "negative", 0.06)
