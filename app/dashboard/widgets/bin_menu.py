@@ -1,64 +1,110 @@
-"""The 32 bins by what they mean, and the menu that chooses among them."""
+"""What each of the descriptor's 32 bins means, and the menu that chooses which are drawn."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QMenu, QToolButton
 
 from fleeting.app.dashboard.widgets.common import remembered
 from fleeting.storage.tables import BIN_NAMES
 
-PLANES = {"XY": range(8), "YT": range(8, 20), "XT": range(20, 32)}
-PLANE_WORDS = {"XY": "edges", "YT": "up, down", "XT": "left, right"}
-USUAL = 0, 2, 8, 13, 14, 19, 20, 25, 26, 31  # two kinds of edge, and the slow motion that faint movements make
+PLANE_BINS = {"XY": range(8), "YT": range(8, 20), "XT": range(20, 32)}
+PLANE_MEANINGS = {"XY": "edges", "YT": "up, down", "XT": "left, right"}
+# Two kinds of edge, and the slow motion that faint movements make.
+DEFAULT_BINS = 0, 2, 8, 13, 14, 19, 20, 25, 26, 31
 
 
-class Bin(NamedTuple):
-    short: str
-    long: str
-    group: str
+class BinLabels(NamedTuple):
+    """The texts that describe one bin."""
+
+    legend: str
+    description: str
+    group: str  # names a run of neighbouring rows in the heat map
 
 
-def _temporal(plane: str, ways: tuple[str, str], arrows: str, sides: tuple[str, str]) -> list[Bin]:
-    """The angle rises from a positive gradient through a rise in brightness, which is motion against the gradient."""
-    bins = []
-    for k in range(12):
-        way = k % 6 // 3
-        speed = ("slow", "medium", "fast")[min(k % 6, 5 - k % 6)]
-        falling = 3 <= k < 9
-        long = f"{ways[way]}, {speed}, edges that are brighter {sides[falling]}"
-        bins.append(Bin(f"{arrows[way]}{speed}{'+-'[falling]}", long, f"{plane} {ways[way]} {'+-'[falling]}"))
-    return bins
+def _label_spatial_bins() -> list[BinLabels]:
+    sides = "right", "lower right", "bottom", "lower left", "left", "upper left", "top", "upper right"
+    return [
+        BinLabels(f"brighter {arrow}", f"edges brighter towards the {side}", "XY edges")
+        for arrow, side in zip("→↘↓↙←↖↑↗", sides, strict=True)
+    ]
 
 
-_TOWARDS = "right", "lower right", "bottom", "lower left", "left", "upper left", "top", "upper right"
-BINS = [
-    *(
-        Bin(f"brighter {a}", f"edges brighter towards the {to}", "XY edges")
-        for a, to in zip("→↘↓↙←↖↑↗", _TOWARDS, strict=True)
-    ),
-    *_temporal("YT", ("up", "down"), "↑↓", ("below", "above")),
-    *_temporal("XT", ("left", "right"), "←→", ("on the right", "on the left")),
+def _label_temporal_bins(plane: str, arrows: dict[str, str], brighter_sides: dict[str, str]) -> list[BinLabels]:
+    """Label the 12 bins of the YT or XT plane, in order of angle.
+
+    The angle starts at a positive spatial gradient and turns towards a rise in brightness over time, which is motion
+    against the gradient. `arrows` maps the directions of motion to their symbols, with that direction first.
+    `brighter_sides` gives the brighter side of an edge of each polarity, "+" and "-".
+    """
+    against, along = arrows
+    speeding_up = "slow", "medium", "fast"
+    slowing_down = "fast", "medium", "slow"
+    quadrants = [
+        (against, "+", speeding_up),
+        (along, "-", slowing_down),
+        (against, "-", speeding_up),
+        (along, "+", slowing_down),
+    ]
+    return [
+        BinLabels(
+            legend=f"{arrows[direction]}{speed}{polarity}",
+            description=f"{direction}, {speed}, edges that are brighter {brighter_sides[polarity]}",
+            group=f"{plane} {direction} {polarity}",
+        )
+        for direction, polarity, speeds in quadrants
+        for speed in speeds
+    ]
+
+
+BIN_LABELS = [
+    *_label_spatial_bins(),
+    *_label_temporal_bins("YT", {"up": "↑", "down": "↓"}, {"+": "below", "-": "above"}),
+    *_label_temporal_bins("XT", {"left": "←", "right": "→"}, {"+": "on the right", "-": "on the left"}),
 ]
 
 
+def describe_bin(index: int) -> str:
+    """Return a bin's name and what it measures."""
+    return f"{BIN_NAMES[index]}: {BIN_LABELS[index].description}"
+
+
+def describe_plane(plane: str, separator: str = " ") -> str:
+    """Return a plane's name and what its bins measure."""
+    return f"{plane}{separator}{PLANE_MEANINGS[plane]}"
+
+
 class BinMenu(QToolButton):
+    """A button with a menu in which to tick the bins that are drawn as curves. The choice is remembered."""
+
     def __init__(self, on_change: Callable[[], None]) -> None:
         super().__init__(popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
+        self._on_change = on_change
         self.setText("Bins ▾")
         self.setToolTip("Choose the bins that are drawn as lines. + and - are the two polarities of an edge.")
-        self.setMenu(menu := QMenu(self))
-        shown = str(remembered().value("bins", " ".join(map(str, USUAL)))).split()
-        self.choices = []
-        for plane, members in PLANES.items():
-            submenu = menu.addMenu(f"{plane}: {PLANE_WORDS[plane]}")
-            for index in members:
-                self.choices.append(action := submenu.addAction(f"{BIN_NAMES[index]}: {BINS[index].long}"))
-                action.setCheckable(True)
-                action.setChecked(str(index) in shown)
-                action.toggled.connect(lambda: remembered().setValue("bins", " ".join(map(str, self.chosen))))
-                action.toggled.connect(lambda: on_change())
+        self.choices: list[QAction] = []  # one for each bin
+        self.setMenu(self._build_menu())
 
     @property
     def chosen(self) -> list[int]:
+        """The indices of the ticked bins."""
         return [index for index, action in enumerate(self.choices) if action.isChecked()]
+
+    def _build_menu(self) -> QMenu:
+        default = " ".join(map(str, DEFAULT_BINS))
+        ticked = str(remembered().value("bins", default)).split()
+        menu = QMenu(self)
+        for plane, bins in PLANE_BINS.items():
+            submenu = menu.addMenu(describe_plane(plane, separator=": "))
+            for index in bins:
+                action = submenu.addAction(describe_bin(index))
+                action.setCheckable(True)
+                action.setChecked(str(index) in ticked)
+                action.toggled.connect(lambda: self._on_toggled())
+                self.choices.append(action)
+        return menu
+
+    def _on_toggled(self) -> None:
+        remembered().setValue("bins", " ".join(map(str, self.chosen)))
+        self._on_change()

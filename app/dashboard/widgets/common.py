@@ -1,4 +1,4 @@
-"""Small pieces that every page is built from."""
+"""The small pieces that every page is built from: labels, layouts, formatting, and the banner that shows errors."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,28 +22,35 @@ from PySide6.QtWidgets import (
 
 from fleeting.errors import FleetingError
 
-Part = QWidget | QLayout | None  # None is a stretch of empty room
-SHOWN_MESSAGES = 3
+LayoutPart = QWidget | QLayout | None  # None is empty space that stretches
+MAX_SHOWN_MESSAGES = 3
+
+# Of a page's left, middle and right columns.
+_COLUMN_WIDTHS_PX = 340, 670, 330
+_COLUMN_STRETCHES = 2, 4, 1
 
 
 def remembered() -> QSettings:
+    """Open the user's preferences, which the window keeps from one run to the next."""
     return QSettings(QSettings.Format.IniFormat, QSettings.Scope.UserScope, "fleeting", "dashboard")
 
 
 def label(text: str = "", role: str = "", wrap: bool = False) -> QLabel:
-    """Never rich text, since names and markers come from outside."""
+    """Make a label in the theme's style for `role`. It is never rich text, as names and markers come from outside."""
     widget = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
     widget.setProperty("role", role)
     return widget
 
 
 def set_role(widget: QWidget, role: str) -> None:
+    """Give a widget the theme's style for `role`."""
     if widget.property("role") != role:
         widget.setProperty("role", role)
         widget.style().polish(widget)
 
 
 def field(hint: str, tip: str) -> QLineEdit:
+    """Make a text field with a placeholder and a tool tip."""
     widget = QLineEdit(placeholderText=hint)
     widget.setToolTip(tip)
     widget.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
@@ -51,110 +58,140 @@ def field(hint: str, tip: str) -> QLineEdit:
 
 
 def number(widget: QLineEdit, what: str) -> float | None:
+    """Return the number in a text field, or None if it is empty. A decimal comma is accepted.
+
+    `what` names the quantity in the error message.
+    """
+    text = widget.text().strip()
+    if not text:
+        return None
     try:
-        return float(text.replace(",", ".")) if (text := widget.text().strip()) else None
+        return float(text.replace(",", "."))
     except ValueError:
         raise FleetingError(f"{what} must be a number, not {widget.text()!r}.") from None
 
 
-def _box(direction: QBoxLayout.Direction, parts: tuple[Part, ...], grows: Part) -> QBoxLayout:
+def row(*parts: LayoutPart, grows: LayoutPart = None) -> QBoxLayout:
+    """Lay parts out from left to right. `grows` is the one that takes any spare space."""
+    return _make_box(QBoxLayout.Direction.LeftToRight, parts, grows)
+
+
+def column(*parts: LayoutPart, grows: LayoutPart = None) -> QBoxLayout:
+    """Lay parts out from top to bottom. `grows` is the one that takes any spare space."""
+    return _make_box(QBoxLayout.Direction.TopToBottom, parts, grows)
+
+
+def _make_box(direction: QBoxLayout.Direction, parts: tuple[LayoutPart, ...], grows: LayoutPart) -> QBoxLayout:
     box = QBoxLayout(direction)
     box.setContentsMargins(0, 0, 0, 0)
     box.setSpacing(5)
     for part in parts:
+        stretch = 1 if part is grows else 0
         if part is None:
             box.addStretch(1)
         elif isinstance(part, QLayout):
-            box.addLayout(part, int(part is grows))
+            box.addLayout(part, stretch)
         else:
-            box.addWidget(part, int(part is grows))
+            box.addWidget(part, stretch)
     return box
 
 
-def row(*parts: Part, grows: Part = None) -> QBoxLayout:
-    return _box(QBoxLayout.Direction.LeftToRight, parts, grows)
-
-
-def column(*parts: Part, grows: Part = None) -> QBoxLayout:
-    return _box(QBoxLayout.Direction.TopToBottom, parts, grows)
-
-
 def panel(layout: QLayout) -> QWidget:
+    """Wrap a layout in a widget."""
     widget = QWidget()
     widget.setLayout(layout)
     return widget
 
 
 def three_columns(name: str, *layouts: QLayout) -> QSplitter:
-    """Their widths are remembered."""
+    """Put three layouts side by side, in columns whose widths can be dragged and are remembered under `name`."""
     splitter = QSplitter(childrenCollapsible=False, handleWidth=8)
     for index, layout in enumerate(layouts):
         splitter.addWidget(panel(layout))
-        splitter.setStretchFactor(index, (2, 4, 1)[index])
-    splitter.setSizes([340, 670, 330])
-    if state := remembered().value(f"{name}/columns"):
+        splitter.setStretchFactor(index, _COLUMN_STRETCHES[index])
+    splitter.setSizes(list(_COLUMN_WIDTHS_PX))
+
+    key = f"{name}/columns"
+    if state := remembered().value(key):
         splitter.restoreState(state)
-    splitter.splitterMoved.connect(lambda *_: remembered().setValue(f"{name}/columns", splitter.saveState()))
+    splitter.splitterMoved.connect(lambda *_: remembered().setValue(key, splitter.saveState()))
     return splitter
 
 
-def grey_image(pixels: NDArray[np.uint8]) -> QImage:
+def to_qimage(pixels: NDArray[np.uint8]) -> QImage:
+    """Copy a grey image of shape (height, width) into a `QImage`."""
     pixels = np.ascontiguousarray(pixels)
     height, width = pixels.shape
-    return QImage(pixels.data, width, height, width, QImage.Format.Format_Grayscale8).copy()
+    bytes_per_line = width
+    return QImage(pixels.data, width, height, bytes_per_line, QImage.Format.Format_Grayscale8).copy()
 
 
 def region_words(name: str) -> str:
+    """Shorten a region's name for display, such as "brow_left" to "brow L"."""
     return name.replace("_right", " R").replace("_left", " L").replace("_", " ")
 
 
-def clock_words(time_s: float) -> str:
+def clock_words(time_s: float, decimals: int = 3) -> str:
+    """Format a time as minutes and seconds, such as "1:02.345". With fewer `decimals` it is cut, not rounded."""
+    sign = "-" if time_s < 0 else ""
     minutes, seconds = divmod(round(abs(time_s), 3), 60)
-    return f"{'-' if time_s < 0 else ''}{minutes:.0f}:{seconds:06.3f}"
+    text = f"{sign}{minutes:.0f}:{seconds:06.3f}"
+    return text[: len(text) - 3 + decimals].removesuffix(".")
 
 
 def _finish_typing() -> None:
-    """A button takes no focus, so that keys go on working after a click. What was being typed must still count."""
-    if isinstance(typing := QApplication.focusWidget(), QLineEdit):
-        typing.clearFocus()
+    """Make the text field that has the focus commit its text.
+
+    A button takes no focus, so that the keys go on working after a click. What was being typed must still count.
+    """
+    focused = QApplication.focusWidget()
+    if isinstance(focused, QLineEdit):
+        focused.clearFocus()
 
 
 class Banner(QFrame):
-    """Errors and losses, in words. They stay until they are acknowledged."""
+    """A strip that shows errors and lost frames until the user acknowledges them.
+
+    It also makes the pages' actions and buttons, so that an error in any of them is shown here.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.setProperty("role", "banner")
         self.messages: list[str] = []
-        self._words = label(wrap=True)
-        self._words.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self.acknowledge = self.button(self, "Acknowledge", "Clear these messages", self._clear, "Ctrl+K")
-        self.setLayout(layout := row(self._words, self.acknowledge, grows=self._words))
+        self._label = label(wrap=True)
+        self._label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.acknowledge = self.button(self, "Acknowledge", "Clear these messages", self._clear, keys="Ctrl+K")
+        layout = row(self._label, self.acknowledge, grows=self._label)
         layout.setContentsMargins(10, 5, 6, 5)
+        self.setLayout(layout)
         self.hide()
 
     def tell(self, message: str) -> None:
-        if message not in self.messages[-SHOWN_MESSAGES:]:
+        """Show a message, unless it repeats a recent one. Of many messages, the first and the newest are shown."""
+        if message not in self.messages[-MAX_SHOWN_MESSAGES:]:
             self.messages.append(message)
-        first = self.messages[:1]
-        hidden = len(self.messages) - SHOWN_MESSAGES
-        lines = self.messages if hidden <= 0 else [f"{first[0]} ({hidden} more, then:)", *self.messages[-2:]]
-        self._words.setText("\n".join(lines))
+        lines = self.messages
+        hidden_count = len(lines) - MAX_SHOWN_MESSAGES
+        if hidden_count > 0:
+            newest = lines[1 + hidden_count :]
+            lines = [f"{lines[0]} ({hidden_count} more, then:)", *newest]
+        self._label.setText("\n".join(lines))
         self.show()
 
     def guarded(self, work: Callable[..., object]) -> Callable[..., None]:
-        """`work`, with what a user can mend shown here."""
+        """Wrap a function so that an error that the user can mend is shown here. Any other is a bug, and is raised."""
 
         def call(*arguments: Any) -> None:
             try:
                 work(*arguments)
-            except (ValueError, OSError) as error:
+            except (FleetingError, OSError) as error:
                 self.tell(str(error))
 
         return call
 
     def action(self, page: QWidget, text: str, tip: str, work: Callable[[], object], keys: str = "") -> QAction:
-        """Its keys work while `page` shows."""
+        """Add an action that calls `work` to `page`. Its shortcut, `keys`, works while the page is visible."""
         action = QAction(text, page, shortcut=QKeySequence(keys))
         action.setToolTip(f"{tip} ({keys})" if keys else tip)
         action.triggered.connect(lambda: self.guarded(work)())
@@ -171,9 +208,10 @@ class Banner(QFrame):
         role: str = "",
         checkable: bool = False,
     ) -> QToolButton:
-        button = QToolButton()
-        action = self.action(page, text, tip, work, keys)
+        """Add an action to `page`, and return a button for it in the theme's style for `role`."""
+        action = self.action(page, text, tip, work, keys=keys)
         action.setCheckable(checkable)
+        button = QToolButton()
         button.setDefaultAction(action)
         button.setProperty("role", role)
         button.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)

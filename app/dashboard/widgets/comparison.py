@@ -1,4 +1,4 @@
-"""Two coders' agreement, and the settling of their differences into one review."""
+"""The dialog that shows two coders' inter-rater agreement, and merges their reviews into one."""
 
 import math
 from collections.abc import Callable
@@ -14,103 +14,158 @@ from fleeting.errors import FleetingError
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import ADJUDICATED, Review, list_coders
 
+# Whose version of a disputed event to keep. These are indices into each row's drop-down list.
 UNDECIDED, FIRST, SECOND, NEITHER = range(4)
+
+_CHOICE_COLUMN = 3  # the last, after the onset and the two coders' versions
+_INSTRUCTIONS = "These differ. Click one to see it. Events that both coded alike are kept, at the mean of their times."
+_AGREEMENT_TEMPLATE = (
+    "Agreement on events {events}, on their kinds {kinds}, and on their action units {aus}.\n"
+    "Onsets differ by a median of {onset_ms}, and offsets by {offset_ms}."
+)
+
+
+def _format_score(name: str, value: float) -> str:
+    if math.isnan(value):
+        return "n/a"
+    if name.endswith("ms"):
+        return f"{value:.0f} ms"
+    return f"{value:.2f}"
 
 
 class CompareDialog(QDialog):
+    """Lists the events on which two coders differ, and saves the user's decisions as the adjudicated review.
+
+    `show` is called with a frame of the event that is clicked, and `on_settled` after the review is saved.
+    """
+
     def __init__(
         self, parent: QWidget, opened: ResultsFolder, show: Callable[[int], None], on_settled: Callable[[], None]
     ) -> None:
         super().__init__(parent)
-        names = [name for name in list_coders(opened.folder) if name != ADJUDICATED]
         self.setWindowTitle("Compare two coders")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self._opened = opened
-        self._on_settled = on_settled
+        self._results = opened
+        self._show_frame = show
+        self._on_adjudicated = on_settled
+        self._first_events: list[CodedEvent] = []
+        self._second_events: list[CodedEvent] = []
+        self._pairs: list[EventPair] = []
+        self._disputes: list[EventPair] = []
+        self.choices: list[QComboBox] = []  # one for each dispute
+
+        coders = list_coders(opened.folder)
         self.banner = Banner()
         self.scores = label(wrap=True)
-        self.table = QTableWidget(0, 4)
-        self._names = (QComboBox(), QComboBox())
-        for index, box in enumerate(self._names):
-            box.addItems(names)
+        self._create_coder_boxes([name for name in coders if name != ADJUDICATED])
+        self._create_table()
+        self._create_buttons(is_adjudicated=ADJUDICATED in coders)
+        self._lay_out()
+        self._compare()
+
+    def _create_coder_boxes(self, coders: list[str]) -> None:
+        self._coder_boxes = (QComboBox(), QComboBox())
+        for index, box in enumerate(self._coder_boxes):
+            box.addItems(coders)
             box.setCurrentIndex(index)
             box.activated.connect(lambda _: self.banner.guarded(self._compare)())
+
+    def _create_table(self) -> None:
+        self.table = QTableWidget(0, _CHOICE_COLUMN + 1)
         self.table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
         self.table.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
         self.table.verticalHeader().hide()
         self.table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
-        self.table.cellClicked.connect(lambda index, _: show(round(self._disputes[index].either.moments[1])))
+        self.table.cellClicked.connect(lambda index, _: self._show_dispute(index))
+
+    def _create_buttons(self, is_adjudicated: bool) -> None:
         self.rest = [
-            self.banner.button(self, words, "For every row that is undecided", partial(self._decide_rest, choice))
-            for choice, words in ((FIRST, "First"), (SECOND, "Second"), (NEITHER, "Neither"))
+            self.banner.button(self, text, "For every row that is undecided", partial(self._decide_remaining, choice))
+            for choice, text in ((FIRST, "First"), (SECOND, "Second"), (NEITHER, "Neither"))
         ]
-        settle = "Replace the settled review" if ADJUDICATED in list_coders(opened.folder) else "Settle"
-        self.settle = self.banner.button(self, settle, "Save one review, under the name settled", self._settle)
-        about = "These differ. Click one to see it. Events that both coded alike are kept, at the mean of their times."
-        self.setLayout(
-            layout := column(
-                self.banner,
-                row(self._names[0], label("and"), self._names[1], None),
-                self.scores,
-                label(about, "faint", wrap=True),
-                self.table,
-                row(label("For the undecided, keep"), *self.rest, None, self.settle),
-                grows=self.table,
-            )
+        text = "Replace the settled review" if is_adjudicated else "Settle"
+        self.settle = self.banner.button(self, text, "Save one review, under the name settled", self._adjudicate)
+
+    def _lay_out(self) -> None:
+        first_box, second_box = self._coder_boxes
+        layout = column(
+            self.banner,
+            row(first_box, label("and"), second_box, None),
+            self.scores,
+            label(_INSTRUCTIONS, "faint", wrap=True),
+            self.table,
+            row(label("For the undecided, keep"), *self.rest, None, self.settle),
+            grows=self.table,
         )
         layout.setContentsMargins(10, 10, 10, 10)
+        self.setLayout(layout)
         self.resize(720, 440)
-        self._compare()
+
+    @property
+    def _coders(self) -> list[str]:
+        """The names of the two coders who are compared."""
+        return [box.currentText() for box in self._coder_boxes]
 
     def _compare(self) -> None:
-        clock = self._opened.clock
-        names = [box.currentText() for box in self._names]
-        self._entries = [Review(self._opened.folder, name).entries for name in names]
-        self._pairs = pair_events(*self._entries)
+        """Read the two reviews, and show their agreement and their differences."""
+        reviews = [Review(self._results.folder, coder) for coder in self._coders]
+        self._first_events = reviews[0].entries
+        self._second_events = reviews[1].entries
+        self._pairs = pair_events(self._first_events, self._second_events)
         self._disputes = [pair for pair in self._pairs if not pair.agreed]
-        scores = {
-            name: "n/a" if math.isnan(value) else f"{value:.0f} ms" if name.endswith("ms") else f"{value:.2f}"
-            for name, value in inter_rater_agreement(self._pairs, clock).items()
-        }
-        words = "Agreement on events {events}, on their kinds {kinds}, and on their action units {aus}.\n"
-        self.scores.setText(
-            (words + "Onsets differ by a median of {onset_ms}, and offsets by {offset_ms}.").format(**scores)
-        )
+
+        scores = inter_rater_agreement(self._pairs, self._results.clock)
+        texts = {name: _format_score(name, value) for name, value in scores.items()}
+        self.scores.setText(_AGREEMENT_TEMPLATE.format(**texts))
+        self._list_disputes()
+
+    def _list_disputes(self) -> None:
         self.table.setRowCount(len(self._disputes))
-        self.table.setHorizontalHeaderLabels(["Onset", *names, "Keep"])
+        self.table.setHorizontalHeaderLabels(["Onset", *self._coders, "Keep"])
         self.choices = []
-        for index, pair in enumerate(self._disputes):
-            cells = clock_words(clock.seconds(pair.either.span)[0]), self._words(pair.first), self._words(pair.second)
-            for place, cell in enumerate(cells):
-                self.table.setItem(index, place, QTableWidgetItem(cell))
-            self.choices.append(choice := QComboBox())
-            choice.addItems(["undecided", *names, "neither"])
-            self.table.setCellWidget(index, 3, choice)
+        for row_index, pair in enumerate(self._disputes):
+            onset_s = self._results.clock.seconds(pair.either.span)[0]
+            texts = clock_words(onset_s), self._describe(pair.first), self._describe(pair.second)
+            for column_index, text in enumerate(texts):
+                self.table.setItem(row_index, column_index, QTableWidgetItem(text))
+            box = QComboBox()
+            box.addItems(["undecided", *self._coders, "neither"])
+            self.table.setCellWidget(row_index, _CHOICE_COLUMN, box)
+            self.choices.append(box)
 
-    def _words(self, entry: CodedEvent | None) -> str:
-        if entry is None:
+    def _describe(self, event: CodedEvent | None) -> str:
+        if event is None:
             return "no event"
-        return (
-            " ".join(filter(None, [entry.kind, entry.aus, entry.label]))
-            + f", {1000 * entry.length_s(self._opened.clock):.0f} ms"
-        )
+        name = " ".join(part for part in (event.kind, event.aus, event.label) if part)
+        return f"{name}, {1000 * event.length_s(self._results.clock):.0f} ms"
 
-    def _decide_rest(self, choice: int) -> None:
+    def _show_dispute(self, index: int) -> None:
+        apex_start = self._disputes[index].either.moments[1]
+        self._show_frame(round(apex_start))
+
+    def _decide_remaining(self, choice: int) -> None:
         for box in self.choices:
-            box.setCurrentIndex(box.currentIndex() or choice)
+            if box.currentIndex() == UNDECIDED:
+                box.setCurrentIndex(choice)
 
-    def _settle(self) -> None:
-        if undecided := sum(box.currentIndex() == UNDECIDED for box in self.choices):
-            raise FleetingError(f"Choose what to keep in each row. Undecided: {undecided}.")
-
-        def kept(pair: EventPair, box: QComboBox) -> CodedEvent | None:
-            return {FIRST: pair.first, SECOND: pair.second}.get(box.currentIndex())
-
-        chosen = [pair.mean(self._opened.clock) for pair in self._pairs if pair.agreed]
-        chosen += filter(None, map(kept, self._disputes, self.choices))
-        blind = all(Review(self._opened.folder, box.currentText()).blind for box in self._names)
-        Review(self._opened.folder, ADJUDICATED, blind).replace_all(
-            adjudicate(self._entries[0], self._entries[1], chosen)
-        )
+    def _adjudicate(self) -> None:
+        """Save the agreed and the chosen events as one review, and close. It is blind only if both reviews are."""
+        undecided = [box for box in self.choices if box.currentIndex() == UNDECIDED]
+        if undecided:
+            raise FleetingError(f"Choose what to keep in each row. Undecided: {len(undecided)}.")
+        folder = self._results.folder
+        events = adjudicate(self._first_events, self._second_events, self._collect_kept_events())
+        blind = all(Review(folder, coder).blind for coder in self._coders)
+        Review(folder, ADJUDICATED, blind).replace_all(events)
         self.accept()
-        self._on_settled()
+        self._on_adjudicated()
+
+    def _collect_kept_events(self) -> list[CodedEvent]:
+        """Return the mean of each agreed pair, and then the chosen version of each disputed event."""
+        kept = [pair.mean(self._results.clock) for pair in self._pairs if pair.agreed]
+        for pair, box in zip(self._disputes, self.choices, strict=True):
+            if box.currentIndex() == FIRST and pair.first:
+                kept.append(pair.first)
+            elif box.currentIndex() == SECOND and pair.second:
+                kept.append(pair.second)
+        return kept

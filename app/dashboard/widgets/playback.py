@@ -1,7 +1,4 @@
-"""An event's onset, apex and offset side by side, and beside them the event in a loop with its motion magnified.
-
-Moves through a recording: scrub, step, play and loop.
-"""
+"""The widgets that play video: the playback bar, and the view of an event's onset, apex and offset."""
 
 import time
 from collections.abc import Callable
@@ -18,48 +15,78 @@ from fleeting.analysis.face.geometry import HEAD_COLUMNS
 from fleeting.analysis.face.magnify import SIZE, Magnifier, close_up
 from fleeting.app.dashboard.models.loader import LatestOnlyLoader
 from fleeting.app.dashboard.widgets import theme
-from fleeting.app.dashboard.widgets.common import Banner, clock_words, column, grey_image, label, row
+from fleeting.app.dashboard.widgets.common import Banner, clock_words, column, label, row, to_qimage
 from fleeting.app.traces import Traces
+from fleeting.arrays import Float64Array
 from fleeting.errors import FleetingError
 from fleeting.storage.results_reader import ResultsFolder
 
 SPEEDS = {"1/20": 0.05, "1/10": 0.1, "1/5": 0.2, "1/2": 0.5, "1x": 1.0}
+DEFAULT_SPEED = "1/5"
+
+KEY_FRAME_TITLES = "Onset", "Apex", "Offset"
+TITLE_HEIGHT_PX = 15
+
+# The magnified loop.
+LOOP_SAMPLES = 32  # evenly spaced frames that are taken from an event, besides its key frames
+LOOP_FPS = 24
+LOOP_PAUSE_FRAMES = 6  # the last image is held for this long
+MAX_GAIN = 20
+DEFAULT_GAIN = 6
 
 
 class Transport(QWidget):
+    """The playback bar, which scrubs, steps, plays and loops through a recording.
+
+    `on_frame` is called whenever `frame` changes. `jump` is called with -1 or 1 for the previous or next event.
+    """
+
     def __init__(self, banner: Banner, on_frame: Callable[[], None], jump: Callable[[int], None]) -> None:
         super().__init__()
         self._on_frame = on_frame
         self.frame = 0
         self.traces: Traces | None = None
-        self.loop_s: tuple[float, float] | None = None  # about the chosen event
+        self.loop_s: tuple[float, float] | None = None  # the start and end of the loop around the chosen event
         self._playhead_s = 0.0
-        self._ticked_at = 0.0
-        self.play = banner.button(self, "Play", "Play or pause", self._restart, "Space", checkable=True)
-        self.loop = banner.button(self, "Loop", "Play the chosen event over and over", self._loop, "L", checkable=True)
-        self.previous = banner.button(self, "|◀", "The event before", lambda: jump(-1), "Up")
-        self.next = banner.button(self, "▶|", "The next event", lambda: jump(1), "Down")
-        self.back = banner.button(self, "◁", "Back a frame, or ten with Shift", lambda: self.step(-1), "Left")
-        self.forward = banner.button(self, "▷", "On a frame, or ten with Shift", lambda: self.step(1), "Right")
-        banner.action(self, "", "Back ten frames", lambda: self.step(-10), "Shift+Left")
-        banner.action(self, "", "On ten frames", lambda: self.step(10), "Shift+Right")
-        self.speed = QComboBox()
-        self._place = label()
-        self.speed.addItems(list(SPEEDS))
-        self.speed.setCurrentText("1/5")
-        self.speed.setToolTip("The speed of play ([ and ])")
-        for keys, change in ("[", -1), ("]", 1):
-            banner.action(self, "", "Slower or faster", partial(self._change_speed, change), keys)
+        self._last_tick_s = 0.0  # by the computer's clock
+
+        self._create_play_buttons(banner, jump)
+        self._create_step_buttons(banner)
+        self._create_speed_box(banner)
+        self._position = label()
         self.slider = QSlider(Qt.Orientation.Horizontal)
+        self.slider.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.slider.valueChanged.connect(self.seek)
-        for widget in self.slider, self.speed:
-            widget.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        buttons = self.previous, self.back, self.play, self.forward, self.next, self.loop, self.speed
-        self.setLayout(column(self.slider, row(*buttons, None, self._place)))
+        controls = self.previous, self.back, self.play, self.forward, self.next, self.loop, self.speed
+        self.setLayout(column(self.slider, row(*controls, None, self._position)))
+
+    def _create_play_buttons(self, banner: Banner, jump: Callable[[int], None]) -> None:
+        self.play = banner.button(self, "Play", "Play or pause", self._on_play_toggled, keys="Space", checkable=True)
+        self.loop = banner.button(
+            self, "Loop", "Play the chosen event over and over", self._on_loop_toggled, keys="L", checkable=True
+        )
+        self.previous = banner.button(self, "|◀", "The event before", lambda: jump(-1), keys="Up")
+        self.next = banner.button(self, "▶|", "The next event", lambda: jump(1), keys="Down")
+
+    def _create_step_buttons(self, banner: Banner) -> None:
+        self.back = banner.button(self, "◁", "Back a frame, or ten with Shift", lambda: self.step(-1), keys="Left")
+        self.forward = banner.button(self, "▷", "On a frame, or ten with Shift", lambda: self.step(1), keys="Right")
+        banner.action(self, "", "Back ten frames", lambda: self.step(-10), keys="Shift+Left")
+        banner.action(self, "", "On ten frames", lambda: self.step(10), keys="Shift+Right")
+
+    def _create_speed_box(self, banner: Banner) -> None:
+        self.speed = QComboBox()
+        self.speed.addItems(list(SPEEDS))
+        self.speed.setCurrentText(DEFAULT_SPEED)
+        self.speed.setToolTip("The speed of play ([ and ])")
+        self.speed.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        banner.action(self, "", "Slower or faster", lambda: self._change_speed(-1), keys="[")
+        banner.action(self, "", "Slower or faster", lambda: self._change_speed(1), keys="]")
 
     def open(self, traces: Traces) -> None:
+        """Start on a recording, paused at its first frame."""
         self.traces = traces
-        self.frame = -1
+        self.frame = -1  # so that the seek below counts as a change
         self.pause()
         self.slider.blockSignals(True)
         self.slider.setRange(0, len(traces.times_s) - 1)
@@ -68,152 +95,216 @@ class Transport(QWidget):
         self.seek(0)
 
     def seek(self, frame: int) -> None:
-        if self.traces and (frame := min(max(frame, 0), self.slider.maximum())) != self.frame:
+        """Go to a frame, or to the nearest one that exists."""
+        frame = min(max(frame, 0), self.slider.maximum())
+        if self.traces and frame != self.frame:
             self._playhead_s = float(self.traces.times_s[frame])
-            self._move(frame)
+            self._set_frame(frame)
 
     def step(self, frames: int) -> None:
+        """Pause, and move by a number of frames, which may be negative."""
         self.pause()
         self.seek(self.frame + frames)
 
     def pause(self) -> None:
+        """Stop playing and looping."""
         for button in self.play, self.loop:
             button.defaultAction().setChecked(False)
 
     def tick(self) -> None:
-        if not (self.traces and self.play.isChecked()):
+        """While playing, advance by the time since the last call."""
+        if self.traces is None or not self.play.isChecked():
             return
-        now = time.perf_counter()
-        self._playhead_s += (now - self._ticked_at) * SPEEDS[self.speed.currentText()]
-        self._ticked_at = now
+        now_s = time.perf_counter()
+        self._playhead_s += (now_s - self._last_tick_s) * SPEEDS[self.speed.currentText()]
+        self._last_tick_s = now_s
+
         end_s = self.traces.times_s[-1]
         if self.loop.isChecked() and self.loop_s:
-            if not self.loop_s[0] <= self._playhead_s <= min(self.loop_s[1], end_s):
-                self._playhead_s = max(self.loop_s[0], 0)
+            loop_start_s, loop_end_s = self.loop_s
+            if not loop_start_s <= self._playhead_s <= min(loop_end_s, end_s):
+                self._playhead_s = max(loop_start_s, 0)
         elif self._playhead_s > end_s:
             self.pause()
-        if (frame := self.traces.frame_at(self._playhead_s)) != self.frame:
-            self._move(frame)
 
-    def _move(self, frame: int) -> None:
+        frame = self.traces.frame_at(self._playhead_s)
+        if frame != self.frame:
+            self._set_frame(frame)
+
+    def _set_frame(self, frame: int) -> None:
         assert self.traces
         self.frame = frame
         self.slider.setValue(frame)
-        self._place.setText(f"{clock_words(self.traces.times_s[frame])}   frame {frame}")
+        self._position.setText(f"{clock_words(self.traces.times_s[frame])}   frame {frame}")
         self._on_frame()
 
-    def _restart(self) -> None:
-        self._ticked_at = time.perf_counter()
+    def _on_play_toggled(self) -> None:
+        self._last_tick_s = time.perf_counter()
         if self.play.isChecked() and self.frame == self.slider.maximum():
             self.seek(0)
 
-    def _loop(self) -> None:
+    def _on_loop_toggled(self) -> None:
         if self.loop_s is None:
             self.loop.defaultAction().setChecked(False)
             raise FleetingError("Choose an event to loop first.")
         self.play.defaultAction().setChecked(self.loop.isChecked())
-        self._restart()
+        self._on_play_toggled()
 
     def _change_speed(self, change: int) -> None:
-        self.speed.setCurrentIndex(min(max(self.speed.currentIndex() + change, 0), len(SPEEDS) - 1))
-
-
-MAX_PICTURES = 32
-PICTURES_A_SECOND = 24
-TITLES = "Onset", "Apex", "Offset", "Magnified"
+        index = self.speed.currentIndex() + change
+        if 0 <= index < len(SPEEDS):
+            self.speed.setCurrentIndex(index)
 
 
 class _Clip(NamedTuple):
-    frames: list[int]  # of the three key frames
-    images: list[QImage]
+    """The close-ups of one event."""
+
+    frames: list[int]  # the numbers of the key frames: onset, apex and offset
+    images: list[QImage]  # of those frames
     magnifier: Magnifier
 
 
-def _cut(opened: ResultsFolder, entry: CodedEvent) -> _Clip | None:
-    onset, start, end, offset = entry.moments
-    keys = [round(onset), round((start + end) / 2), round(offset)]
-    frames = sorted({*keys, *np.rint(np.linspace(onset, offset, MAX_PICTURES)).astype(int).tolist()})
-    heads = opened.columns(HEAD_COLUMNS, slice(frames[0], frames[-1] + 1)).T.astype(float)
-    if not len(measured := np.flatnonzero(~np.isnan(heads[:, 0]))):
-        return None
-    nearest = measured[np.searchsorted(measured, np.subtract(frames, frames[0])).clip(max=len(measured) - 1)]
-    film = opened.film()
+class _LoadedClip(NamedTuple):
+    """The outcome of loading an event's clip. If there is no clip, `message` says why."""
+
+    event: CodedEvent
+    clip: _Clip | None
+    message: str = ""
+
+
+def _load_clip(results: ResultsFolder, event: CodedEvent) -> _LoadedClip:
     try:
-        faces = [close_up(film.picture(frame), head) for frame, head in zip(frames, heads[nearest], strict=True)]
+        clip = _extract_clip(results, event)
+    except (FleetingError, OSError):
+        return _LoadedClip(event, None, "The video cannot be read here.")
+    if clip is None:
+        return _LoadedClip(event, None, "The face was not measured in this event.")
+    return _LoadedClip(event, clip)
+
+
+def _extract_clip(results: ResultsFolder, event: CodedEvent) -> _Clip | None:
+    """Crop the face from frames across an event. Return None if the face was not measured in it."""
+    onset, apex_start, apex_end, offset = event.moments
+    key_frames = [round(onset), round((apex_start + apex_end) / 2), round(offset)]
+    sampled_frames = np.rint(np.linspace(onset, offset, LOOP_SAMPLES)).astype(int).tolist()
+    frames = sorted({*key_frames, *sampled_frames})
+    heads = _read_head_poses(results, frames)
+    if heads is None:
+        return None
+    reader = results.film()
+    try:
+        faces = [close_up(reader.picture(frame), head) for frame, head in zip(frames, heads, strict=True)]
     finally:
-        film.close()
-    return _Clip(keys, [grey_image(faces[frames.index(frame)]) for frame in keys], Magnifier.of(faces))
+        reader.close()
+    key_images = [to_qimage(faces[frames.index(frame)]) for frame in key_frames]
+    return _Clip(key_frames, key_images, Magnifier.of(faces))
+
+
+def _read_head_poses(results: ResultsFolder, frames: list[int]) -> Float64Array | None:
+    """Return a row of `HEAD_COLUMNS` for each of the sorted `frames`, or None if their range has no measured frame.
+
+    An unmeasured frame takes the pose of the next measured one, or else of the last.
+    """
+    heads = results.columns(HEAD_COLUMNS, slice(frames[0], frames[-1] + 1)).T.astype(float)
+    measured = np.flatnonzero(~np.isnan(heads[:, 0]))
+    if len(measured) == 0:
+        return None
+    next_measured = np.searchsorted(measured, np.subtract(frames, frames[0])).clip(max=len(measured) - 1)
+    return np.asarray(heads[measured[next_measured]])
 
 
 class _Tiles(QWidget):
+    """Paints the three key frames and the magnified image with their titles, or a message if there are no images."""
+
     def __init__(self) -> None:
         super().__init__()
         self.setMinimumHeight(150)
         self.images: list[QImage] = []
-        self.titles = list(TITLES)
-        self.words = ""
+        self.titles: list[str] = []
+        self.message = ""
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        """The three stand in a row, and the magnified one, which needs the size, fills the room that is left."""
-        width = min(self.width() / 3, self.height() / 2.4 * SIZE[0] / SIZE[1])
-        small = QRectF((self.width() - 3 * width) / 2, 0, width - 2, (width - 2) * SIZE[1] / SIZE[0])
-        height = self.height() - small.height() - 3
-        large = QRectF((self.width() - (wide := height * SIZE[0] / SIZE[1])) / 2, small.height() + 3, wide, height)
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), QColor(theme.PANEL))
-            painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
-            painter.setFont(theme.small(self.font()))
-            painter.setPen(QColor(theme.TEXT if self.images else theme.FAINT))
-            painter.drawText(self.rect(), Qt.AlignmentFlag.AlignCenter, self.words * (not self.images))
-            places = [*(small.translated(k * width, 0) for k in range(3)), large]
-            for image, title, place in zip(self.images, self.titles, places, strict=False):
-                painter.drawImage(place, image)
-                painter.fillRect(strip := place.adjusted(0, place.height() - 15, 0, 0), theme.clear(theme.PANEL, 0.75))
-                painter.drawText(strip, Qt.AlignmentFlag.AlignCenter, title)
+            painter.setFont(theme.small_font(self.font()))
+            if self.images:
+                self._paint_tiles(painter)
+            else:
+                painter.setPen(QColor(theme.FAINT))
+                painter.drawText(self.rect(), Qt.AlignmentFlag.AlignCenter, self.message)
+
+    def _paint_tiles(self, painter: QPainter) -> None:
+        painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+        painter.setPen(QColor(theme.TEXT))
+        for image, title, tile in zip(self.images, self.titles, self._place_tiles(), strict=True):
+            painter.drawImage(tile, image)
+            strip = tile.adjusted(0, tile.height() - TITLE_HEIGHT_PX, 0, 0)
+            painter.fillRect(strip, theme.translucent(theme.PANEL, 0.75))
+            painter.drawText(strip, Qt.AlignmentFlag.AlignCenter, title)
+
+    def _place_tiles(self) -> list[QRectF]:
+        """Return three tiles in a row, and one below that fills the rest, since the magnified image needs the size."""
+        image_width, image_height = SIZE
+        max_row_height = self.height() / 2.4
+        pitch = min(self.width() / 3, max_row_height * image_width / image_height)
+        small_width = pitch - 2
+        small_height = small_width * image_height / image_width
+        left = (self.width() - 3 * pitch) / 2
+        small_tiles = [QRectF(left + index * pitch, 0, small_width, small_height) for index in range(3)]
+
+        gap = 3
+        large_height = self.height() - small_height - gap
+        large_width = large_height * image_width / image_height
+        large_tile = QRectF((self.width() - large_width) / 2, small_height + gap, large_width, large_height)
+        return [*small_tiles, large_tile]
 
 
 class KeyFrames(QWidget):
+    """Shows an event's onset, apex and offset side by side, above a loop of it with the motion magnified."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._cutter: LatestOnlyLoader[tuple[CodedEvent, _Clip | str]] = LatestOnlyLoader("key frames")
-        self._entry: CodedEvent | None = None
+        self._loader: LatestOnlyLoader[_LoadedClip] = LatestOnlyLoader("key frames")
+        self._event: CodedEvent | None = None
+        self._loop_step = -1  # the step of the loop that was last drawn
         self.clip: _Clip | None = None
         self.tiles = _Tiles()
-        self._showing = -1
         self.gain = QSlider(Qt.Orientation.Horizontal)
-        self.gain.setRange(1, 20)
-        self.gain.setValue(6)
+        self.gain.setRange(1, MAX_GAIN)
+        self.gain.setValue(DEFAULT_GAIN)
         self.gain.setToolTip("How many times the motion is magnified. Noise is magnified with it.")
         self.gain.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setLayout(column(self.tiles, row(label("Magnify", "faint"), self.gain), grows=self.tiles))
 
     def show_event(self, opened: ResultsFolder, entry: CodedEvent | None) -> None:
-        if entry and self._entry and entry.moments == self._entry.moments:
+        """Start to load an event's frames in the background, unless its boundaries are those already shown."""
+        if entry and self._event and entry.moments == self._event.moments:
             return
-        self._entry = entry
+        self._event = entry
         self.clip = None
         self.tiles.images = []
-        self.tiles.words = "…" if entry else "Choose an event to see its key frames."
+        self.tiles.message = "…" if entry else "Choose an event to see its key frames."
         self.tiles.update()
-
-        def cut(entry: CodedEvent) -> tuple[CodedEvent, _Clip | str]:
-            try:
-                return entry, _cut(opened, entry) or "The face was not measured in this event."
-            except (ValueError, OSError):
-                return entry, "The video cannot be read here."
-
         if entry:
-            self._cutter.ask(lambda: cut(entry))
+            self._loader.ask(partial(_load_clip, opened, entry))
 
     def tick(self) -> None:
-        if (answer := self._cutter.answer()) and answer[0] is self._entry:
-            self.clip, self.tiles.words = (None, answer[1]) if isinstance(answer[1], str) else (answer[1], "")
+        """Take in a clip that has loaded, and advance the loop."""
+        loaded = self._loader.answer()
+        if loaded and loaded.event is self._event:
+            self.clip = loaded.clip
+            self.tiles.message = loaded.message
             self.tiles.update()
-        if self.clip and (step := int(time.perf_counter() * PICTURES_A_SECOND)) != self._showing:
-            self._showing = step
-            count = len(self.clip.magnifier.faces)
-            picture = self.clip.magnifier.picture(min(step % (count + 6), count - 1), self.gain.value())
-            self.tiles.images = [*self.clip.images, grey_image(picture)]
-            names = [f"{title} {frame}" for title, frame in zip(TITLES, self.clip.frames, strict=False)]
-            self.tiles.titles = [*names, f"{TITLES[-1]} {self.gain.value()} times"]
-            self.tiles.update()
+        step = int(time.perf_counter() * LOOP_FPS)
+        if self.clip and step != self._loop_step:
+            self._loop_step = step
+            self._draw_loop_step(self.clip, step)
+
+    def _draw_loop_step(self, clip: _Clip, step: int) -> None:
+        count = len(clip.magnifier.faces)
+        index = min(step % (count + LOOP_PAUSE_FRAMES), count - 1)
+        gain = self.gain.value()
+        key_titles = [f"{title} {frame}" for title, frame in zip(KEY_FRAME_TITLES, clip.frames, strict=True)]
+        self.tiles.images = [*clip.images, to_qimage(clip.magnifier.picture(index, gain))]
+        self.tiles.titles = [*key_titles, f"Magnified {gain} times"]
+        self.tiles.update()

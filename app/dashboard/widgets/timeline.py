@@ -1,7 +1,6 @@
-"""All timelines on one time axis, after Figs. 11 and 16 of Polikovsky et al. 2013."""
+"""The widget that stacks all lanes on one time axis, after Figs. 11 and 16 of Polikovsky et al. 2013."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyqtgraph as pg
@@ -10,195 +9,292 @@ from PySide6.QtGui import QMouseEvent, QResizeEvent, QWheelEvent
 
 from fleeting.analysis.face.regions import REGION_NAMES
 from fleeting.app.dashboard.widgets import theme
-from fleeting.app.dashboard.widgets.bin_menu import BINS, PLANE_WORDS, PLANES
+from fleeting.app.dashboard.widgets.bin_menu import BIN_LABELS, PLANE_BINS, describe_bin, describe_plane
 from fleeting.app.dashboard.widgets.common import clock_words, region_words
-from fleeting.app.dashboard.widgets.timeline_items import LEFT_PX, ROW_PX, ROWS, Curves, Heat, Lane, Marks
+from fleeting.app.dashboard.widgets.lanes import CurveLane, HeatLane, Lane
+from fleeting.app.dashboard.widgets.timeline_items import HEADER_ROW_PX, HEADER_ROWS, NAMES_WIDTH_PX, Drawn, Marks
 from fleeting.app.palette import TOP_DOWN
 from fleeting.app.traces import RegionTraces, Series, Traces
-from fleeting.storage.tables import BIN_NAMES
 
-AXIS_PX = 22
-BETWEEN_PX = 4
-GRIP_PX = 6
-MIN_FRAMES = 8
+AXIS_HEIGHT_PX = 22
+TOP_MARGIN_PX = 2
+RIGHT_MARGIN_PX = 8
+LANE_GAP_PX = 4
+GRAB_REACH_PX = 6  # a press this near to a boundary of the selected event grabs it
+MIN_VISIBLE_FRAMES = 8
+
+TICK_STEPS_S = 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 86400
+MIN_TICK_SPACING_PX = 75
+
+# Qt measures a turn of the wheel in eighths of a degree, and a notch is usually 120.
+ZOOM_PER_WHEEL_UNIT = 0.998
+WHEEL_UNITS_PER_VIEW = 1200  # a sideways turn of this much pans by the whole width
 
 
 class _TimeAxis(pg.AxisItem):
+    """An axis in minutes and seconds, with ticks at round times."""
+
     def tickSpacing(self, low: float, high: float, size: float) -> list[tuple[float, float]]:
-        steps = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 86400)
-        return [(next(step for step in steps if step * size / (high - low) > 75), 0)]
+        step_s = next(step for step in TICK_STEPS_S if step * size / (high - low) > MIN_TICK_SPACING_PX)
+        return [(step_s, 0)]
 
     def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
-        unneeded = 4 if spacing >= 1 else 2 if spacing >= 0.1 else 1 if spacing >= 0.01 else 0
-        return [(words := clock_words(value))[: len(words) - unneeded] * (value >= 0) for value in values]
+        decimals = _count_decimals(spacing)
+        return [clock_words(time_s, decimals) if time_s >= 0 else "" for time_s in values]
+
+
+def _count_decimals(spacing_s: float) -> int:
+    """Return how many decimals tell apart ticks that are this far from one another."""
+    for decimals, min_spacing_s in enumerate((1, 0.1, 0.01)):
+        if spacing_s >= min_spacing_s:
+            return decimals
+    return 3
+
+
+@dataclass(frozen=True)
+class _Scrub:
+    """A drag that moves the cursor."""
+
+
+@dataclass(frozen=True)
+class _Pan:
+    """A drag that keeps one time under the pointer."""
+
+    held_s: float
+
+
+@dataclass(frozen=True)
+class _BoundaryDrag:
+    """A drag of one boundary of the selected event."""
+
+    boundary: int
+    original: Drawn
 
 
 class Timelines(pg.GraphicsView):
-    """Changes are drawn at the next `refresh`, which the window's timer calls."""
+    """The lanes of a recording on one time axis, which the mouse scrubs, pans and zooms.
 
-    sought = Signal(float)
+    After changing what it shows, set `stale`. The window's timer then calls `refresh`, which draws the change.
+    """
+
+    sought = Signal(float)  # the time to move the cursor to
     region_clicked = Signal(int)
-    event_clicked = Signal(str)
-    boundary_dragged = Signal(int, float)
+    event_clicked = Signal(str)  # the event's key
+    boundary_dragged = Signal(int, float)  # which boundary, and its new time
 
     def __init__(self) -> None:
-        self._lanes: list[Curves | Heat] = []
-        self._middle: list[Curves | Heat] = []
-        self._with_phases = False
+        self._visible_lanes: list[Lane] = []  # the base class calls `resizeEvent`, which reads this
         super().__init__(background=theme.PANEL)
         self.setMinimumSize(420, 430)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.traces: Traces | None = None
         self.region: RegionTraces | None = None
-        self.span_s = (0.0, 10.0)
+        self.span_s = (0.0, 10.0)  # the times at the left and right
         self.stale = True
-        self.with_score = True
-        self._drag: tuple[str, Any] | None = None
-        self.overview = Heat(2.7, [region_words(REGION_NAMES[index]) for index in TOP_DOWN], TOP_DOWN)
-        self.planes = {plane: Curves(f"{plane} {PLANE_WORDS[plane]}", 1.2, 1e-4) for plane in PLANES}
-        self.heat = Heat(3.7, [one.group for one in BINS], range(len(BINS)), list(PLANES.values()))
-        self.displacement = Curves("displacement", 1.2, 0.5, True, " px")
-        self.score = Curves("micro score", 0.8, 1)
-        self.phases = Heat(0.7, ["onset", "apex", "offset"], range(3))
-        self.displacement.choose({0: "to the right", 1: "down"})
-        self.score.choose({0: ""})
-        self.marks = Marks()
+        self.with_score = True  # False in blind coding, which hides the classifier's output
+        self._with_phases = False
+        self._bin_lanes: list[Lane] = []  # the heat map, or a lane of curves for each plane
+        self._drag: _Scrub | _Pan | _BoundaryDrag | None = None
+        self._create_lanes()
+        self._populate_scene()
+
+    def _create_lanes(self) -> None:
+        region_names = [region_words(REGION_NAMES[region]) for region in TOP_DOWN]
+        self.overview = HeatLane(relative_height=2.7, row_names=region_names, channels=TOP_DOWN)
+        self.planes = {
+            plane: CurveLane(describe_plane(plane), relative_height=1.2, min_scale=1e-4) for plane in PLANE_BINS
+        }
+        self.heat = HeatLane(
+            relative_height=3.7,
+            row_names=[labels.group for labels in BIN_LABELS],
+            channels=range(len(BIN_LABELS)),
+            scale_groups=list(PLANE_BINS.values()),
+        )
+        self.displacement = CurveLane("displacement", relative_height=1.2, min_scale=0.5, signed=True, unit=" px")
+        self.displacement.set_channels({0: "to the right", 1: "down"})
+        self.phases = HeatLane(relative_height=0.7, row_names=["onset", "apex", "offset"], channels=range(3))
+        self.score = CurveLane("micro score", relative_height=0.8, min_scale=1)
+        self.score.set_channels({0: ""})
+        self._all_lanes = self.overview, *self.planes.values(), self.heat, self.displacement, self.phases, self.score
+
+    def _populate_scene(self) -> None:
         self._axis = _TimeAxis("bottom", pen=theme.LINE, textPen=theme.FAINT)
-        self._axis.setStyle(tickFont=theme.small(self.font()))
-        self._all = self.overview, *self.planes.values(), self.heat, self.displacement, self.phases, self.score
-        for item in *(lane.box for lane in self._all), self._axis, self.marks:
-            self.scene().addItem(item)
+        self._axis.setStyle(tickFont=theme.small_font(self.font()))
+        self.marks = Marks()
+        for lane in self._all_lanes:
+            self.scene().addItem(lane.box)
+        self.scene().addItem(self._axis)
+        self.scene().addItem(self.marks)
+
+    @property
+    def length_s(self) -> float:
+        """The length of time in view."""
+        return self.span_s[1] - self.span_s[0]
 
     def arrange(self, bins: list[int], heat_map: bool) -> None:
+        """Show these bins as curves, or all bins as a heat map."""
         for plane, lane in self.planes.items():
-            lane.choose({index: BINS[index].short for index in bins if index in PLANES[plane]})
-        self._middle = [self.heat] if heat_map else list(self.planes.values())
-        self._stack()
-
-    def _stack(self) -> None:
-        """What the classifier says is left out where coding is blind."""
-        said: list[Curves | Heat] = [*[self.phases] * self._with_phases, self.score]
-        self._lanes = [self.overview, *self._middle, self.displacement, *said * self.with_score]
-        self._place()
+            lane.set_channels({index: BIN_LABELS[index].legend for index in bins if index in PLANE_BINS[plane]})
+        self._bin_lanes = [self.heat] if heat_map else list(self.planes.values())
+        self._choose_lanes()
 
     def look_at(self, start_s: float, length_s: float) -> None:
+        """Show a span of time, or the nearest one that lies within the recording and is not too short."""
         if self.traces:
-            (first_s, last_s) = self.traces.times_s[[0, -1]].tolist()
-            period = 1 / self.traces.fps
-            length_s = max(min(length_s, last_s - first_s + period), MIN_FRAMES * period)
-            start_s = max(min(start_s, last_s + period / 2 - length_s), first_s - period / 2)
+            first_s, last_s = self.traces.times_s[[0, -1]].tolist()
+            period_s = 1 / self.traces.fps
+            length_s = min(length_s, last_s - first_s + period_s)
+            length_s = max(length_s, MIN_VISIBLE_FRAMES * period_s)
+            start_s = min(start_s, last_s + period_s / 2 - length_s)
+            start_s = max(start_s, first_s - period_s / 2)
         self.span_s = (start_s, start_s + length_s)
         self.stale = True
 
     def zoom(self, factor: float, about_s: float) -> None:
-        share = (about_s - self.span_s[0]) / self.length_s
-        self.look_at(0, self.length_s * factor)  # which limits the length
-        self.look_at(about_s - share * self.length_s, self.length_s)
-
-    @property
-    def length_s(self) -> float:
-        return self.span_s[1] - self.span_s[0]
+        """Multiply the length in view by `factor`, and keep the time `about_s` where it is."""
+        fraction = (about_s - self.span_s[0]) / self.length_s
+        self.look_at(0, self.length_s * factor)  # this finds the length that the limits allow
+        self.look_at(about_s - fraction * self.length_s, self.length_s)
 
     def refresh(self) -> None:
+        """Redraw, if anything has changed."""
         if not self.stale:
             return
-        if self.region and self._with_phases != bool(self.region.phases):
-            self._with_phases = not self._with_phases
-            self._stack()
-        traces = self.traces
-        region = self.region
+        if self.region:
+            has_phases = self.region.phases is not None
+            if has_phases != self._with_phases:
+                self._with_phases = has_phases
+                self._choose_lanes()
         self.stale = False
-        times_s = traces.times_s if traces else np.zeros(1)
-        start, stop = np.searchsorted(times_s, self.span_s).tolist()
-        frames = slice(max(0, start - 1), min(len(times_s), stop + 1))
-        series: dict[Lane, Series | None] = {self.overview: traces.activity, self.score: traces.score} if traces else {}
-        if traces and region:
-            series |= dict.fromkeys([self.heat, *self.planes.values()], region.bins)
-            series |= {self.displacement: region.displacement, self.phases: region.phases}
-        for lane in self._lanes:
-            lane.draw(series.get(lane), times_s, frames, self.span_s)
-        nothing = np.empty((0, 2))
-        self.marks.unmeasured_s, self.marks.missing_s = (
-            (traces.unmeasured_s, traces.missing_s) if traces else (nothing,) * 2
-        )
+        self._draw_lanes()
+        self.marks.unmeasured_s = self.traces.unmeasured_s if self.traces else np.empty((0, 2))
+        self.marks.missing_s = self.traces.missing_s if self.traces else np.empty((0, 2))
         self.marks.span_s = self.span_s
         self._axis.setRange(*self.span_s)
-        self.scene().prepareForPaint()  # left to the paint itself, it would ask for another
+        self.scene().prepareForPaint()  # if this were left to the paint itself, it would ask for a second paint
         self.marks.update()
+
+    def _draw_lanes(self) -> None:
+        times_s = self.traces.times_s if self.traces else np.zeros(1)
+        start, stop = np.searchsorted(times_s, self.span_s).tolist()
+        # One more frame on each side lets the curves reach the edges.
+        frames = slice(max(0, start - 1), min(len(times_s), stop + 1))
+        series = self._collect_series()
+        for lane in self._visible_lanes:
+            lane.draw(series.get(lane), times_s, frames, self.span_s)
+
+    def _collect_series(self) -> dict[Lane, Series | None]:
+        """Return the series of each lane whose data has been loaded."""
+        if self.traces is None:
+            return {}
+        series: dict[Lane, Series | None] = {self.overview: self.traces.activity, self.score: self.traces.score}
+        if self.region:
+            for lane in self._bin_lanes:
+                series[lane] = self.region.bins
+            series[self.displacement] = self.region.displacement
+            series[self.phases] = self.region.phases
+        return series
+
+    def _choose_lanes(self) -> None:
+        self._visible_lanes = [self.overview, *self._bin_lanes, self.displacement]
+        if self.with_score:
+            if self._with_phases:
+                self._visible_lanes.append(self.phases)
+            self._visible_lanes.append(self.score)
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        """Share the space between the header rows and the axis among the visible lanes."""
+        width = self.width() - NAMES_WIDTH_PX - RIGHT_MARGIN_PX
+        area = QRectF(NAMES_WIDTH_PX, TOP_MARGIN_PX, width, self.height() - AXIS_HEIGHT_PX - TOP_MARGIN_PX)
+        self.marks.area = area
+        self.marks.lanes = list(self._visible_lanes)
+        for lane in self._all_lanes:
+            lane.box.setVisible(lane in self._visible_lanes)
+
+        top = area.top() + HEADER_ROW_PX * len(HEADER_ROWS) + TOP_MARGIN_PX
+        unit_px = (area.bottom() - top) / sum(lane.relative_height for lane in self._visible_lanes)
+        for lane in self._visible_lanes:
+            height = unit_px * lane.relative_height
+            lane.box.setGeometry(QRectF(area.left(), round(top), width, round(height) - LANE_GAP_PX))
+            lane.box.setBackgroundColor(theme.BACKGROUND)
+            top += height
+        self._axis.setGeometry(QRectF(area.left(), area.bottom(), width, AXIS_HEIGHT_PX))
+        self.stale = True
 
     def resizeEvent(self, event: QResizeEvent | None) -> None:
         super().resizeEvent(event)
-        if self._lanes:
-            self._place()
-
-    def _place(self) -> None:
-        area = self.marks.area = QRectF(LEFT_PX, 2, self.width() - LEFT_PX - 8, self.height() - AXIS_PX - 2)
-        top = area.top() + ROW_PX * len(ROWS) + 2
-        unit = (area.bottom() - top) / sum(lane.weight for lane in self._lanes)
-        for lane in self._all:
-            lane.box.setVisible(lane in self._lanes)
-        for lane in self._lanes:
-            lane.box.setGeometry(QRectF(area.left(), round(top), area.width(), round(unit * lane.weight) - BETWEEN_PX))
-            lane.box.setBackgroundColor(theme.BACKGROUND)
-            top += unit * lane.weight
-        self._axis.setGeometry(QRectF(area.left(), area.bottom(), area.width(), AXIS_PX))
-        self.marks.lanes = list(self._lanes)
-        self.stale = True
-
-    def _boundary_at(self, point: QPointF) -> int | None:
-        if not self.marks.selected or point.y() < self.overview.rect.bottom():
-            return None
-        # Of two that coincide, the earlier is taken from the left and the later from the right.
-        away = np.abs(self.marks.x_of(np.array(self.marks.selected.boundaries_s)) + 0.01 * np.arange(4) - point.x())
-        return int(away.argmin()) if away.min() < GRIP_PX else None
+        if self._visible_lanes:
+            self._lay_out()
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         point = event.position()
-        overview = self.overview.rect
         if event.button() != Qt.MouseButton.LeftButton:
-            self._drag = "pan", self.marks.time_at(point.x())
-        elif drawn := self.marks.event_at(point):
-            self.event_clicked.emit(drawn.key)
-        elif (boundary := self._boundary_at(point)) is not None:
-            self._drag = "boundary", (boundary, self.marks.selected)
+            self._drag = _Pan(self.marks.time_at(point.x()))
+        elif clicked := self.marks.event_at(point):
+            self.event_clicked.emit(clicked.key)
+        elif boundary_drag := self._grab_boundary(point):
+            self._drag = boundary_drag
         else:
-            if overview.top() <= point.y() < overview.bottom():
-                self.region_clicked.emit(self.overview.row_at(point.y()))
-            if point.x() >= LEFT_PX:
-                self._drag = "scrub", None
-                self.sought.emit(self.marks.time_at(point.x()))
+            self._press_lanes(point)
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        self.mousePressEvent(event)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        point = event.position()
-        time_s = self.marks.time_at(point.x())
+        time_s = self.marks.time_at(event.position().x())
         match self._drag:
             case None:
-                gripped = self._boundary_at(point) is not None
-                self.viewport().setCursor(Qt.CursorShape.SplitHCursor if gripped else Qt.CursorShape.ArrowCursor)
-                index = (
-                    self.heat.row_at(point.y()) if self.heat in self._lanes and self.heat.rect.contains(point) else None
-                )
-                self.setToolTip("" if index is None else f"{BIN_NAMES[index]}: {BINS[index].long}")
-            case "pan", held_s:
-                self.look_at(self.marks.span_s[0] + held_s - time_s, self.length_s)
-            case "boundary", (boundary, drawn):
-                moments = (*drawn.boundaries_s[:boundary], time_s, *drawn.boundaries_s[boundary + 1 :])
-                self.marks.selected = replace(drawn, boundaries_s=tuple(sorted(moments)))
+                self._hover(event.position())
+            case _Scrub():
                 self.sought.emit(time_s)
-            case _:
+            case _Pan(held_s):
+                self.look_at(self.marks.span_s[0] + held_s - time_s, self.length_s)
+            case _BoundaryDrag(boundary, original):
+                boundaries_s = list(original.boundaries_s)
+                boundaries_s[boundary] = time_s
+                self.marks.selected = replace(original, boundaries_s=tuple(sorted(boundaries_s)))
                 self.sought.emit(time_s)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         drag = self._drag
         self._drag = None
-        if drag and drag[0] == "boundary" and self.marks.selected is not drag[1][1]:
-            self.marks.selected = drag[1][1]
-            self.boundary_dragged.emit(drag[1][0], self.marks.time_at(event.position().x()))
-
-    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
-        self.mousePressEvent(event)
+        if isinstance(drag, _BoundaryDrag) and self.marks.selected is not drag.original:
+            self.marks.selected = drag.original  # the drag was only a preview, and the page makes the edit
+            self.boundary_dragged.emit(drag.boundary, self.marks.time_at(event.position().x()))
 
     def wheelEvent(self, event: QWheelEvent) -> None:
-        turned, self.marks.span_s = event.angleDelta(), self.span_s  # which the last turn may have changed
-        self.zoom(0.998 ** turned.y(), self.marks.time_at(event.position().x()))
-        self.look_at(self.span_s[0] - self.length_s * turned.x() / 1200, self.length_s)
+        turn = event.angleDelta()
+        self.marks.span_s = self.span_s  # an earlier turn may have changed it since the last refresh
+        self.zoom(ZOOM_PER_WHEEL_UNIT ** turn.y(), self.marks.time_at(event.position().x()))
+        self.look_at(self.span_s[0] - self.length_s * turn.x() / WHEEL_UNITS_PER_VIEW, self.length_s)
+
+    def _press_lanes(self, point: QPointF) -> None:
+        """Select a region if the press is level with its row, and start to scrub unless it is on the names."""
+        overview = self.overview.rect
+        if overview.top() <= point.y() < overview.bottom():
+            self.region_clicked.emit(self.overview.channel_at(point.y()))
+        if point.x() >= NAMES_WIDTH_PX:
+            self._drag = _Scrub()
+            self.sought.emit(self.marks.time_at(point.x()))
+
+    def _grab_boundary(self, point: QPointF) -> _BoundaryDrag | None:
+        """Return the drag that a press would start, if a boundary of the selected event is within reach."""
+        selected = self.marks.selected
+        if selected is None or point.y() < self.overview.rect.bottom():
+            return None
+        # Of two boundaries that coincide, the earlier is grabbed from the left and the later from the right.
+        tie_breaks_px = 0.01 * np.arange(len(selected.boundaries_s))
+        distances_px = np.abs(self.marks.x_of(np.array(selected.boundaries_s)) + tie_breaks_px - point.x())
+        if distances_px.min() < GRAB_REACH_PX:
+            return _BoundaryDrag(int(distances_px.argmin()), selected)
+        return None
+
+    def _hover(self, point: QPointF) -> None:
+        """Change the pointer over a boundary, and describe the bin under it in the heat map."""
+        can_grab = self._grab_boundary(point) is not None
+        self.viewport().setCursor(Qt.CursorShape.SplitHCursor if can_grab else Qt.CursorShape.ArrowCursor)
+        if self.heat in self._visible_lanes and self.heat.rect.contains(point):
+            self.setToolTip(describe_bin(self.heat.channel_at(point.y())))
+        else:
+            self.setToolTip("")

@@ -1,310 +1,294 @@
-"""Everything on a timeline that is not a curve: events, gaps, markers, the cursor, and the lanes' names.
+"""Everything that is painted over and beside a timeline's lanes: events, gaps, markers, the cursor and names."""
 
-The strips of a timeline: curves, or rows of colour.
-"""
-
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
-import pyqtgraph as pg
-from numpy.typing import NDArray
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QBrush, QColor, QPainter, QPen
 from PySide6.QtWidgets import QGraphicsItem
 
 from fleeting.app.dashboard.widgets import theme
-from fleeting.app.palette import GREEN, GREY, KIND_COLOURS, ORANGE, PURPLE, SKY, VERMILION, YELLOW
-from fleeting.app.traces import Series
+from fleeting.app.dashboard.widgets.lanes import HeatLane, Lane
+from fleeting.app.palette import KIND_COLOURS, SKY, VERMILION, YELLOW
 from fleeting.arrays import Float64Array
 from fleeting.storage.tables import Marker
 
-COLOURS = SKY, ORANGE, GREEN, YELLOW, PURPLE, VERMILION, theme.TEXT, GREY
-LEGEND_SHARE = 0.25  # of a lane's height is kept clear for its legend
+# Three header rows lie above the lanes.
+HEADER_ROWS = "markers", "long events", "brief events"
+MARKER_ROW, LONG_EVENT_ROW, BRIEF_EVENT_ROW = range(3)
+BRIEF_KINDS = "micro", "blink"
+SHADED_KINDS = "micro", "macro"  # their phases are shaded across the lanes
 
+NAMES_WIDTH_PX = 104  # of the margin on the left
+HEADER_ROW_PX = 17
+TEXT_LINE_PX = 13
+TEXT_PADDING_PX = 3
+MIN_BAR_PX = 2
+CLICK_REACH_PX = 3  # a click this near to an event's bar is on it
+MIN_MARKER_SPACING_PX = 3
+MAX_SCENE_PX = 1e4  # more than any screen
 
-class Lane:
-    def __init__(self, title: str, weight: float) -> None:
-        self.title = title
-        self.weight = weight
-        self.scale = ""
-        self.legend: list[tuple[str, str]] = []  # words and colours
-        self.rows: list[str] = []  # the names of rows, where it has them
-        self.box = pg.ViewBox(enableMouse=False, enableMenu=False, defaultPadding=0)
-        self.box.disableAutoRange()
+PHASE_OPACITIES = 0.13, 0.3, 0.13  # onset, apex and offset
+MAX_DETAILED_EVENTS = 150  # if more are in view, they are painted as plain bars
+MAX_MARKER_CHARACTERS = 24
 
-    @property
-    def rect(self) -> QRectF:
-        return QRectF(self.box.geometry())
-
-
-class Curves(Lane):
-    def __init__(self, title: str, weight: float, least: float, signed: bool = False, unit: str = "") -> None:
-        super().__init__(title, weight)
-        self._least = least
-        self._signed = signed
-        self._unit = unit
-        self._top = least
-        self._curves: dict[int, Any] = {}
-
-    def choose(self, channels: dict[int, str]) -> None:
-        for curve in self._curves.values():
-            self.box.removeItem(curve)
-        self._curves = {}
-        self.legend = []
-        for place, (channel, words) in enumerate(channels.items()):
-            colour = COLOURS[place % len(COLOURS)]
-            style = Qt.PenStyle.SolidLine if place < len(COLOURS) else Qt.PenStyle.DotLine
-            self._curves[channel] = curve = pg.PlotCurveItem(pen=pg.mkPen(colour, style=style))
-            self.box.addItem(curve, ignoreBounds=True)
-            self.legend.append((words, colour))
-
-    def draw(self, series: Series | None, times_s: Float64Array, frames: slice, span_s: tuple[float, float]) -> None:
-        for curve in self._curves.values():
-            curve.setVisible(series is not None)
-        if series is None or not self._curves:
-            return
-        firsts, lows, highs = series.window(frames.start, frames.stop, max(100, int(self.rect.width())))
-        x = times_s[firsts]
-        y = highs[list(self._curves)]
-        if len(firsts) < frames.stop - frames.start:
-            x = x.repeat(2)
-            y = np.stack([lows[list(self._curves)], y], axis=-1).reshape(len(y), -1)
-        for curve, values in zip(self._curves.values(), y, strict=True):
-            curve.setData(x, values, connect="finite")
-        peak = max(float(np.fmax.reduce(np.abs(y), None, initial=0)), self._least)
-        if not 0.4 * self._top < peak <= self._top:  # a scale that holds still is easier to read
-            decade = 10 ** math.floor(math.log10(peak))
-            self._top = next(step * decade for step in (1, 1.5, 2, 3, 5, 7, 10) if step * decade >= peak)
-        bottom = -self._top * self._signed
-        self.scale = f"{'±' if self._signed else '0 to '}{self._top:.2g}{self._unit}"
-        room = (self._top - bottom) * LEGEND_SHARE
-        self.box.setRange(
-            xRange=span_s,
-            yRange=(bottom - room / 10, self._top + room * (1 if any(words for words, _ in self.legend) else 0.2)),
-            padding=0,
-        )
-
-
-class Heat(Lane):
-    def __init__(self, weight: float, rows: list[str], order: Sequence[int], scaled_by: Sequence[range] = ()) -> None:
-        """Each range of rows in `scaled_by` is scaled to its own peak. Without any, values run from 0 to 1."""
-        super().__init__("", weight)
-        self.rows = rows
-        self.order = list(order)
-        self._scaled_by = scaled_by
-        colours = pg.colormap.get("inferno" if not scaled_by else "viridis").getLookupTable(nPts=256, alpha=False)
-        colours[0] = pg.mkColor(theme.LINE).getRgb()[:3]  # not measured
-        colours[1] = pg.mkColor(theme.BACKGROUND).getRgb()[:3]  # before the first frame
-        self._image = pg.ImageItem(axisOrder="row-major", lut=colours)
-        self.box.addItem(self._image, ignoreBounds=True)
-        self.box.invertY()
-
-    def draw(self, series: Series | None, times_s: Float64Array, frames: slice, span_s: tuple[float, float]) -> None:
-        self._image.setVisible(series is not None)
-        if series is None:
-            return
-        width = max(100, int(self.rect.width()))
-        firsts, _, highs = series.window(frames.start, frames.stop, width)
-        values: NDArray[Any] = highs[self.order]
-        for rows in self._scaled_by:
-            values[rows] = np.sqrt(values[rows] / np.fmax.reduce(values[rows], None, initial=1e-9))
-        shades = np.nan_to_num(2 + 253 * values).astype(np.uint8)
-        columns_s = np.linspace(*span_s, width)
-        starts_s = times_s[firsts]
-        half_s = (times_s[-1] - times_s[0]) / len(times_s) / 2
-        picture = shades[:, np.maximum(np.searchsorted(starts_s, columns_s + half_s, "right") - 1, 0)]
-        picture[:, (columns_s < times_s[0] - half_s) | (columns_s > times_s[-1] + half_s)] = 1
-        self._image.setImage(np.ascontiguousarray(picture), autoLevels=False)
-        self.box.setRange(xRange=(0, width), yRange=(0, len(picture)), padding=0)
-
-    def row_at(self, y: float) -> int:
-        return self.order[min(int((y - self.rect.top()) / self.rect.height() * len(self.order)), len(self.order) - 1)]
-
-
-LEFT_PX = 104
-ROW_PX = 17
-ROWS = "markers", "long events", "brief events"
-BRIEF = "micro", "blink"
-PHASE_OPACITY = 0.13, 0.3, 0.13  # onset, apex and offset
-MAX_SHADED = 150  # events in view; more are drawn as ticks alone
-RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_ALIGN_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
 
 @dataclass(frozen=True)
 class Drawn:
+    """An event as the timeline draws it."""
+
     key: str
     kind: str
-    words: str
-    boundaries_s: tuple[float, ...]
-    spans_ms: Sequence[float] = ()
-    faded: bool = False  # rejected, or only provisional
+    words: str  # its caption
+    boundaries_s: tuple[float, ...]  # the onset, the start and end of the apex, and the offset
+    spans_ms: Sequence[float] = ()  # the width of a coder's uncertainty about each boundary
+    faded: bool = False  # it is rejected, or only provisional
 
     @property
     def row(self) -> int:
-        return 1 + (self.kind in BRIEF)
+        """The header row that holds its bar."""
+        return _row_for_kind(self.kind)
+
+
+def _row_for_kind(kind: str) -> int:
+    return BRIEF_EVENT_ROW if kind in BRIEF_KINDS else LONG_EVENT_ROW
 
 
 def short_name(kind: str, aus: str, label: str = "") -> str:
-    return ", ".join(filter(None, [f"AU {aus}" * bool(aus and kind != "blink"), label * (label != aus)])) or kind
+    """Return an event's caption: its action units and label, or its kind if it has neither."""
+    parts = []
+    if aus and kind != "blink":
+        parts.append(f"AU {aus}")
+    if label and label != aus:
+        parts.append(label)
+    return ", ".join(parts) if parts else kind
 
 
 class Marks(QGraphicsItem):
+    """The layer above a timeline's lanes. It also converts between times and pixels."""
+
     def __init__(self) -> None:
         super().__init__()
         self.setZValue(10)
-        self.area, self.span_s = QRectF(0, 0, 1, 1), (0.0, 1.0)  # of all the lanes, and the rows above them
-        self.lanes: list[Lane] = []
+        self.area = QRectF(0, 0, 1, 1)  # covers the header rows and all the lanes
+        self.span_s = (0.0, 1.0)  # the times at the area's left and right
+        self.lanes: list[Lane] = []  # from the top down; the first is the overview of the regions
         self.unmeasured_s: Float64Array = np.empty((0, 2))
         self.missing_s: Float64Array = np.empty((0, 2))
         self.markers: Sequence[Marker] = []
         self.cursor_s: float | None = None
         self.selected: Drawn | None = None
-        self.region = 0
+        self.region = 0  # the one that is outlined in the overview
         self.set_events([])
 
     def set_events(self, events: list[Drawn]) -> None:
+        """Replace the events that are drawn."""
         self.events = events
-        self._ends_s: Float64Array = np.array([(e.boundaries_s[0], e.boundaries_s[-1]) for e in events]).reshape(-1, 2)
-        self._kinds = np.array([event.kind * (not event.faded) for event in events], str)
-
-    def boundingRect(self) -> QRectF:
-        return QRectF(0, 0, 1e4, 1e4)
+        intervals_s = [(event.boundaries_s[0], event.boundaries_s[-1]) for event in events]
+        self._intervals_s: Float64Array = np.array(intervals_s).reshape(-1, 2)
+        self._unfaded_kinds = np.array(["" if event.faded else event.kind for event in events], str)
 
     def x_of(self, time_s: Any) -> Any:
-        return self.area.left() + (time_s - self.span_s[0]) * (self.area.width() / (self.span_s[1] - self.span_s[0]))
+        """Convert a time, or an array of times, to x in pixels."""
+        start_s, end_s = self.span_s
+        return self.area.left() + (time_s - start_s) * (self.area.width() / (end_s - start_s))
 
     def time_at(self, x: float) -> float:
-        return self.span_s[0] + (x - self.area.left()) / self.area.width() * (self.span_s[1] - self.span_s[0])
+        """Convert x in pixels to a time."""
+        start_s, end_s = self.span_s
+        return start_s + (x - self.area.left()) / self.area.width() * (end_s - start_s)
 
     def event_at(self, point: QPointF) -> Drawn | None:
-        """The shortest that is drawn there."""
-        ends = self.x_of(self._ends_s)
-        under = (self.events[k] for k in np.flatnonzero((ends[:, 0] - 3 <= point.x()) & (point.x() <= ends[:, 1] + 3)))
-        there = [event for event in under if event.row == (point.y() - self.area.top()) // ROW_PX]
-        return min(there, key=lambda event: event.boundaries_s[-1] - event.boundaries_s[0], default=None)
+        """Return the shortest event whose bar is under a point, or None."""
+        lefts, rights = self.x_of(self._intervals_s).T
+        covers_x = (lefts - CLICK_REACH_PX <= point.x()) & (point.x() <= rights + CLICK_REACH_PX)
+        row = (point.y() - self.area.top()) // HEADER_ROW_PX
+        hits = [self.events[index] for index in np.flatnonzero(covers_x) if self.events[index].row == row]
+        return min(hits, key=lambda event: event.boundaries_s[-1] - event.boundaries_s[0], default=None)
+
+    def boundingRect(self) -> QRectF:
+        return QRectF(0, 0, MAX_SCENE_PX, MAX_SCENE_PX)
 
     def paint(self, painter: QPainter, *_: Any) -> None:
-        painter.setFont(theme.small(painter.font()))
+        painter.setFont(theme.small_font(painter.font()))
         self._paint_names(painter)
         painter.save()
         painter.setClipRect(self.area)
-        self._paint_runs(painter, self.unmeasured_s, self.area, QBrush(QColor(theme.FAINT), Qt.BrushStyle.BDiagPattern))
-        self._paint_runs(painter, self.missing_s, self.area, QBrush(theme.clear(VERMILION, 0.85)))
+        self._paint_gaps(painter)
         self._paint_events(painter)
         self._paint_markers(painter)
-        for lane in self.lanes:
-            x = lane.rect.left() + 4
-            for words, colour in lane.legend:
-                painter.setPen(QColor(colour))
-                painter.drawText(QPointF(x, lane.rect.top() + 11), words)
-                x += painter.fontMetrics().horizontalAdvance(words) + 9
+        self._paint_legends(painter)
         if self.cursor_s is not None:
-            self._rule(painter, self.cursor_s, QPen(QColor("white"), 1))
+            self._paint_vertical_line(painter, self.cursor_s, QPen(QColor("white"), 1))
         painter.restore()
 
-    def _row(self, row: int) -> QRectF:
-        return QRectF(self.area.left(), self.area.top() + ROW_PX * row + 1, self.area.width(), ROW_PX - 2)
-
-    def _rule(self, painter: QPainter, time_s: float, pen: QPen, from_row: int = 0) -> None:
-        painter.setPen(pen)
-        painter.drawLine(QLineF(x := round(self.x_of(time_s)), self._row(from_row).top(), x, self.area.bottom()))
+    def _row_rect(self, row: int) -> QRectF:
+        top = self.area.top() + HEADER_ROW_PX * row + 1
+        return QRectF(self.area.left(), top, self.area.width(), HEADER_ROW_PX - 2)
 
     def _paint_names(self, painter: QPainter) -> None:
-        def name(words: str, top: float, height: float, colour: str) -> None:
-            painter.setPen(QColor(colour))
-            painter.drawText(QRectF(0, top - 4, LEFT_PX - 6, height + 8), RIGHT, words)
-
-        for row, words in enumerate(ROWS):
-            name(words, self._row(row).top(), ROW_PX - 2, theme.FAINT)
+        """Paint the left margin, which names the header rows and the lanes."""
+        for row, name in enumerate(HEADER_ROWS):
+            rect = self._row_rect(row)
+            _paint_name(painter, name, top=rect.top(), height=rect.height(), colour=theme.FAINT)
         for lane in self.lanes:
-            top = lane.rect.top()
-            height = lane.rect.height()
-            if not lane.rows:
-                name(lane.title, top + height / 2 - 13, 13, theme.TEXT)
-                name(lane.scale, top + height / 2, 13, theme.FAINT)
-            for index, (words, run) in enumerate(groupby(lane.rows)):
-                ours = lane is self.lanes[0] and isinstance(lane, Heat) and lane.order[index] == self.region
-                name(words, top, tall := height * len(list(run)) / len(lane.rows), SKY if ours else theme.FAINT)
-                if ours:
-                    painter.drawRect(QRectF(self.area.left(), top, self.area.width() - 1, tall))
-                top += tall
+            if isinstance(lane, HeatLane):
+                self._paint_row_names(painter, lane)
+            else:
+                rect = lane.rect
+                middle = rect.top() + rect.height() / 2
+                _paint_name(painter, lane.title, top=middle - TEXT_LINE_PX, height=TEXT_LINE_PX, colour=theme.TEXT)
+                _paint_name(painter, lane.scale_text, top=middle, height=TEXT_LINE_PX, colour=theme.FAINT)
 
-    def _paint_runs(self, painter: QPainter, runs_s: Float64Array, within: QRectF, brush: QBrush) -> None:
-        """At least two pixels each, and each pixel once, however many runs there are."""
-        if not len(runs_s):
-            return
-        width = int(within.width())
-        ends = self.x_of(runs_s) - within.left()
-        ends = np.rint(ends[(ends[:, 1] >= 0) & (ends[:, 0] < width)].clip(0, width)).astype(int)
-        starts, stops = (
-            np.bincount(e, minlength=width + 3) for e in (ends[:, 0], np.maximum(ends[:, 1], ends[:, 0] + 2))
-        )
-        for left, right in (
-            np.flatnonzero(np.diff((starts - stops).cumsum() > 0, prepend=False)).reshape(-1, 2).tolist()
-        ):
-            painter.fillRect(QRectF(within.left() + left, within.top(), right - left, within.height()), brush)
+    def _paint_row_names(self, painter: QPainter, lane: HeatLane) -> None:
+        """Name each run of rows that have the same name, and outline the selected region in the overview."""
+        is_overview = lane is self.lanes[0]
+        top = lane.rect.top()
+        lane_height = lane.rect.height()
+        for index, (name, rows) in enumerate(groupby(lane.row_names)):
+            height = lane_height * len(list(rows)) / len(lane.row_names)
+            is_selected = is_overview and lane.channels[index] == self.region
+            _paint_name(painter, name, top=top, height=height, colour=SKY if is_selected else theme.FAINT)
+            if is_selected:
+                painter.drawRect(QRectF(self.area.left(), top, self.area.width() - 1, height))
+            top += height
+
+    def _paint_legends(self, painter: QPainter) -> None:
+        for lane in self.lanes:
+            rect = lane.rect
+            x = rect.left() + 4
+            baseline = rect.top() + theme.SMALL_FONT_PX
+            for name, colour in lane.legend:
+                painter.setPen(QColor(colour))
+                painter.drawText(QPointF(x, baseline), name)
+                x += painter.fontMetrics().horizontalAdvance(name) + 9
+
+    def _paint_gaps(self, painter: QPainter) -> None:
+        """Hatch the times at which the face was not measured, and fill those at which frames are missing."""
+        hatching = QBrush(QColor(theme.FAINT), Qt.BrushStyle.BDiagPattern)
+        self._fill_intervals(painter, self.unmeasured_s, self.area, hatching)
+        self._fill_intervals(painter, self.missing_s, self.area, QBrush(theme.translucent(VERMILION, 0.85)))
 
     def _paint_events(self, painter: QPainter) -> None:
-        seen = np.flatnonzero((self._ends_s[:, 1] >= self.span_s[0]) & (self._ends_s[:, 0] <= self.span_s[1]))
-        if len(seen) > MAX_SHADED:
-            for kind, colour in reversed(KIND_COLOURS.items()):
-                row = self._row(1 + (kind in BRIEF))
-                self._paint_runs(painter, self._ends_s[self._kinds == kind], row, QBrush(QColor(colour)))
-            seen = seen[:0]
-        events = [e for k in seen if (e := self.events[k]).key != (self.selected and self.selected.key)]
-        events = sorted([*events, *filter(None, [self.selected])], key=lambda event: event.boundaries_s[0])
-        for event in events:
-            self._paint_event(painter, event)
-        free_from = [-np.inf] * len(ROWS)
-        for event in sorted(events, key=lambda event: event.row):
-            left = self.x_of(event.boundaries_s[0])
-            right = self.x_of(event.boundaries_s[-1])
-            left = max(left, self.area.left())
-            wide = painter.fontMetrics().horizontalAdvance(event.words)
-            inside = right - left > wide + 6
-            x = left + 3 if inside else right + 3
-            if x >= free_from[event.row]:
-                painter.setPen(QColor("black" if inside and not event.faded else KIND_COLOURS[event.kind]))
-                painter.drawText(QPointF(x, self._row(event.row).bottom() - 3), event.words)
-                free_from[event.row] = x + wide + 4
+        """Paint the events in view. The selected one is painted in detail however many there are."""
+        onsets_s, offsets_s = self._intervals_s.T
+        in_view = np.flatnonzero((offsets_s >= self.span_s[0]) & (onsets_s <= self.span_s[1]))
+        if len(in_view) > MAX_DETAILED_EVENTS:
+            self._paint_plain_bars(painter)
+            detailed = []
+        else:
+            detailed = [self.events[index] for index in in_view]
+        if self.selected:  # during a drag, it differs from its entry in `events`
+            detailed = [event for event in detailed if event.key != self.selected.key]
+            detailed.append(self.selected)
+        detailed.sort(key=lambda event: event.boundaries_s[0])
+        shading_top = self.lanes[0].rect.bottom() if detailed else 0
+        for event in detailed:
+            self._paint_event(painter, event, shading_top)
+        self._paint_captions(painter, detailed)
 
-    def _paint_event(self, painter: QPainter, event: Drawn) -> None:
-        xs = self.x_of(np.array(event.boundaries_s))
+    def _paint_plain_bars(self, painter: QPainter) -> None:
+        for kind, colour in reversed(KIND_COLOURS.items()):  # micro-expressions come last, and so on top
+            intervals_s = self._intervals_s[self._unfaded_kinds == kind]
+            self._fill_intervals(painter, intervals_s, self._row_rect(_row_for_kind(kind)), QBrush(QColor(colour)))
+
+    def _paint_event(self, painter: QPainter, event: Drawn, shading_top: float) -> None:
+        """Paint an event's bar, and its phases and boundaries over the lanes from `shading_top` down."""
         colour = KIND_COLOURS[event.kind]
-        row = self._row(event.row)
-        xs = xs.clip(-10, 1e4).tolist()
-        top = self.lanes[0].rect.bottom()
-        painter.fillRect(
-            QRectF(xs[0], row.top(), max(xs[-1] - xs[0], 2), row.height()),
-            theme.clear(colour, 0.25 if event.faded else 1),
-        )
-        if event is self.selected or (event.kind in ("micro", "macro") and not event.faded):
-            for (left, right), opacity in zip(pairwise(xs), PHASE_OPACITY, strict=True):
-                painter.fillRect(
-                    QRectF(left, top, right - left, self.area.bottom() - top), theme.clear(colour, opacity)
-                )
-        if event is self.selected:
+        xs = self.x_of(np.array(event.boundaries_s)).clip(-10, MAX_SCENE_PX).tolist()
+        row = self._row_rect(event.row)
+        bar = QRectF(xs[0], row.top(), max(xs[-1] - xs[0], MIN_BAR_PX), row.height())
+        painter.fillRect(bar, theme.translucent(colour, 0.25 if event.faded else 1))
+
+        is_selected = event is self.selected
+        if is_selected or (event.kind in SHADED_KINDS and not event.faded):
+            height = self.area.bottom() - shading_top
+            for (left, right), opacity in zip(pairwise(xs), PHASE_OPACITIES, strict=True):
+                painter.fillRect(QRectF(left, shading_top, right - left, height), theme.translucent(colour, opacity))
+        if is_selected:
+            dashes = QPen(QColor(colour), 1, Qt.PenStyle.DashLine)
             for time_s in event.boundaries_s:
-                self._rule(painter, time_s, QPen(QColor(colour), 1, Qt.PenStyle.DashLine), len(ROWS))
-        for time_s, span_ms in zip(event.boundaries_s, event.spans_ms, strict=False):
+                self._paint_vertical_line(painter, time_s, dashes, from_row=len(HEADER_ROWS))
+        if event.spans_ms:
+            self._paint_spans(painter, event, shading_top)
+
+    def _paint_spans(self, painter: QPainter, event: Drawn, top: float) -> None:
+        """Cross-hatch the time around each boundary that a coder gave as a span."""
+        rect = QRectF(self.area.left(), top, self.area.width(), self.area.bottom() - top)
+        hatching = QBrush(theme.translucent(KIND_COLOURS[event.kind], 0.6), Qt.BrushStyle.DiagCrossPattern)
+        for time_s, span_ms in zip(event.boundaries_s, event.spans_ms, strict=True):
             if span_ms:
-                doubt = np.array([[time_s - span_ms / 2000, time_s + span_ms / 2000]])
-                below = QRectF(self.area.left(), top, self.area.width(), self.area.bottom() - top)
-                self._paint_runs(
-                    painter, doubt, below, QBrush(theme.clear(colour, 0.6), Qt.BrushStyle.DiagCrossPattern)
-                )
+                half_s = span_ms / 2000
+                self._fill_intervals(painter, np.array([[time_s - half_s, time_s + half_s]]), rect, hatching)
+
+    def _paint_captions(self, painter: QPainter, events: list[Drawn]) -> None:
+        """Caption events, given in order of onset, inside their bars or after them. Skip any that would overlap."""
+        free_from_x = [-np.inf] * len(HEADER_ROWS)
+        for event in sorted(events, key=lambda event: event.row):
+            left = max(self.x_of(event.boundaries_s[0]), self.area.left())
+            right = self.x_of(event.boundaries_s[-1])
+            width = painter.fontMetrics().horizontalAdvance(event.words)
+            fits_inside = right - left > width + 2 * TEXT_PADDING_PX
+            x = (left if fits_inside else right) + TEXT_PADDING_PX
+            if x >= free_from_x[event.row]:
+                colour = "black" if fits_inside and not event.faded else KIND_COLOURS[event.kind]
+                self._paint_header_text(painter, event.words, x=x, row=event.row, colour=colour)
+                free_from_x[event.row] = x + width + 4
 
     def _paint_markers(self, painter: QPainter) -> None:
-        free_from = last_x = -np.inf
+        """Paint each marker's line and text, where there is space for them."""
+        start_s, end_s = self.span_s
+        last_line_x = -np.inf
+        free_from_x = -np.inf
         for marker in self.markers:
-            if self.span_s[0] <= marker.time_s <= self.span_s[1] and (x := self.x_of(marker.time_s)) >= last_x + 3:
-                self._rule(painter, marker.time_s, QPen(theme.clear(YELLOW, 0.7), 1))
-                last_x = x
-                if x >= free_from:
-                    painter.setPen(QColor(YELLOW))
-                    painter.drawText(QPointF(x + 3, self._row(0).bottom() - 3), words := marker.text[:24])
-                    free_from = x + painter.fontMetrics().horizontalAdvance(words) + 8
+            if not start_s <= marker.time_s <= end_s:
+                continue
+            x = self.x_of(marker.time_s)
+            if x < last_line_x + MIN_MARKER_SPACING_PX:
+                continue
+            self._paint_vertical_line(painter, marker.time_s, QPen(theme.translucent(YELLOW, 0.7), 1))
+            last_line_x = x
+            if x >= free_from_x:
+                text = marker.text[:MAX_MARKER_CHARACTERS]
+                self._paint_header_text(painter, text, x=x + TEXT_PADDING_PX, row=MARKER_ROW, colour=YELLOW)
+                free_from_x = x + painter.fontMetrics().horizontalAdvance(text) + 8
+
+    def _paint_header_text(self, painter: QPainter, text: str, *, x: float, row: int, colour: str) -> None:
+        painter.setPen(QColor(colour))
+        painter.drawText(QPointF(x, self._row_rect(row).bottom() - TEXT_PADDING_PX), text)
+
+    def _paint_vertical_line(self, painter: QPainter, time_s: float, pen: QPen, from_row: int = 0) -> None:
+        x = round(self.x_of(time_s))
+        painter.setPen(pen)
+        painter.drawLine(QLineF(x, self._row_rect(from_row).top(), x, self.area.bottom()))
+
+    def _fill_intervals(self, painter: QPainter, intervals_s: Float64Array, rect: QRectF, brush: QBrush) -> None:
+        """Fill the parts of `rect` that lie in (intervals, 2) of time. Each pixel is filled at most once."""
+        if len(intervals_s) == 0:
+            return
+        intervals_px = self.x_of(intervals_s) - rect.left()
+        for left, right in _merge_intervals(intervals_px, int(rect.width())):
+            painter.fillRect(QRectF(rect.left() + left, rect.top(), right - left, rect.height()), brush)
+
+
+def _merge_intervals(intervals_px: Float64Array, width: int) -> list[list[int]]:
+    """Clip (intervals, 2) to a width, round them, widen each to `MIN_BAR_PX`, and join those that touch."""
+    is_visible = (intervals_px[:, 1] >= 0) & (intervals_px[:, 0] < width)
+    starts, stops = np.rint(intervals_px[is_visible].clip(0, width)).astype(int).T
+    stops = np.maximum(stops, starts + MIN_BAR_PX)
+    length = width + MIN_BAR_PX + 1
+    depth = (np.bincount(starts, minlength=length) - np.bincount(stops, minlength=length)).cumsum()
+    edges = np.flatnonzero(np.diff(depth > 0, prepend=False))
+    merged: list[list[int]] = edges.reshape(-1, 2).tolist()
+    return merged
+
+
+def _paint_name(painter: QPainter, name: str, *, top: float, height: float, colour: str) -> None:
+    """Paint a name in the left margin. Its box is made taller than the row, so that the text is not clipped."""
+    painter.setPen(QColor(colour))
+    painter.drawText(QRectF(0, top - 4, NAMES_WIDTH_PX - 6, height + 8), _ALIGN_RIGHT, name)

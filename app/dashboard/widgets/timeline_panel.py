@@ -1,4 +1,4 @@
-"""The timelines with their controls, as both the live page and the review page have them."""
+"""The timeline with its title and controls, which the live page and the review page share."""
 
 from collections.abc import Callable
 
@@ -12,41 +12,61 @@ from fleeting.app.dashboard.widgets.timeline import Timelines
 
 
 class TimelinePanel(QWidget):
-    def __init__(self, banner: Banner, face: FaceView, on_region: Callable[[], None], *more: QWidget) -> None:
+    """A timeline that shows the region selected in `face`, or in its own overview lane.
+
+    `on_region` is called when another region is selected, so that the page can supply its series. `extra_controls` go
+    at the end of the top row.
+    """
+
+    def __init__(self, banner: Banner, face: FaceView, on_region: Callable[[], None], *extra_controls: QWidget) -> None:
         super().__init__()
-        self._face = face
+        self._face_view = face
         self._on_region = on_region
         self._title = label(role="heading")
         self.view = Timelines()
         self.bins = BinMenu(self.arrange)
-        self.heat_map = banner.button(self, "Heat map", "Show all 32 bins as rows", self.arrange, "H", checkable=True)
+        self.heat_map = banner.button(
+            self, "Heat map", "Show all 32 bins as rows", self.arrange, keys="H", checkable=True
+        )
         self.heat_map.defaultAction().setChecked(remembered().value("heat_map") == "yes")
-        self.setLayout(column(row(self._title, None, self.bins, self.heat_map, *more), self.view, grows=self.view))
+        top_row = row(self._title, None, self.bins, self.heat_map, *extra_controls)
+        self.setLayout(column(top_row, self.view, grows=self.view))
+
         face.region_clicked.connect(self.choose_region)
         self.view.region_clicked.connect(self.choose_region)
-        self._name_region()
+        self._show_selected_region()
         self.arrange()
 
     @property
     def region(self) -> int:
-        return self._face.region
+        """The index of the selected region."""
+        return self._face_view.region
 
     def arrange(self) -> None:
-        remembered().setValue("heat_map", "yes" if self.heat_map.isChecked() else "no")
-        self.bins.setEnabled(not self.heat_map.isChecked())
-        self.view.arrange(self.bins.chosen, self.heat_map.isChecked())
+        """Lay the lanes out as the controls say, and remember whether the heat map is on."""
+        heat_map = self.heat_map.isChecked()
+        remembered().setValue("heat_map", "yes" if heat_map else "no")
+        self.bins.setEnabled(not heat_map)
+        self.view.arrange(self.bins.chosen, heat_map)
 
     def choose_region(self, region: int) -> None:
-        if region != self.region:
-            self._face.region = region
-            self.view.region = None
-            self.view.stale = True
-            self._face.update()
-            self._name_region()
-            self._on_region()
+        """Select a region. Its lanes are empty until the page supplies its series."""
+        if region == self.region:
+            return
+        self._face_view.region = region
+        self._face_view.update()
+        self.view.region = None
+        self.view.stale = True
+        self._show_selected_region()
+        self._on_region()
 
-    def _name_region(self) -> None:
-        name, _, side = REGION_NAMES[self.region].rpartition("_")
-        words = f"{name}, subject's {side}" if side in ("left", "right") else REGION_NAMES[self.region]
-        self._title.setText(words.replace("_", " ").capitalize())
+    def _show_selected_region(self) -> None:
+        self._title.setText(_format_title(REGION_NAMES[self.region]))
         self.view.marks.region = self.region
+
+
+def _format_title(region_name: str) -> str:
+    """Spell out a region's name, such as "brow_left" as "Brow, subject's left"."""
+    feature, _, side = region_name.rpartition("_")
+    title = f"{feature}, subject's {side}" if side in ("left", "right") else region_name
+    return title.replace("_", " ").capitalize()
