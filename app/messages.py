@@ -1,4 +1,4 @@
-"""A run's account, in words."""
+"""The messages about a run, a camera or an error that the command line, the dashboard and the reports share."""
 
 from dataclasses import asdict
 
@@ -6,70 +6,83 @@ from fleeting.analysis.events import Event
 from fleeting.camera.interface import CameraSettings
 from fleeting.storage.run_info import InputInfo, RunInfo
 
-_WHY_NOT = {
+# Why nothing was measured, by frame status. The first status that any frame has is the one that is reported.
+_NO_FACE_CAUSES = {
     "too_small": "the face is too small. Its eyes must be {min_eye_px:g} px apart, so film closer",
     "turned_away": "the face is turned by more than {max_turn_deg:g} degrees. Film it from the front",
     "other_person": "the face that was chosen is never in view. Check --face: left and right need two people",
     "no_face": "no face was found. Check that one is in view, upright and lit. --rotate turns a sideways clip",
     "frozen": "the picture is frozen",
-    "skipped": "no frame was analysed",
 }
-NOTABLE_SHARE = 0.05
-RATES_FROM = {
+_RATE_SOURCES = {
     "timestamps": "its timestamps",
     "header": "its header",
     "given": "the rate that was given",
     "camera": "the camera's clock",
 }
-GET_THE_ORIGINAL = (
+_SLOW_MOTION_ADVICE = (
     "If it is slow motion, durations are wrong. --fps mends a clip that is slow throughout, but not a speed ramp. Get "
     "the original: on an iPhone, Share > Options > All Photos Data, or File > Export > Export Unmodified Original in "
     "a Mac's Photos; on Android, copy it from DCIM/Camera by cable."
 )
+MIN_HIDDEN_FRACTION = 0.05  # of all frames: a region that was hidden for longer is mentioned
+FALSE_ALARM_SENSITIVITY = 0.5  # the sensitivity at which a model's false-alarm rate is measured
 
 
 def no_face(run: RunInfo) -> str | None:
-    """Why nothing could be measured, if so."""
+    """Explain why no frame could be measured. Return None if any was."""
     if run.measured_share:
         return None
-    cause = next(text for status, text in _WHY_NOT.items() if run.frames_by_status.get(status) or status == "skipped")
-    cause = cause.format(**asdict(run.settings))
+    causes = (cause for status, cause in _NO_FACE_CAUSES.items() if run.frames_by_status.get(status))
+    cause = next(causes, "no frame was analysed").format(**asdict(run.settings))
     return f"No face could be measured in {run.input}, so nothing is known of its expressions: {cause}."
 
 
 def measured(run: RunInfo) -> str:
+    """Say how many frames were measured, such as "590 of 600 frames measured (10 no_face) at 200 fps"."""
+    message = f"{run.frames_by_status['ok']} of {run.frames} frames measured"
     missed = [f"{count} {status}" for status, count in run.frames_by_status.items() if count and status != "ok"]
-    why = f" ({', '.join(missed)})" * bool(missed)
-    return f"{run.frames_by_status['ok']} of {run.frames} frames measured{why} at {run.fps:.5g} fps"
+    if missed:
+        message += f" ({', '.join(missed)})"
+    return f"{message} at {run.fps:.5g} fps"
 
 
 def findings(run: RunInfo) -> str:
-    kinds = {"micro": 0, **run.events_by_kind}
-    return f"{', '.join(f'{count} {kind}' for kind, count in kinds.items())}; {measured(run)}"
+    """Summarize the events and the frames in one line. Micro-expressions come first, even if there are none."""
+    counts = {"micro": 0, **run.events_by_kind}
+    events = ", ".join(f"{count} {kind}" for kind, count in counts.items())
+    return f"{events}; {measured(run)}"
 
 
 def describe_event(event: Event) -> str:
+    """Return an event's kind, action units, label and duration, in columns of fixed width."""
     units = f"AU {event.aus}" if event.aus and event.kind != "blink" else ""
-    units = f"{units} {event.label * (event.label != event.aus)}".strip()
-    return f"{event.kind:6} {units:12} {1000 * (event.offset_s - event.onset_s):5.0f} ms"
+    label = event.label if event.label != event.aus else ""
+    name = f"{units} {label}".strip()
+    duration_ms = 1000 * (event.offset_s - event.onset_s)
+    return f"{event.kind:6} {name:12} {duration_ms:5.0f} ms"
 
 
-def camera_setup(setup: CameraSettings) -> str:
-    parts = {
-        f"{setup.shape[1]}x{setup.shape[0]} {setup.pixel_format} at {setup.fps:.5g} fps": True,
-        f"triggered by {setup.trigger}": setup.trigger,
-        f"exposure {setup.exposure_ms or 0:.3g} ms": setup.exposure_ms,
-        f"gain {setup.gain_db or 0:.3g} dB": setup.gain_db is not None,
-    }
-    return ", ".join(words for words, known in parts.items() if known)
+def camera_setup(settings: CameraSettings) -> str:
+    """Describe what a camera is set to, leaving out what it does not report."""
+    height, width = settings.shape[:2]
+    parts = [f"{width}x{height} {settings.pixel_format} at {settings.fps:.5g} fps"]
+    if settings.trigger:
+        parts.append(f"triggered by {settings.trigger}")
+    if settings.exposure_ms:
+        parts.append(f"exposure {settings.exposure_ms:.3g} ms")
+    if settings.gain_db is not None:
+        parts.append(f"gain {settings.gain_db:.3g} dB")
+    return ", ".join(parts)
 
 
-def causes(lost: dict[str, int]) -> str:
-    return ", ".join(f"{frames} {cause.replace('_', ' ')}" for cause, frames in lost.items() if frames)
+def causes(frames_by_cause: dict[str, int]) -> str:
+    """List how many frames were lost to each cause."""
+    return ", ".join(f"{frames} {cause.replace('_', ' ')}" for cause, frames in frames_by_cause.items() if frames)
 
 
 def losses(run: RunInfo) -> list[str]:
-    """What the source failed to deliver."""
+    """Return a warning for each way in which the source failed to deliver frames."""
     notes = []
     if run.truncated:
         notes.append(f"The file is truncated. It was analysed as far as it goes, {run.duration_s:.2f} s.")
@@ -86,22 +99,34 @@ def losses(run: RunInfo) -> list[str]:
     return notes
 
 
-def rate(run: InputInfo) -> str:
-    saved = f", of which 1 frame in {run.saved_every} was saved" if run.saved_every > 1 else ""
-    return f"{run.fps:.6g} fps{saved}, from {RATES_FROM.get(run.fps_from, 'its tag ' + run.fps_from)}"
+def rate(info: InputInfo) -> str:
+    """Give the capture rate and where it came from, such as "200 fps, from its header"."""
+    message = f"{info.fps:.6g} fps"
+    if info.saved_every > 1:
+        message += f", of which 1 frame in {info.saved_every} was saved"
+    source = _RATE_SOURCES.get(info.fps_from, f"its tag {info.fps_from}")
+    return f"{message}, from {source}"
 
 
-def retimed(run: InputInfo) -> list[str]:
-    return [f"This clip looks retimed: {run.retimed}. {GET_THE_ORIGINAL}"] * bool(run.retimed)
+def retimed(info: InputInfo) -> list[str]:
+    """Return a warning if the clip looks like slow motion that was saved at its playback rate, or else none."""
+    if not info.retimed:
+        return []
+    return [f"This clip looks retimed: {info.retimed}. {_SLOW_MOTION_ADVICE}"]
 
 
-def timing(run: InputInfo) -> list[str]:
-    phone = f"A phone saved this at {run.fps:.3g} fps, as it does ordinary video, but also shared slow motion."
-    return retimed(run) or [f"{phone} {GET_THE_ORIGINAL}"] * bool(run.from_phone)
+def timing(info: InputInfo) -> list[str]:
+    """Return a warning if the clip looks retimed or a phone may have retimed it, or else none."""
+    if info.retimed:
+        return retimed(info)
+    if info.from_phone:
+        doubt = f"A phone saved this at {info.fps:.3g} fps, as it does ordinary video, but also shared slow motion."
+        return [f"{doubt} {_SLOW_MOTION_ADVICE}"]
+    return []
 
 
 def warnings(run: RunInfo) -> list[str]:
-    """All that the reader of a result should know of its input."""
+    """Return every warning about the input that the reader of a result should see."""
     notes = losses(run) + timing(run)
     if run.frames_repeated:
         notes.append(
@@ -119,27 +144,31 @@ def warnings(run: RunInfo) -> list[str]:
 
 
 def false_alarms(run: RunInfo) -> str:
-    rate = run.model.false_alarms_a_minute
-    if rate is None:
+    """Give the model's rate of false micro-expressions, and say how it was measured."""
+    per_minute = run.model.false_alarms_a_minute
+    if per_minute is None:
         return "This model's false-alarm rate was not measured."
     measured_on = run.model.measured_on.rstrip(".")
-    message = f"The model raised {rate:.3g} false micro-expressions a minute, measured on {measured_on}."
-    if run.settings.sensitivity != 0.5:
-        message += " That was at a sensitivity of 0.5, not this run's."
+    message = f"The model raised {per_minute:.3g} false micro-expressions a minute, measured on {measured_on}."
+    if run.settings.sensitivity != FALSE_ALARM_SENSITIVITY:
+        message += f" That was at a sensitivity of {FALSE_ALARM_SENSITIVITY}, not this run's."
     return message
 
 
 def hidden_regions(run: RunInfo) -> list[str]:
-    shares = run.measured_share_by_region.items()
-    hidden = [
-        f"{name} {run.measured_share - share:.0%}"
-        for name, share in shares
-        if run.measured_share - share > NOTABLE_SHARE
-    ]
-    return [f"Covered or out of the frame, so not measured: {', '.join(hidden)}."] * bool(hidden)
+    """Return a warning that names the regions that were often hidden while the face was measured, or else none."""
+    hidden = []
+    for name, measured_fraction in run.measured_share_by_region.items():
+        hidden_fraction = run.measured_share - measured_fraction
+        if hidden_fraction > MIN_HIDDEN_FRACTION:
+            hidden.append(f"{name} {hidden_fraction:.0%}")
+    if not hidden:
+        return []
+    return [f"Covered or out of the frame, so not measured: {', '.join(hidden)}."]
 
 
 def error_message(error: Exception | str) -> str:
+    """Return an error as one line for the user. An error from the operating system gets advice on what to check."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename or 'Writing failed'}: {error.strerror}. Check the path, rights and free space."
     return str(error)

@@ -1,1 +1,1 @@
-"""Results in other tools' formats."""
+"""Writes results in the formats of other tools, and reads ELAN files back as reviews."""

@@ -1,41 +1,79 @@
-"""What every export starts from: one results folder's events, as a coder left them."""
+"""What the export formats share: the events as a coder left them, and their layout for a coding tool."""
 
 import hashlib
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from fleeting.analysis.coding import ReviewStatus
+from fleeting.analysis.events import Event
 from fleeting.storage.results_reader import ResultsFolder
 
 T = TypeVar("T")
 
 
+class Interval(NamedTuple, Generic[T]):
+    """A span of time in whole milliseconds, and what happened in it."""
+
+    start_ms: int
+    end_ms: int
+    content: T
+
+
+class ReviewedEvent(NamedTuple):
+    """An event, and what the coder decided about it."""
+
+    event: Event
+    status: ReviewStatus
+
+
 class ReviewedEvents:
-    def __init__(self, opened: ResultsFolder, coder: str | None) -> None:
-        self.opened = opened
-        self.name = opened.folder.name
-        self.entries, self.coder = opened.reviewed(coder)
-        self.standing = [(e, e.event(opened.clock)) for e in self.entries if e.verdict is not ReviewStatus.REJECTED]
-        self.events = [event for _, event in self.standing]
+    """The events of one results folder as a coder left them, without those that were rejected."""
+
+    def __init__(self, results: ResultsFolder, coder: str | None) -> None:
+        self.results = results
+        coded_events, _ = results.reviewed(coder)
+        self._reviewed = [
+            ReviewedEvent(coded.event(results.clock), coded.verdict)
+            for coded in coded_events
+            if coded.verdict is not ReviewStatus.REJECTED
+        ]
+        self.events = [reviewed.event for reviewed in self._reviewed]
+
+    def lanes(self, kind: str) -> dict[str, list[Interval[ReviewedEvent]]]:
+        """Return the events of one kind, in lanes that are named after it."""
+        intervals = [
+            make_interval(reviewed.event.onset_s, reviewed.event.offset_s, reviewed)
+            for reviewed in self._reviewed
+            if reviewed.event.kind == kind
+        ]
+        return split_into_lanes(kind, intervals)
 
 
-def timeline_id(opened: ResultsFolder) -> str:
-    """The same for two analyses only if they are of one video, at the same times and the same way up."""
-    source = f"{opened.run.input_digest} {opened.run.started} {opened.run.options.rotate}"
-    return hashlib.sha256(source.encode() + opened.clock.times_s.tobytes()).hexdigest()[:32]
+def make_interval(start_s: float, end_s: float, content: T) -> Interval[T]:
+    """Round a span to whole milliseconds, and to at least one: coding tools keep no finer time and no empty span."""
+    start_ms = max(0, round(1000 * start_s))
+    end_ms = max(start_ms + 1, round(1000 * end_s))
+    return Interval(start_ms, end_ms, content)
 
 
-def milliseconds(start_s: float, end_s: float) -> tuple[int, int]:
-    """Coding tools keep no finer time, and no span of no length."""
-    start = max(0, round(1000 * start_s))
-    return start, max(start + 1, round(1000 * end_s))
+def split_into_lanes(name: str, intervals: Iterable[Interval[T]]) -> dict[str, list[Interval[T]]]:
+    """Sort intervals into lanes called `name`, `name 2` and so on, so that no two in one lane overlap or touch.
+
+    The first lane is there even if it is empty.
+    """
+    lanes: dict[str, list[Interval[T]]] = {name: []}
+    for interval in sorted(intervals, key=lambda interval: (interval.start_ms, interval.end_ms)):
+        for lane in lanes.values():
+            if not lane or lane[-1].end_ms < interval.start_ms:
+                lane.append(interval)
+                break
+        else:
+            lanes[f"{name} {len(lanes) + 1}"] = [interval]
+    return lanes
 
 
-def lanes(name: str, spans: Iterable[tuple[int, int, T]]) -> dict[str, list[tuple[int, int, T]]]:
-    """`name`, `name 2` and so on, such that no two spans in one of them touch."""
-    found: list[list[tuple[int, int, T]]] = [[]]
-    for span in sorted(spans, key=lambda span: span[:2]):
-        if (lane := next((lane for lane in found if not lane or lane[-1][1] < span[0]), None)) is None:
-            found.append(lane := [])
-        lane.append(span)
-    return {f"{name} {number}" if number > 1 else name: lane for number, lane in enumerate(found, 1)}
+def timeline_id(results: ResultsFolder) -> str:
+    """Return a digest that two analyses share only if they have the same video, frame times and rotation."""
+    run = results.run
+    source = f"{run.input_digest} {run.started} {run.options.rotate}"
+    return hashlib.sha256(source.encode() + results.clock.times_s.tobytes()).hexdigest()[:32]

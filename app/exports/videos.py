@@ -1,8 +1,8 @@
-"""The videos that are exported: a plain copy, one with the overlay, and a slowed clip of an event."""
+"""Writes the exported videos: a plain copy, a copy with the regions drawn on it, and slowed clips of events."""
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -21,126 +21,186 @@ from fleeting.camera.files.frame_reader import FrameReader
 from fleeting.camera.files.video_writer import write_mp4
 from fleeting.storage.results_reader import ResultsFolder
 
-MARGIN_S = 0.1  # of a clip, before the onset and after the offset
-ARROW_GAIN, LONGEST_ARROW = 15, 0.5  # times the movement; eye distances
-WHITE, FINE = "#FFFFFF", 4  # shapes are placed to 2 ** -FINE of a pixel
-Timed = tuple[float, NDArray[Any]]
+CLIP_MARGIN_S = 0.1  # before the onset and after the offset
+PHASE_NAMES = "", "onset", "apex", "offset", ""  # by how many of an event's four boundaries have passed
+PREFETCH_FRAMES = 8
+
+WHITE = "#FFFFFF"
+FONT = cv2.FONT_HERSHEY_SIMPLEX
+SUBPIXEL_BITS = 4  # OpenCV takes positions in fixed point, with this many binary places
+EYE_PX_PER_LINE_PX = 130  # lines get thicker as the face gets larger
+HIGHLIGHT_ACTIVITY = 0.2  # a region that is more active than this is drawn in orange
+ARROW_GAIN = 15  # an arrow is this many times as long as the displacement
+MIN_ARROW_EYES = 0.04  # in eye distances
+MAX_ARROW_EYES = 0.5
+
+TimedImage = tuple[float, NDArray[Any]]  # a time in seconds, and a grey or RGB image
 
 
-def write_copy(path: Path, opened: ResultsFolder) -> None:
-    """Frame n is frame n of the results, upright and at its capture time."""
-    with closing(opened.film(kept_bytes=0)) as film:
-        frames = _pictures(film, range(len(opened.clock.times_s)))
-        _write(path, ((opened.clock.times_s[n], picture) for n, picture in frames), opened.fps, timeline_id(opened))
+def write_aligned_copy(path: Path, results: ResultsFolder) -> None:
+    """Write a copy of the video in which frame n is frame n of the results, upright and at its capture time."""
+    times_s = results.clock.times_s
+    with closing(results.film(kept_bytes=0)) as reader:
+        images = ((times_s[frame], image) for frame, image in _read_images(reader, range(len(times_s))))
+        _encode(path, images, results.fps, comment=timeline_id(results))
 
 
-def write_overlay(path: Path, coded: ReviewedEvents) -> None:
-    opened = coded.opened
-    times_s = coded.opened.clock.times_s
-    fits = validate_regions(opened.run.settings.regions or DEFAULT_REGIONS)
-    traces = traces_of(opened)
+def write_overlay(path: Path, reviewed: ReviewedEvents) -> None:
+    """Write the video with the regions, their displacements and the events that are under way drawn on it."""
+    results = reviewed.results
+    times_s = results.clock.times_s
+    adjustments = validate_regions(results.run.settings.regions or DEFAULT_REGIONS)
+    traces = traces_of(results)
 
-    def drawn(film: FrameReader) -> Iterator[Timed]:
-        coming = sorted(coded.events, key=lambda event: -event.onset_frame)
-        showing = list[Event]()
-        for frame, grey in _pictures(film, range(len(times_s))):
-            while coming and coming[-1].onset_frame <= frame:
-                showing.append(coming.pop())
-            showing = [event for event in showing if frame <= event.offset_frame]
-            picture = cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
+    def draw_frames(reader: FrameReader) -> Iterator[TimedImage]:
+        upcoming = sorted(reviewed.events, key=lambda event: -event.onset_frame)  # the next one is last
+        under_way: list[Event] = []
+        for frame, grey in _read_images(reader, range(len(times_s))):
+            while upcoming and upcoming[-1].onset_frame <= frame:
+                under_way.append(upcoming.pop())
+            under_way = [event for event in under_way if frame <= event.offset_frame]
+
+            image = cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
             overlay = traces.overlay(frame)
-            lines = [(f"{times_s[frame]:.3f} s   frame {frame}", WHITE)]
+            caption = [(f"{times_s[frame]:.3f} s   frame {frame}", WHITE)]
             if overlay.status is Status.OK:
-                _draw_regions(picture, overlay, fits)
+                _draw_regions(image, overlay, adjustments)
             else:
-                lines.append((f"not measured: {overlay.status.label.replace('_', ' ')}", WHITE))
-            _caption(picture, lines + [(_name(event), KIND_COLOURS[event.kind]) for event in showing])
-            yield times_s[frame], picture
+                caption.append((f"not measured: {overlay.status.label.replace('_', ' ')}", WHITE))
+            caption += [(_name_event(event), KIND_COLOURS[event.kind]) for event in under_way]
+            _draw_caption(image, caption)
+            yield times_s[frame], image
 
-    with closing(opened.film(kept_bytes=0)) as film:
-        _write(path, drawn(film), opened.fps)
-
-
-def write_clip(path: Path, opened: ResultsFolder, film: FrameReader, event: Event, slow: float) -> None:
-    """Every frame is kept, and none is made up."""
-    times_s = opened.clock.times_s
-    first, stop = np.searchsorted(times_s, (event.onset_s - MARGIN_S, event.offset_s + MARGIN_S)).tolist()
-
-    def captioned() -> Iterator[Timed]:
-        for frame, picture in _pictures(film, range(first, max(stop, first + 1))):
-            phase = ("", "onset", "apex", "offset", "")[int(np.searchsorted(event.boundaries_s, times_s[frame]))]
-            phase = "apex" if frame == event.apex_frame else phase
-            words = f"{times_s[frame]:.3f} s   frame {frame}   {slow:g} times slower", f"{_name(event)}   {phase}"
-            _caption(picture := picture.copy(), [(line, WHITE) for line in words])
-            yield slow * (times_s[frame] - times_s[first]), picture
-
-    _write(path, captioned(), opened.fps / slow)
+    with closing(results.film(kept_bytes=0)) as reader:
+        _encode(path, draw_frames(reader), results.fps)
 
 
-def _write(path: Path, frames: Iterator[Timed], fps: float, comment: str = "") -> None:
-    with closing(prefetch(frames, 8)) as made:
-        write_mp4(path, made, fps, comment)
+def write_clip(path: Path, *, results: ResultsFolder, reader: FrameReader, event: Event, slow: float) -> None:
+    """Write one event, `slow` times slower than life. Every frame is kept, and none is interpolated."""
+    times_s = results.clock.times_s
+    first, stop = np.searchsorted(times_s, (event.onset_s - CLIP_MARGIN_S, event.offset_s + CLIP_MARGIN_S)).tolist()
+    frames = range(first, max(stop, first + 1))
+
+    def draw_frames() -> Iterator[TimedImage]:
+        for frame, original in _read_images(reader, frames):
+            if frame == event.apex_frame:
+                phase = "apex"
+            else:
+                phase = PHASE_NAMES[int(np.searchsorted(event.boundaries_s, times_s[frame]))]
+            caption = [
+                (f"{times_s[frame]:.3f} s   frame {frame}   {slow:g} times slower", WHITE),
+                (f"{_name_event(event)}   {phase}", WHITE),
+            ]
+            image = original.copy()  # the reader caches the original, and another clip may need it
+            _draw_caption(image, caption)
+            yield slow * (times_s[frame] - times_s[first]), image
+
+    _encode(path, draw_frames(), results.fps / slow)
 
 
-def _pictures(film: FrameReader, frames: Iterable[int]) -> Iterator[tuple[int, NDArray[Any]]]:
-    """A frame whose picture is gone is black, so that the others keep their places."""
+def _encode(path: Path, images: Iterator[TimedImage], fps: float, comment: str = "") -> None:
+    """Write an MP4, while another thread reads and draws the next images."""
+    with closing(prefetch(images, PREFETCH_FRAMES)) as prefetched:
+        write_mp4(path, prefetched, fps, comment)
+
+
+def _read_images(reader: FrameReader, frames: Iterable[int]) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Yield each frame's number and grey image. One that cannot be read is black, so the others keep their places."""
     black = None
-    missed = []
+    unreadable = []  # these wait for the next good frame, since the size of an image is not known before the first
     for frame in frames:
-        missed.append(frame)
-        with suppress(SourceError):
-            picture = film.picture(frame)
-            black = np.zeros_like(picture) if black is None else black
-            yield from ((number, black) for number in missed[:-1])
-            missed = []
-            yield frame, picture
+        try:
+            image = reader.picture(frame)
+        except SourceError:
+            unreadable.append(frame)
+            continue
+        if black is None:
+            black = np.zeros_like(image)
+        for missing in unreadable:
+            yield missing, black
+        unreadable.clear()
+        yield frame, image
     if black is None:
         raise SourceError("No picture could be read. The video is damaged, or its files are gone.")
-    yield from ((number, black) for number in missed)
+    for missing in unreadable:
+        yield missing, black
 
 
-def _name(event: Event) -> str:
-    return f"{event.kind} {f'AU {event.aus}' * bool(event.aus and event.kind != 'blink')} {event.label}".strip()
+def _name_event(event: Event) -> str:
+    units = f"AU {event.aus}" if event.aus and event.kind != "blink" else ""
+    return f"{event.kind} {units} {event.label}".strip()
 
 
-def _rgb(colour: str) -> tuple[int, ...]:
-    return tuple(bytes.fromhex(colour[1:]))
+def _to_rgb(hex_colour: str) -> tuple[int, ...]:
+    return tuple(bytes.fromhex(hex_colour.removeprefix("#")))
 
 
-def _draw_regions(picture: NDArray[Any], overlay: Overlay, fits: RegionAdjustments) -> None:
+def _to_fixed_point(pixels: NDArray[Any]) -> Any:
+    return np.rint(pixels * 2**SUBPIXEL_BITS).astype(int).tolist()
+
+
+def _draw_regions(image: NDArray[Any], overlay: Overlay, adjustments: RegionAdjustments) -> None:
+    """Draw an ellipse around each region that was measured, and an arrow for its displacement."""
     _, _, eye_px, yaw, pitch, roll = overlay.head.tolist()
-    squeeze = eye_px * np.cos(np.radians([yaw, pitch]))
-    width = max(1, round(eye_px / 130))
+    line_px = max(1, round(eye_px / EYE_PX_PER_LINE_PX))
+    foreshortened_eye_px = eye_px * np.cos(np.radians([yaw, pitch]))
+    half_sizes_px = np.array(adjustments)[:, 2:] * foreshortened_eye_px
+
     arrows = ARROW_GAIN * overlay.displacements
-    lengths = np.hypot(*arrows.T)
-    arrows *= (np.minimum(1, LONGEST_ARROW * eye_px / (lengths + 1e-9)))[:, None]
+    lengths_px = np.hypot(*arrows.T)
+    arrows *= np.minimum(1, MAX_ARROW_EYES * eye_px / (lengths_px + 1e-9))[:, None]
+    # Displacements are measured on the upright face, so turn them by the head's roll.
     cos = math.cos(math.radians(roll))
     sin = math.sin(math.radians(roll))
-    tips = overlay.centres + np.nan_to_num(arrows) @ np.array([[cos, sin], [-sin, cos]])
-    shapes = np.stack([overlay.centres, np.array(fits)[:, 2:] * squeeze, tips], 1)
-    for (centre, axes, tip), activity, length in zip(
-        np.rint(shapes * 2**FINE).astype(int).tolist(), overlay.activity, lengths, strict=True
-    ):
+    tips_px = overlay.centres + np.nan_to_num(arrows) @ np.array([[cos, sin], [-sin, cos]])
+
+    centres = _to_fixed_point(overlay.centres)
+    half_sizes = _to_fixed_point(half_sizes_px)
+    tips = _to_fixed_point(tips_px)
+    for region, activity in enumerate(overlay.activity):
         if not math.isnan(activity):
-            colour, line = (_rgb(ORANGE), 2 * width) if activity > 0.2 else (_rgb(WHITE), width)
-            cv2.ellipse(picture, centre, axes, roll, 0, 360, colour, line, cv2.LINE_AA, FINE)
-        if length > 0.04 * eye_px:
-            cv2.arrowedLine(picture, centre, tip, _rgb(YELLOW), 2 * width, cv2.LINE_AA, FINE, 0.25)
+            is_active = activity > HIGHLIGHT_ACTIVITY
+            cv2.ellipse(
+                image,
+                center=centres[region],
+                axes=half_sizes[region],
+                angle=roll,
+                startAngle=0,
+                endAngle=360,
+                color=_to_rgb(ORANGE if is_active else WHITE),
+                thickness=2 * line_px if is_active else line_px,
+                lineType=cv2.LINE_AA,
+                shift=SUBPIXEL_BITS,
+            )
+        if lengths_px[region] > MIN_ARROW_EYES * eye_px:
+            cv2.arrowedLine(
+                image,
+                pt1=centres[region],
+                pt2=tips[region],
+                color=_to_rgb(YELLOW),
+                thickness=2 * line_px,
+                line_type=cv2.LINE_AA,
+                shift=SUBPIXEL_BITS,
+                tipLength=0.25,
+            )
 
 
-def _caption(picture: NDArray[Any], lines: list[tuple[str, str]]) -> None:
-    scale = max(0.35, min(picture.shape[:2]) / 900)
-    for row, (words, colour) in enumerate(lines):
-        (width, _), _ = cv2.getTextSize(words, cv2.FONT_HERSHEY_SIMPLEX, scale, 1)
-        top, bottom = (round(38 * scale * k) for k in (row, row + 1))
-        picture[top:bottom, : width + 10] //= 4
+def _draw_caption(image: NDArray[Any], lines: list[tuple[str, str]]) -> None:
+    """Draw lines of (text, colour) in the top left corner, on a darkened background."""
+    scale = max(0.35, min(image.shape[:2]) / 900)
+    line_height = 38 * scale
+    for row, (text, colour) in enumerate(lines):
+        (width, _), _ = cv2.getTextSize(text, FONT, scale, 1)
+        top = round(line_height * row)
+        bottom = round(line_height * (row + 1))
+        image[top:bottom, : width + 10] //= 4
         cv2.putText(
-            picture,
-            words,
-            (5, bottom - round(10 * scale)),
-            cv2.FONT_HERSHEY_SIMPLEX,
-            scale,
-            _rgb(colour),
-            1,
-            cv2.LINE_AA,
+            image,
+            text,
+            org=(5, bottom - round(10 * scale)),
+            fontFace=FONT,
+            fontScale=scale,
+            color=_to_rgb(colour),
+            thickness=1,
+            lineType=cv2.LINE_AA,
         )

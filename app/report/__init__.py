@@ -1,1 +1,1 @@
-"""The page that each results folder gets."""
+"""Self-contained HTML reports: one for each results folder, and one for each evaluation of a model."""

@@ -1,4 +1,7 @@
-"""A page that stands alone: it runs no script and asks for nothing. Text is escaped unless it is `Html`."""
+"""Builds self-contained HTML pages, which run no script and load nothing from elsewhere.
+
+Every value is escaped unless it is an `Html`, so that a user's text can never become markup.
+"""
 
 import base64
 import html
@@ -7,7 +10,7 @@ from pathlib import Path
 
 from fleeting.storage.files import atomic_write
 
-POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+CONTENT_SECURITY_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 1040px; margin: 2em auto;
   padding: 0 1em; overflow-wrap: anywhere }
@@ -23,45 +26,58 @@ figure { margin: 0 } figcaption, .faint { color: #595959; font-size: .87em } img
   contain-intrinsic-size: auto 250px }
 .card p { margin: .1em 0 .4em } blockquote { margin: 0; padding: .6em 1em; background: #f4f4f4 }
 """
-_VOID = "img", "meta", "link", "br"
+_VOID_ELEMENTS = "img", "meta", "link", "br"  # these have no closing tag
 
 
 class Html(str):
-    """Markup that is safe as it stands."""
+    """Markup that is safe as it stands, and is not escaped again."""
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Html:
-    """`class_` stands for `class`, and `text_anchor` for `text-anchor`."""
-    pairs = "".join(f' {k.rstrip("_").replace("_", "-")}="{html.escape(str(v))}"' for k, v in attributes.items())
-    return Html(f"<{name}{pairs}>{''.join(map(_escaped, children))}{f'</{name}>' * (name not in _VOID)}")
+    """Return an element, with its children and the values of its attributes escaped.
+
+    In the names of attributes, `class_` stands for `class`, and `text_anchor` for `text-anchor`.
+    """
+    markup = f"<{name}"
+    for keyword, value in attributes.items():
+        attribute = keyword.rstrip("_").replace("_", "-")
+        markup += f' {attribute}="{html.escape(str(value))}"'
+    markup += ">" + "".join(map(_escape, children))
+    if name not in _VOID_ELEMENTS:
+        markup += f"</{name}>"
+    return Html(markup)
 
 
 def table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> Html:
-    lines = (tag("tr", *(tag("td", cell) for cell in row)) for row in rows)
-    return tag("table", tag("tr", *(tag("th", name) for name in header)), *lines)
+    """Return a table with one row of headings."""
+    return tag("table", _table_row("th", header), *(_table_row("td", row) for row in rows))
 
 
-def image(content: bytes, kind: str, words: str) -> Html:
-    """`kind` is such as `jpeg`, `png` or `svg+xml`."""
-    return tag("img", src=f"data:image/{kind};base64,{base64.b64encode(content).decode()}", alt=words)
+def image(content: bytes, image_format: str, alt_text: str) -> Html:
+    """Return an image that is embedded in the page. `image_format` is a MIME subtype, such as "jpeg" or "svg+xml"."""
+    return tag("img", src=f"data:image/{image_format};base64,{base64.b64encode(content).decode()}", alt=alt_text)
 
 
 def write_page(path: Path, title: str, body: Iterable[Html]) -> None:
-    """The parts are written as they come, so a long page need not fit in memory."""
+    """Write a page. The parts of `body` are written as they come, so a long page need not fit in memory."""
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
-        tag("meta", http_equiv="Content-Security-Policy", content=POLICY),
+        tag("meta", http_equiv="Content-Security-Policy", content=CONTENT_SECURITY_POLICY),
         tag("meta", name="viewport", content="width=device-width"),
-        tag("link", rel="icon", href="data:,"),
+        tag("link", rel="icon", href="data:,"),  # or else a browser asks for favicon.ico
         tag("title", title),
         tag("style", Html(STYLE)),
     )
     with atomic_write(path) as draft, draft.open("w", encoding="utf-8", errors="replace") as file:
         file.write(f'<!DOCTYPE html>\n<html lang="en">{head}<body>\n')
-        file.writelines(f"{_escaped(part)}\n" for part in body)
+        file.writelines(f"{_escape(part)}\n" for part in body)
         file.write("</body></html>\n")
 
 
-def _escaped(child: object) -> str:
+def _table_row(cell_tag: str, cells: Iterable[object]) -> Html:
+    return tag("tr", *(tag(cell_tag, cell) for cell in cells))
+
+
+def _escape(child: object) -> str:
     return child if isinstance(child, Html) else html.escape(str(child))
