@@ -1,3 +1,5 @@
+"""Tests `analyze` on videos of real people."""
+
 import av
 import pytest
 
@@ -7,6 +9,7 @@ pytestmark = pytest.mark.usefixtures("engine")
 
 
 def analyze(path):
+    """Analyze a video, and check that each of its frames has a row."""
     result = fleeting.analyze(path)
     with av.open(str(path)) as video:
         assert len(result.frames) == sum(1 for _ in video.decode(video=0))
@@ -30,7 +33,10 @@ def test_a_still_face_is_quiet_but_for_its_three_brief_movements(samples):
 
 def test_talking_is_speech(samples):
     results = [analyze(path) for path in (samples / "faces").glob("talking_*")]
-    assert [("speech" in set(r.events.kind), r.run["measured_share"] >= 0.95) for r in results] == [(True, True)] * 6
+    assert len(results) == 6
+    for result in results:
+        assert "speech" in set(result.events.kind)
+        assert result.run["measured_share"] >= 0.95
     assert sum((result.events.kind == "micro").sum() for result in results) <= 3
 
 
@@ -43,4 +49,5 @@ def test_a_cut_to_a_cartoon_ends_the_measuring(samples):
 def test_a_tiny_face_is_refused_and_a_printed_skull_ignored(samples):
     with pytest.raises(fleeting.NoFaceError, match="too small") as caught:
         fleeting.analyze(samples / "faces" / "tiny_face.mkv")
-    assert (len(caught.value.result.frames), len(caught.value.result.events)) == (65, 0)
+    assert len(caught.value.result.frames) == 65
+    assert len(caught.value.result.events) == 0
