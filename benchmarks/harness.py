@@ -1,4 +1,4 @@
-"""What the benchmarks share. It needs nothing that reads or writes video."""
+"""Timing, printing and simulated frames for the benchmarks. It needs no library that reads or writes video."""
 
 import time
 
@@ -17,35 +17,43 @@ from fleeting.app.engine import Engine
 from fleeting.camera.chunk import Chunk
 
 FPS = 200
-CLIP = 30, 176, 144  # for LBP-TOP
+CLIP = 30, 176, 144  # the frames, height and width of a clip for LBP-TOP
 SCRIPT = [  # four events in five seconds, which is more than people make
     Movement("micro", ((4, BOTH_SIDES),), 0.015, 1.0, 1.11, 1.15, 1.32),
     Movement("micro", ((12, (LEFT,)),), 0.02, 2.2, 2.29, 2.31, 2.45),
     Movement("blink", (), 1.0, 3.1, 3.18, 3.2, 3.38),
     Movement("micro", ((1, BOTH_SIDES), (2, BOTH_SIDES)), 0.012, 4.0, 4.13, 4.2, 4.4),
 ]
+MAX_CHUNK_FRAMES = 2048
 
 
 def best_s(work, repeats=3):
-    """The first call warms caches and compiles, and is not counted."""
-    times = []
-    for _ in range(repeats + 1):
+    """Return the shortest time that `work()` takes, in seconds. A first call compiles and warms the caches."""
+    work()
+    times_s = []
+    for _ in range(repeats):
         start = time.perf_counter()
         work()
-        times.append(time.perf_counter() - start)
-    return min(times[1:])
+        times_s.append(time.perf_counter() - start)
+    return min(times_s)
 
 
-def apart(got, want):
-    return f"differs by {float(np.linalg.norm(got - want) / np.linalg.norm(want)):.0e}"
+def apart(actual, expected):
+    """Describe the relative difference between two arrays."""
+    difference = float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+    return f"differs by {difference:.0e}"
 
 
-def row(what, value, beside=""):
-    print(f"  {what:46}{value:>16}  {beside}", flush=True)
+def row(name, value, note=""):
+    """Print one row of a table of figures."""
+    print(f"  {name:46}{value:>16}  {note}", flush=True)
 
 
 def face_frames(size, eye_px, seconds):
-    """Forwards and then backwards, so that they loop with no jump."""
+    """Render `SCRIPT` on a portrait, as (T, H, W) frames at `FPS`. `size` is (width, height).
+
+    The second half is the first played backwards, so that the frames loop with no jump.
+    """
     grey = cv2.cvtColor(skimage.data.astronaut(), cv2.COLOR_RGB2GRAY)
     portrait = Portrait.of("astronaut", Engine("cpu").landmarker, grey)
     rig = Rig(FPS, eye_px, size, noise=3)
@@ -53,23 +61,35 @@ def face_frames(size, eye_px, seconds):
     return np.array(frames + frames[::-1])
 
 
-def updates(engine, frames, count=None, size=2048):
-    """The pipeline's answers to `count` frames, which loop, in chunks of at most `size`."""
+def updates(engine, frames, count=None, size=MAX_CHUNK_FRAMES):
+    """Push `count` frames through a pipeline in chunks of at most `size`, and yield its updates.
+
+    The frames loop as often as is needed. By default, each is pushed once.
+    """
     pipeline = engine.pipeline(FPS)
-    done = 0
-    count = count or len(frames)
-    while done < count:
-        pixels = frames[done % len(frames) :][: min(size, count - done)]
-        ids = done + np.arange(len(pixels))
-        yield pipeline.push(Chunk(pixels, ids / FPS, ids, ids < 0, 8 * frames.itemsize))
-        done += len(pixels)
+    if count is None:
+        count = len(frames)
+    pushed = 0
+    while pushed < count:
+        first = pushed % len(frames)
+        pixels = frames[first : first + min(size, count - pushed)]
+        ids = pushed + np.arange(len(pixels))
+        no_gaps = np.zeros(len(pixels), bool)
+        yield pipeline.push(Chunk(pixels, ids / FPS, ids, no_gaps, bit_depth=8 * frames.itemsize))
+        pushed += len(pixels)
     yield pipeline.finish()
 
 
-def analysed(engine, frames, size=2048):
+def analysed(engine, frames, size=MAX_CHUNK_FRAMES):
+    """Return all of the pipeline's rows and events for `frames`, as one update."""
     return Update.joined(list(updates(engine, frames, size=size)))
 
 
 def pipeline_fps(engine, frames, count, repeats=3):
-    """From making the pipeline and finding the face, to the last row and event."""
-    return count / best_s(lambda: sum(len(update.events) for update in updates(engine, frames, count)), repeats)
+    """Return the pipeline's frames per second, timed from making it and finding the face to the last row and event."""
+
+    def run():
+        for _ in updates(engine, frames, count):
+            pass
+
+    return count / best_s(run, repeats)

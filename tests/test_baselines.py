@@ -1,4 +1,4 @@
-"""A ratio means nothing unless the baseline does the same job."""
+"""Checks that the benchmarks' baselines do the same job as fleeting, or else a ratio of speeds would mean nothing."""
 
 import numpy as np
 from scipy import ndimage
@@ -16,7 +16,8 @@ def test_the_composed_descriptors_agree_with_ours(frames):
 
 
 def test_the_flow_spotter_finds_clear_movements(engine, frames):
-    trace, rate = flow_spotter.traces(frames, FPS, engine.landmarker)
-    tuning = flow_spotter.Tuning(0.02, False, True, 0.1, 0.25)
-    found = flow_spotter.spot(flow_spotter.peaks(trace, rate, tuning.smoothing_s, tuning.by_noise), rate, tuning)
-    assert match_by_overlap(SCRIPT[:2], found).keys() == {0, 1}
+    displacements, rate = flow_spotter.measure_displacements(frames, FPS, engine.landmarker)
+    tuning = flow_spotter.Tuning(smoothing_s=0.02, by_noise=False, ignore_blinks=True, edge=0.1, threshold=0.25)
+    peaks = flow_spotter.find_peaks(displacements, rate, tuning.smoothing_s, tuning.by_noise)
+    detections = flow_spotter.spot(peaks, rate, tuning)
+    assert match_by_overlap(SCRIPT[:2], detections).keys() == {0, 1}
