@@ -71,8 +71,8 @@ def _write_text(worksheet: Any, row: int, column: int, text: str) -> None:
     """Write text as text, even if it looks like a formula, a number or markup."""
     text = text.encode(errors="replace").decode()  # a file's name may hold bytes that are not UTF-8
     if text.startswith("<r>") and text.endswith("</r>"):
-        # XlsxWriter would take this for its own rich-text XML, and store it unescaped. It does escape the fragments of
-        # a rich string, of which it wants at least three.
+        # XlsxWriter 3.2.0 takes this for its own rich-text XML and stores it unescaped, though 3.3.8 does not. Both
+        # escape the fragments of a rich string, of which there must be at least three.
         worksheet.write_rich_string(row, column, text[0], text[1], text[2:])
     else:
         worksheet.write_string(row, column, text)
