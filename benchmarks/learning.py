@@ -13,36 +13,53 @@ import pandas as pd
 
 import fleeting
 from benchmarks.speed import FPS, face_frames, row
+from fleeting.app.cli.train import PRINTED_MEASURES
 from fleeting.app.report.evaluation import format_score
-from fleeting.app.training.run import HEADLINES
 from fleeting.camera.files.video_writer import write_video
 
 METHODS = "window", "polikovsky", "pfister"
 
 
-def command(*arguments):
+def time_command(*arguments):
+    """Run a fleeting command, and return how long it took, as text."""
     start = time.perf_counter()
     subprocess.run([sys.executable, "-m", "fleeting", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
     return f"{time.perf_counter() - start:.0f} s"
 
 
-def scores(folder):
+def print_scores(folder):
     for score in pd.read_csv(folder / "scores.csv").to_dict("records"):
-        if score["measure"] in (*HEADLINES, "by region"):
+        if score["measure"] in (*PRINTED_MEASURES, "by region"):
             print(f"    {score['task']}, {score['measure']}: {format_score(score)}", flush=True)
 
 
-def running(model, folder, seconds):
+def time_model(model, folder, seconds):
+    """Print a model's speed on frames in memory, and whether it keeps up with a live session of this length."""
     frames = face_frames((640, 480), 112, 5)
-    fleeting.analyze(frames[:200], FPS, model=model)
+    fleeting.analyze(frames[:200], FPS, model=model)  # compiles the kernels
     rate = fleeting.analyze(frames, FPS, model=model).run["timings"]["frames_a_second"]
     row("API, 640x480 from memory", f"{rate:,.0f} fps")
-    if not (video := folder / "replayed.avi").exists():
+    video = folder / "replayed.avi"
+    if not video.exists():
         write_video(video, islice(cycle(frames), seconds * FPS), FPS)
-    command("live", "--camera", f"replay:{video}", "--model", model, "--headless", "--out", folder / model.stem)
+    time_command("live", "--camera", f"replay:{video}", "--model", model, "--headless", "--out", folder / model.stem)
     run = json.loads(next((folder / model.stem).glob("*/run.json")).read_text())
-    kept = f"{run['frames_lost']} lost, {run['frames_by_status']['skipped']} skipped"
-    row(f"live, {run['frames']} frames at {run['fps']:.0f} fps", kept, json.dumps(run["timings"]))
+    losses = f"{run['frames_lost']} lost, {run['frames_by_status']['skipped']} skipped"
+    row(f"live, {run['frames']} frames at {run['fps']:.0f} fps", losses, json.dumps(run["timings"]))
+
+
+def benchmark_method(method, corpus, folder, live_seconds):
+    """Print a method's training times and scores, those of a shuffled control, and its model's speed."""
+    model = folder / f"{method}.npz"
+    common = corpus, "--method", method, "--cache", folder / "cache"
+    print(method)
+    row("train and evaluate, nothing cached", time_command("train", *common, "--out", model))
+    print_scores(folder / f"{method}-evaluation")
+    row("train alone, cached", time_command("train", *common, "--out", model, "--no-score", "--overwrite"))
+    control = folder / "control"
+    row("shuffled, cached", time_command("evaluate", *common, "--shuffle", "--no-spotting", "--out", control))
+    print_scores(control)
+    time_model(model, folder, live_seconds)
 
 
 def main():
@@ -52,20 +69,8 @@ def main():
     parser.add_argument("--seconds", type=int, default=30, help="of each live session")
     options = parser.parse_args()
     for method in options.method or METHODS:
-        with tempfile.TemporaryDirectory() as place:
-            folder = Path(place)
-            model = Path(place, f"{method}.npz")
-            common = options.corpus, "--method", method, "--cache", folder / "cache"
-            print(method)
-            row("train and evaluate, nothing cached", command("train", *common, "--out", model))
-            scores(folder / f"{method}-evaluation")
-            row("train alone, cached", command("train", *common, "--out", model, "--no-score", "--overwrite"))
-            row(
-                "shuffled, cached",
-                command("evaluate", *common, "--shuffle", "--no-spotting", "--out", folder / "control"),
-            )
-            scores(folder / "control")
-            running(model, folder, options.seconds)
+        with tempfile.TemporaryDirectory() as folder:
+            benchmark_method(method, options.corpus, Path(folder), options.seconds)
 
 
 if __name__ == "__main__":

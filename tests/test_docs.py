@@ -29,48 +29,60 @@ STAND_INS = {
 NOT_RUN = ("dask_jobqueue", "fleeting view")  # these need Slurm and a person. The dashboard has tests of its own.
 
 
-def blocks(page, *languages):
-    found = re.findall(r"```(\w*)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-    return [(language, text) for language, text in found if language in languages or not languages]
+def code_blocks(page):
+    """Return the language and the text of each fenced block."""
+    return re.findall(r"```(\w*)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
 def examples(page):
-    for language, text in blocks(page):
+    """Yield (is_python, text) for each block of Python and each `fleeting` command that can be run here."""
+    for language, text in code_blocks(page):
         for old, new in STAND_INS.items():
             text = text.replace(old, new)
-        parts = [text] if language == "python" else re.findall(r"^fleeting .*", text, re.MULTILINE)
-        yield from ((language == "python", part) for part in parts if not any(words in part for words in NOT_RUN))
+        is_python = language == "python"
+        parts = [text] if is_python else re.findall(r"^fleeting .*", text, re.MULTILINE)
+        for part in parts:
+            if not any(phrase in part for phrase in NOT_RUN):
+                yield is_python, part
 
 
-def images(folder, frames, pattern):
+def write_images(folder, frames, pattern):
     folder.mkdir(parents=True)
     for number, frame in enumerate(frames, 1):
         cv2.imwrite(folder / pattern.format(number), frame)
 
 
+def write_casme2(root, frames):
+    """Write a corpus in CASME II's layout. Its clips are of the two micro-expressions in `frames`, in turn."""
+    rows = ["Subject,Filename,OnsetFrame,ApexFrame,OffsetFrame,Action Units,Estimated Emotion"]
+    expressions = [(80, "4"), (180, "L12")]  # the first frame and the action unit of each
+    for person in range(1, 4):
+        for k, label in enumerate(["disgust", "happiness", "others", "repression", "surprise"]):
+            first, unit = expressions[k % 2]
+            write_images(root / f"sub0{person}" / f"EP0{k}_01", frames[first : first + 31], "img{}.jpg")
+            rows.append(f"0{person},EP0{k}_01,1,13,31,{unit},{label}")
+    (root / "coding.csv").write_text("\n".join(rows))
+
+
 @pytest.fixture
-def desk(tmp_path, monkeypatch, frames, video):
+def example_files(tmp_path, monkeypatch, frames, video):
+    """Work in a folder that holds every file that the examples name."""
     shutil.copy(video, tmp_path / "sitting.avi")
-    images(tmp_path / "videos" / "p2" / "frames", frames[:60], "{}.png")
+    write_images(tmp_path / "videos" / "p2" / "frames", frames[:60], "{}.png")
     (tmp_path / "videos" / "p1").mkdir()
     write_video(tmp_path / "videos" / "p1" / "clip.avi", np.rot90(frames[:60], 1, (1, 2)).copy(), FPS)
     (tmp_path / "videos" / "p1" / "clip.avi").rename(tmp_path / "videos" / "p1" / "clip.mp4")
-    manifest = next(text for _, text in blocks(ROOT / "docs" / "studies.md") if text.startswith("file,"))
+    manifest = next(text for _, text in code_blocks(ROOT / "docs" / "studies.md") if text.startswith("file,"))
     (tmp_path / "manifest.csv").write_text(manifest.replace(",left", ","))
     (tmp_path / "trials.csv").write_text("trial,start,end\nfirst,0,0.2\n")
-    images(tmp_path / "PORTRAITS", [skimage.data.astronaut()[..., 1]] * 3, "{}.png")
-    rows = ["Subject,Filename,OnsetFrame,ApexFrame,OffsetFrame,Action Units,Estimated Emotion"]
-    for person in range(1, 4):
-        for k, label in enumerate(["disgust", "happiness", "others", "repression", "surprise"]):
-            images(tmp_path / "CASME2" / f"sub0{person}" / f"EP0{k}_01", frames[80 + k % 2 * 100 :][:31], "img{}.jpg")
-            rows.append(f"0{person},EP0{k}_01,1,13,31,{('4', 'L12')[k % 2]},{label}")
-    (tmp_path / "CASME2" / "coding.csv").write_text("\n".join(rows))
+    write_images(tmp_path / "PORTRAITS", [skimage.data.astronaut()[..., 1]] * 3, "{}.png")
+    write_casme2(tmp_path / "CASME2", frames)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("fleeting.app.training.run.default_cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("fleeting.app.training.corpus.default_cache_folder", lambda: tmp_path / "cache")
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p)) and p.stem != "tutorial"], ids=lambda p: p.stem)
-def test_the_examples_run(desk, page):
+def test_the_examples_run(example_files, page):
     for is_python, text in examples(page):
         if is_python:
             exec(text, {})
@@ -85,24 +97,23 @@ def test_every_link_leads_somewhere():
         headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
         return {"", *(re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings)}
 
-    links = [
-        (p, *m) for p in PAGES for m in re.findall(r"\]\((?!https)([^)#]*)#?([^)]*)\)", p.read_text(encoding="utf-8"))
-    ]
-    broken = [
-        (page.name, name, anchor)
-        for page, name, anchor in links
-        if not (target := page.parent / (name or page.name)).exists() or (anchor and anchor not in anchors(target))
-    ]
-    assert len(links) > 50 and not broken
+    link_count = 0
+    broken = []
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\((?!https)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            link_count += 1
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, name, anchor))
+    assert link_count > 50
+    assert not broken
 
 
 def test_every_option_is_in_the_manual_and_every_one_there_exists():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    helps = "".join(
-        CliRunner().invoke(cli, [c.callback.__name__.replace("_", "-"), "--help"]).output
-        for c in cli.registered_commands
-    )
+    commands = [command.callback.__name__.replace("_", "-") for command in cli.registered_commands]
+    helps = "".join(CliRunner().invoke(cli, [command, "--help"]).output for command in commands)
     options = set(re.findall(r"--[a-z][a-z-]+", helps)) - {"--help"}
     assert not {option for option in options if option not in manual and f"--no-{option[2:]}" not in manual}
     lines = [line for line in manual.splitlines() if not re.search("benchmarks|python -m|sanitizer|gres", line)]
-    assert set(re.findall(r"(?<![-\w])--[a-z][a-z-]+", "\n".join(lines))) <= options | {"--help"}
+    assert set(re.findall(r"(?<![-\w])--[a-z][a-z-]+", "\n".join(lines))) <= options | {"--help", "--version"}

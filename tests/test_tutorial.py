@@ -19,7 +19,7 @@ from tests.app.dashboard.conftest import user  # noqa: F401
 PAGE = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text("utf-8")
 
 
-def check_the_picture(reader):
+def check_the_image(reader):
     reader.until(lambda: reader.page.advice["Face"].text().startswith("✓"))
     reader.window.go_home()
 
@@ -35,12 +35,20 @@ def test_the_tutorial_ends_with_a_rate_for_each_participant_and_condition(user, 
     monkeypatch.chdir(tmp_path)
     for name, value in ("USB_MEMORY", tmp_path / "none"), ("TRIAL_MB", 2), ("RECORDING_MB_S", 1e-3):
         monkeypatch.setattr(doctor, name, value)  # this computer need not be fit for a camera
-    visits = [check_the_picture, accept_everything]
+    visits = [check_the_image, accept_everything]
+
+    def show(begin):
+        """Stand in for the window's event loop, and do what the reader does there."""
+        begin(user.window)
+        visit = visits.pop(0)
+        visit(user)
+
+    monkeypatch.setattr(launch, "show", show)
     names = {}
-    monkeypatch.setattr(launch, "show", lambda begin: (begin(user.window), visits.pop(0)(user)))
     for language, block in re.findall(r"```(\w*)\n(.*?)```", PAGE, re.DOTALL):
         if language == "python":
-            exec(block, names := {})
+            names = {}
+            exec(block, names)
             continue
         for program, *arguments in map(shlex.split, block.splitlines()):
             done = CliRunner().invoke(cli, arguments, catch_exceptions=False)
@@ -55,7 +63,5 @@ def test_the_tutorial_ends_with_a_rate_for_each_participant_and_condition(user, 
     assert list(rates.micro_a_minute) == pytest.approx(list(15 * rates.micro_reviewed), rel=0.5)
     files = list(tmp_path.glob("sessions/*/exports/*.eaf"))
     assert len(files) == 3
-    assert (
-        sum(len(pympi.Eaf(str(file)).get_annotation_data_for_tier("micro")) for file in files)
-        >= rates.micro_reviewed.sum()
-    )
+    exported = sum(len(pympi.Eaf(str(file)).get_annotation_data_for_tier("micro")) for file in files)
+    assert exported >= rates.micro_reviewed.sum()

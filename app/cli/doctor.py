@@ -1,4 +1,4 @@
-"""`fleeting doctor` and `fleeting cameras`: what this computer has, and how to mend what it lacks."""
+"""`fleeting doctor` and `fleeting cameras`: what this computer has, and how to get what it lacks."""
 
 import os
 import platform
@@ -17,106 +17,137 @@ from fleeting.app.workers import usable_cores
 from fleeting.camera.drivers import gentl
 from fleeting.camera.drivers.connect import SEARCHES
 from fleeting.camera.interface import CameraError, import_sdk
-from fleeting.kernels.selection import choose_backend
+from fleeting.kernels.selection import run_gpu_self_test
 from fleeting.storage import face_models
 from fleeting.storage.files import StorageError
 
-OK, ABSENT, FAULT = "ok", "absent", "FAULT"  # what is absent is needed only by some
-USB_MEMORY = Path("/sys/module/usbcore/parameters/usbfs_memory_mb")
-ENOUGH_USB_MB = 1000
+OK = "ok"
+ABSENT = "absent"  # missing, but only some users need it
+FAULT = "FAULT"
+
+SELF_TEST_FAILED = "did not pass its self-test"  # is in the message only if there was a GPU to test
+USB_MEMORY = Path("/sys/module/usbcore/parameters/usbfs_memory_mb")  # Linux's limit on USB buffers; 0 means none
+MIN_USB_MB = 1000
 RECORDING_MB_S = 40  # 640x480 at 200 fps
-TRIAL_MB = 256
+DISK_SPEED_MARGIN = 2  # a disk must write this many times as fast as a recording grows
+TRIAL_MB = 256  # written to measure the disk's speed
 
 
 class Finding(NamedTuple):
-    verdict: str
-    words: str
+    """The result of one check. `status` is OK, ABSENT or FAULT."""
+
+    status: str
+    message: str
+
+
+def run_doctor(out: Path) -> bool:
+    """Print one line for each check, and return whether none found a fault. Sessions are to be recorded in `out`."""
+    checks: dict[str, Callable[[], Finding]] = {
+        "GPU": check_gpu,
+        "Basler": lambda: check_sdk("pypylon.pylon", extra="basler"),
+        "GenICam": lambda: check_sdk("harvesters.core", extra="genicam", details=_list_producers),
+        "LSL": lambda: check_sdk("pylsl", extra="lsl"),
+        "Face models": check_models,
+        "USB memory": check_usb,
+        "Disk": lambda: check_disk(out),
+    }
+    say(f"fleeting {__version__}, Python {platform.python_version()}, {platform.platform()}, {usable_cores()} cores")
+    statuses = []
+    for name, check in checks.items():
+        finding = check()
+        say(f"{name:12} {finding.status:7}{finding.message}".rstrip())
+        statuses.append(finding.status)
+    say("No camera was looked for. `fleeting cameras` does that.")
+    return FAULT not in statuses
 
 
 def check_gpu() -> Finding:
-    backend, reason = choose_backend("auto")
-    if backend.name == "cuda":
+    """Run the GPU's self-test afresh. A GPU that fails it is a fault, but having no GPU or no CuPy is not."""
+    passed, reason = run_gpu_self_test(say)
+    if passed:
         return Finding(OK, reason)
-    cure = "" if find_spec("cupy") else ' For an NVIDIA GPU: pip install ".[cuda13]" or ".[cuda12]"'
-    return Finding(ABSENT, f"{reason}. The CPU will be used.{cure}")
+    message = f"{reason.rstrip('.')}. The CPU will be used."
+    if SELF_TEST_FAILED in reason:
+        return Finding(FAULT, message)
+    if find_spec("cupy") is None:
+        message += ' For an NVIDIA GPU: pip install ".[cuda13]" or ".[cuda12]"'
+    return Finding(ABSENT, message)
 
 
-def check_sdk(module: str, extra: str, more: Callable[[], object] = str) -> Finding:
+def check_sdk(module: str, extra: str, details: Callable[[], str] = lambda: "") -> Finding:
+    """Check that a vendor's module imports. `extra` installs it, and `details` gives text to follow its version."""
+    package = module.partition(".")[0]
     try:
         import_sdk(module, extra)
-        return Finding(OK, f"{(package := module.partition('.')[0])} {version(package)} {more()}")
+        return Finding(OK, f"{package} {version(package)} {details()}")
     except CameraError as error:
         return Finding(ABSENT, str(error))
 
 
+def _list_producers() -> str:
+    return ", ".join(str(producer) for producer in gentl.loadable_producers())
+
+
 def check_models() -> Finding:
+    """Check that the face models have been fetched."""
     if face_models.stored():
         return Finding(OK, f"in {face_models.folder()}")
     return Finding(FAULT, f"Not in {face_models.folder()}. While there is a network, run: fleeting models")
 
 
 def check_usb() -> Finding:
+    """Check that the system allows a USB camera enough memory for its buffers."""
     if not USB_MEMORY.exists():
         return Finding(OK, "This system sets no limit.")
     megabytes = int(USB_MEMORY.read_text())
-    if megabytes == 0 or megabytes >= ENOUGH_USB_MB:
-        return Finding(OK, f"{megabytes or 'unlimited'} MB")
+    if megabytes == 0:
+        return Finding(OK, "unlimited MB")
+    if megabytes >= MIN_USB_MB:
+        return Finding(OK, f"{megabytes} MB")
     return Finding(
         FAULT,
-        f"{megabytes} MB is too little for a USB camera. Run: echo {ENOUGH_USB_MB} | sudo tee {USB_MEMORY} "
-        f"(to keep it, boot with usbcore.usbfs_memory_mb={ENOUGH_USB_MB})",
+        f"{megabytes} MB is too little for a USB camera. Run: echo {MIN_USB_MB} | sudo tee {USB_MEMORY} "
+        f"(to keep it, boot with usbcore.usbfs_memory_mb={MIN_USB_MB})",
     )
 
 
 def check_disk(out: Path) -> Finding:
+    """Check that the folder is writable, and that its disk is large and fast enough for a recording."""
     try:
         check_writable(out)
     except StorageError as error:
         return Finding(FAULT, str(error))
     minutes = shutil.disk_usage(out).free / 1e6 / RECORDING_MB_S / 60
-    room = f"{out} has room for {minutes:.0f} minutes of 640x480 at 200 fps"
+    capacity = f"{out} has room for {minutes:.0f} minutes of 640x480 at 200 fps"
     if minutes < 1:
-        return Finding(FAULT, f"{room}. Free some space, or choose another --out.")
-    block, start = os.urandom(1_000_000), time.perf_counter()  # random, since some disks compress
-    with trial_file(out) as trial:
-        trial.writelines([block] * TRIAL_MB)
-        os.fsync(trial.fileno())
-    speed = TRIAL_MB / (time.perf_counter() - start)
-    if speed < 2 * RECORDING_MB_S:
-        return Finding(
-            FAULT, f"{room}, but writes {speed:.0f} MB/s of the {2 * RECORDING_MB_S} that are safe. Use an SSD."
-        )
-    return Finding(OK, f"{room}, and writes {speed:.0f} MB/s.")
+        return Finding(FAULT, f"{capacity}. Free some space, or choose another --out.")
+    speed_mb_s = _measure_write_speed(out)
+    safe_mb_s = DISK_SPEED_MARGIN * RECORDING_MB_S
+    if speed_mb_s < safe_mb_s:
+        too_slow = f"writes {speed_mb_s:.0f} MB/s of the {safe_mb_s} that are safe"
+        return Finding(FAULT, f"{capacity}, but {too_slow}. Use an SSD.")
+    return Finding(OK, f"{capacity}, and writes {speed_mb_s:.0f} MB/s.")
 
 
-def run_doctor(out: Path) -> bool:
-    checks: dict[str, Callable[[], Finding]] = {
-        "GPU": check_gpu,
-        "Basler": lambda: check_sdk("pypylon.pylon", "basler"),
-        "GenICam": lambda: check_sdk(
-            "harvesters.core", "genicam", lambda: ", ".join(map(str, gentl.loadable_producers()))
-        ),
-        "LSL": lambda: check_sdk("pylsl", "lsl"),
-        "Face models": check_models,
-        "USB memory": check_usb,
-        "Disk": lambda: check_disk(out),
-    }
-    system = f"{platform.platform()}, {usable_cores()} cores"
-    say(f"fleeting {__version__}, Python {platform.python_version()}, {system}")
-    verdicts = []
-    for name, check in checks.items():
-        verdict, words = check()
-        say(f"{name:12} {verdict:7}{words}".rstrip())
-        verdicts.append(verdict)
-    say("No camera was looked for. `fleeting cameras` does that.")
-    return FAULT not in verdicts
+def _measure_write_speed(folder: Path) -> float:
+    """Return how many MB per second reach the disk of this folder."""
+    megabyte = os.urandom(1_000_000)  # random, since some disks compress
+    started = time.perf_counter()
+    with trial_file(folder) as file:
+        file.writelines([megabyte] * TRIAL_MB)
+        os.fsync(file.fileno())
+    return TRIAL_MB / (time.perf_counter() - started)
 
 
 def list_cameras() -> None:
-    for kind, search in SEARCHES.items():
+    """Search with each driver, and print the address and model of each camera that it finds."""
+    for driver, search in SEARCHES.items():
         try:
-            lines = [f"{camera.address:28} {camera.model}" for camera in search()] or [f"{kind}: none found"]
+            cameras = list(search())
         except CameraError as error:
-            lines = [f"{kind}: not searched. {error}"]
-        for line in lines:
-            say(line)
+            say(f"{driver}: not searched. {error}")
+            continue
+        if not cameras:
+            say(f"{driver}: none found")
+        for camera in cameras:
+            say(f"{camera.address:28} {camera.model}")

@@ -1,8 +1,8 @@
-"""Commands for the rig and the dashboard."""
+"""The commands for the rig and the dashboard. Each imports what it needs when it runs, so --help is quick."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -18,6 +18,10 @@ from fleeting.app.cli.options import (
     failures_in_one_line,
     given_settings,
 )
+from fleeting.errors import FleetingError
+
+if TYPE_CHECKING:
+    from fleeting.app.live.config import SessionConfig
 
 
 def live(
@@ -59,45 +63,72 @@ def live(
     from fleeting.storage.config import read_config
 
     with failures_in_one_line():
-        chosen = read_config(config) if config else {}
+        from_file = read_config(config) if config else {}
         settings = Settings(**given_settings(sensitivity, regions, config))
-    fps = fps or chosen.get("fps")
-    model = model or chosen.get("model")
-    rotate = int(chosen.get("rotate", 0) % 360) if rotate is None else rotate
     if setup and headless:
         raise typer.BadParameter("--setup needs the window. Leave out --headless.")
+
+    # An option overrides the value in the file.
+    if fps is None:
+        fps = from_file.get("fps")
+    if model is None:
+        model = from_file.get("model")
+    if rotate is None:
+        rotate = int(from_file.get("rotate", 0) % 360)
     try:
-        features = {name: text for name, _, text in (item.partition("=") for item in feature or ())}
         request = CameraRequest(
-            fps, exposure_ms, gain_db, parse_region(region), pixel_format, trigger, rotate, features
+            fps=fps,
+            exposure_ms=exposure_ms,
+            gain_db=gain_db,
+            region=parse_region(region),
+            pixel_format=pixel_format,
+            trigger=trigger,
+            rotate=rotate,
+            features=_parse_features(feature or []),
         )
-        plan = SessionConfig(
+        session = SessionConfig(
             camera,
             request,
-            out,
-            seconds,
-            record,
-            participant,
-            condition,
-            lsl,
-            marker_port,
-            settings,
-            model,
-            backend or chosen.get("backend", "auto"),
-            pictures=chosen.get("pictures", True) if pictures is None else pictures,
+            out=out,
+            seconds=seconds,
+            record=record,
+            participant=participant,
+            condition=condition,
+            lsl=lsl,
+            marker_port=marker_port,
+            settings=settings,
+            model=model,
+            backend=from_file.get("backend", "auto") if backend is None else backend,
+            pictures=from_file.get("pictures", True) if pictures is None else pictures,
         )
-    except ValueError as error:
+    except FleetingError as error:
         raise typer.BadParameter(str(error)) from error
     with failures_in_one_line():
-        from fleeting.app.cli.headless import run_live
-        from fleeting.app.dashboard.launch import show
+        _start_session(session, headless=headless, setup=setup)
 
-        if not headless:
-            show(
-                lambda window: window.open_camera(plan).watch() if setup else window.open_camera(plan).start_recording()
-            )
-        elif not run_live(plan):
+
+def _parse_features(assignments: list[str]) -> dict[str, str]:
+    """Turn each NAME=VALUE into an entry."""
+    features = {}
+    for assignment in assignments:
+        name, _, value = assignment.partition("=")
+        features[name] = value
+    return features
+
+
+def _start_session(session: "SessionConfig", *, headless: bool, setup: bool) -> None:
+    """Run a session in the terminal, or open its window. With `setup`, the window does not start to record."""
+    from fleeting.app.cli.headless import run_live
+    from fleeting.app.dashboard.launch import show
+
+    if headless:
+        succeeded = run_live(session)
+        if not succeeded:
             raise typer.Exit(1)
+    elif setup:
+        show(lambda window: window.open_camera(session).watch())
+    else:
+        show(lambda window: window.open_camera(session).start_recording())
 
 
 def view(
@@ -115,7 +146,7 @@ def view(
         if model:
             from fleeting.storage.model_file import load_model
 
-            load_model(model)
+            load_model(model)  # so that a bad file is refused before the window opens
         show(lambda window: window.begin(paths or [], coder, blind, model))
 
 
@@ -144,13 +175,35 @@ def demo(
     with failures_in_one_line():
         from fleeting.app.cli.terminal import say
         from fleeting.app.dashboard.launch import has_display, show
-        from fleeting.app.demo import run_demo
 
-        folder = run_demo(out)
-        if not headless and has_display():
+        folder = _run_and_print_demo(out)
+        if headless:
+            return
+        if has_display():
             show(lambda window: window.open_results(folder))
-        elif not headless:
+        else:
             say("There is no display, so the dashboard was not opened. --headless does the same without this line.")
+
+
+def _run_and_print_demo(out: Path) -> Path:
+    """Run the demo with progress bars, print what it found, and return its results folder."""
+    from fleeting.app.cli.stages import stage_bars
+    from fleeting.app.cli.terminal import COMPILING, print_results, say
+    from fleeting.app.demo import ANIMATING, run_demo
+
+    with stage_bars() as show_stage:
+
+        def on_progress(stage: str, done: float, total: int | None) -> None:
+            if stage != ANIMATING and done == 0:  # the analysis has begun, but has no frames to show yet
+                stage += COMPILING
+            show_stage(stage, done, total)
+
+        result = run_demo(out, on_progress)
+    print_results(result.run, result.folder)
+    for line in "", *result.comparison, "":
+        say(line)
+    say(f"Timeline: {result.timeline}")
+    return result.folder
 
 
 COMMANDS: list[Callable[..., None]] = [live, view, cameras, doctor, demo]

@@ -1,11 +1,9 @@
-"""Takes methods through a corpus: measure the videos, train each fold, and run it on the people left out.
+"""Takes methods through a corpus: measures its videos, trains each fold, and runs that on the people left out."""
 
-The methods share each pass through the videos, since decoding and steadying cost more than most of them do.
-"""
-
+import math
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,152 +16,218 @@ from fleeting.analysis.evaluation.cross_validation import (
     CrossValidationResult,
     Evaluation,
     Fold,
+    ProgressCallback,
     TrainingData,
     build_evaluation,
     leave_one_out,
     one_fold,
 )
 from fleeting.analysis.evaluation.metrics import VideoDetections
-from fleeting.analysis.evaluation.samples import (
-    FALLBACK,
-    LONGEST_S,
-    FeatureArrays,
-    Sample,
-    balance_samples,
-    training_clips,
-)
+from fleeting.analysis.evaluation.samples import FALLBACK, LONGEST_S, Sample, balance_samples, training_clips
 from fleeting.analysis.methods.registry import METHODS, Method
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotter import MODEL_SETTINGS, TrainedModel
-from fleeting.app.cli.terminal import progress
-from fleeting.app.training.workers import Workers, measure, spot
+from fleeting.app.engine import ChosenBackend
+from fleeting.app.stages import StageCallback, begin_stage, ignore_progress
+from fleeting.app.training.videos import MeasuredVideo, SpottingBatch, VideoFeatures, measure_video, spot_batch
+from fleeting.app.workers import WorkerPool
 from fleeting.kernels.backends.base import Backend
 from fleeting.storage.model_file import load_model
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ExperimentConfig:
+    """What the experiments of all the methods have in common."""
+
     corpus: Corpus  # with any test corpus pooled in
     test_people: frozenset[str]  # if empty, each person is left out in turn
     classes_are_units: bool
     settings: Settings
-    cache: Path
-    shuffled: bool = False
+    cache: Path  # the folder of the feature cache
+    shuffled: bool = False  # whether the detection labels are to be shuffled too, as a control
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources:
+    """What the experiments run on, and where they report their progress."""
+
+    backend: Backend
+    backend_reason: str
+    pool: WorkerPool
+    on_progress: StageCallback = ignore_progress
+
+    @property
+    def chosen_backend(self) -> ChosenBackend:
+        """The backend as the workers are told of it, so that none of them chooses for itself."""
+        return ChosenBackend(self.backend.name, self.backend_reason)
 
 
 class Experiment:
-    """One method. `measured` has each video's features, or what is wrong with it."""
+    """One method's cross-validation on a corpus that has been measured. Call `train` before asking for results."""
+
+    folds: list[Fold]
+    _result: CrossValidationResult
 
     def __init__(
-        self,
-        config: ExperimentConfig,
-        method: Method,
-        backend: Backend,
-        measured: list[dict[int, FeatureArrays] | str],
+        self, config: ExperimentConfig, method: Method, backend: Backend, measured: list[MeasuredVideo]
     ) -> None:
-        self._config = config
         self.method = method
+        self._config = config
         self._spec = METHODS[method]
         self._backend = backend
-        videos = config.corpus.videos
-        self.problems = [fault for fault in measured if isinstance(fault, str)]
-        self.measured = [(v, own) for v, own in zip(videos, measured, strict=True) if not isinstance(own, str)]
-        self.samples = balance_samples([sample for video, own in self.measured for sample in self._samples(video, own)])
+        self.problems = [one.problem for one in measured if one.problem is not None]
+        self.video_features = [(one.video, one.features[method]) for one in measured if one.problem is None]
+
+        samples = []
+        for video, features in self.video_features:
+            samples.extend(self._make_samples(video, features))
+        self.samples = balance_samples(samples)
         if not any(sample.positive for sample in self.samples):
-            raise CorpusError(
-                f"No micro-expression of {config.corpus.name} could be measured. {' '.join(self.problems[:2])}"
-            )
+            first_problems = " ".join(self.problems[:2])
+            raise CorpusError(f"No micro-expression of {config.corpus.name} could be measured. {first_problems}")
         if config.shuffled:
-            others = (self.samples[index] for index in np.random.default_rng(0).permutation(len(self.samples)))
-            self.samples = [replace(sample, called_micro=next(others).positive) for sample in self.samples]
+            self.samples = _shuffle_detection_labels(self.samples)
 
     @property
-    def makeshift(self) -> bool:
+    def has_fallback_negatives(self) -> bool:
+        """Whether any negative had to be cut from the first frames of a micro-expression."""
         return any(sample.mark.kind == FALLBACK for sample in self.samples)
 
-    def _samples(self, video: LabelledVideo, own: dict[int, FeatureArrays]) -> list[Sample]:
-        samples = []
-        for index, mark in enumerate(training_clips(video)):
-            if self._spec.features_per_clip and index in own:
-                samples.append(Sample(video, mark, own[index], mark.kind == "micro"))
-            elif not self._spec.features_per_clip and own:  # the features are of whole segments, so a clip has none
-                samples.append(Sample(video, mark, {}, mark.kind == "micro"))
-            elif mark.kind == "micro":
-                long = mark.offset_s - mark.onset_s > LONGEST_S
-                why = f"it is over {LONGEST_S:g} s long" if long else "no face could be measured through it"
-                self.problems.append(f"{video.footage.path}, at {mark.onset_s:.2f} s: {why}.")
-        return samples
+    def train(self, *, score: bool, final: bool, on_progress: StageCallback) -> None:
+        """With `score`, train the folds that scoring needs. With `final`, train one more, for `final_model`."""
+        self.folds = self._make_folds(score=score, final=final)
+        on_percent = begin_stage(on_progress, f"{self.method}: training", 100)
+        with threadpool_limits(1), warnings.catch_warnings():
+            # scikit-learn warns of small classes at every fit. The user has been told of them once.
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            self._result = self.fit_folds(self.folds, lambda fraction: on_percent(round(100 * fraction)))
 
-    def train(self, score: bool, keep: bool) -> None:
-        """The folds that a score takes; and with `keep`, last, one of all who may be trained on."""
-        people = {sample.person for sample in self.samples}
-        test = self._config.test_people
-        if test and not people & test:
-            raise CorpusError("No clip of the test corpus could be measured.")
-        folds = [] if not score else [one_fold(people - test, people & test)] if test else leave_one_out(people)
-        self.folds = folds = folds + [one_fold(people - test)] * keep
-        with progress(f"{self.method}: training", 100) as show, threadpool_limits(1), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The number of unique classes")  # at every fit; the user is told once
-            self._learned = self.learn(folds, lambda share: show(round(100 * share)))
-
-    def evaluation(self, found: list[VideoDetections]) -> Evaluation:
-        return build_evaluation(self.method, self.samples, self.folds, self._learned, found)
-
-    def learn(self, folds: list[Fold], show: Callable[[float], None]) -> CrossValidationResult:
+    def fit_folds(self, folds: list[Fold], on_progress: ProgressCallback) -> CrossValidationResult:
+        """Fit the method to each fold's training people, and predict the clips of its test people."""
         default_model, _ = load_model()
         data = TrainingData(
             samples=self.samples,
-            video_features=self.measured,
+            video_features=self.video_features,
             classes_are_units=self._config.classes_are_units,
             backend=self._backend,
             default_model=default_model,
         )
-        return self._spec.train(data, folds, show)
+        with self._backend.translate_errors():
+            return self._spec.train(data, folds, on_progress)
 
     def model(self, fold: int) -> TrainedModel:
-        """Bound to the settings that its features were measured with."""
-        model = self._learned.model(fold)
+        """Return the model of the fold with this index, bound to the settings that its features were measured with."""
+        with self._backend.translate_errors():
+            model = self._result.model(fold)
         if not self._spec.uses_model_settings:
             return model
         settings = {name: value for name, value in asdict(self._config.settings).items() if name in MODEL_SETTINGS}
         return replace(model, settings=settings | model.settings)
 
+    def final_model(self) -> TrainedModel:
+        """Return the model that was trained on everybody outside the test corpus."""
+        return self.model(len(self.folds) - 1)
 
-def start_experiments(
-    config: ExperimentConfig, methods: list[Method], backend: Backend, workers: Workers
-) -> list[Experiment]:
+    def evaluate(self, detections: list[VideoDetections]) -> Evaluation:
+        """Score the folds' predictions, and the events that they spotted, if any."""
+        return build_evaluation(self.method, self.samples, self.folds, self._result, detections)
+
+    def _make_samples(self, video: LabelledVideo, features: VideoFeatures) -> list[Sample]:
+        """Return a sample of each training clip that was measured, and note each micro-expression that was not."""
+        samples = []
+        for index, clip in enumerate(training_clips(video)):
+            is_micro = clip.kind == "micro"
+            if self._spec.features_per_clip and index in features:
+                samples.append(Sample(video, clip, features[index], is_micro))
+            elif not self._spec.features_per_clip and features:  # they are of whole segments, so a clip has none
+                samples.append(Sample(video, clip, {}, is_micro))
+            elif is_micro:
+                if clip.duration_s > LONGEST_S:
+                    reason = f"it is over {LONGEST_S:g} s long"
+                else:
+                    reason = "no face could be measured through it"
+                self.problems.append(f"{video.footage.path}, at {clip.onset_s:.2f} s: {reason}.")
+        return samples
+
+    def _make_folds(self, *, score: bool, final: bool) -> list[Fold]:
+        people = {sample.person for sample in self.samples}
+        test_people = people & self._config.test_people
+        training_people = people - test_people
+        if self._config.test_people and not test_people:
+            raise CorpusError("No clip of the test corpus could be measured.")
+        folds = []
+        if score and test_people:
+            folds.append(one_fold(training_people, test_people))
+        elif score:
+            folds.extend(leave_one_out(people))
+        if final:
+            folds.append(one_fold(training_people))
+        return folds
+
+
+def _shuffle_detection_labels(samples: list[Sample]) -> list[Sample]:
+    """Label each sample as positive or negative according to another, chosen at random."""
+    donors = [samples[index] for index in np.random.default_rng(0).permutation(len(samples))]
+    return [replace(sample, called_micro=donor.positive) for sample, donor in zip(samples, donors, strict=True)]
+
+
+def start_experiments(config: ExperimentConfig, methods: list[Method], resources: Resources) -> list[Experiment]:
+    """Measure the corpus for all the methods in one pass, and return an untrained experiment for each."""
     for method in methods:
         for name in METHODS[method].tuned_settings:
             if getattr(config.settings, name) != getattr(Settings, name):
                 raise CorpusError(f"{method} chooses {name} for itself. Leave it unset.")
-    work = partial(
-        measure,
-        methods=methods,
-        backend=backend.name,
-        settings=config.settings,
-        folder=config.cache,
+    measure = partial(
+        measure_video, methods=methods, backend=resources.chosen_backend, settings=config.settings, cache=config.cache
     )
     videos = config.corpus.videos
-    measured = workers.map("measuring", work, ([video] for video in videos), len(videos))
-    return [Experiment(config, method, backend, [own[k] for own in measured]) for k, method in enumerate(methods)]
+    measured = resources.pool.map(measure, videos, begin_stage(resources.on_progress, "measuring", len(videos)))
+    return [Experiment(config, method, resources.backend, measured) for method in methods]
 
 
 def spot_left_out(
-    config: ExperimentConfig, courses: list[Experiment], backend: Backend, workers: Workers
-) -> dict[str, list[VideoDetections]]:
-    """By method: each measured video's events, from the fold that was not trained on its person."""
-    testing = [{person: index for index, fold in enumerate(course.folds) for person in fold.test} for course in courses]
-    shares = defaultdict[tuple[int | None, ...], list[LabelledVideo]](list)
-    for video in sorted((video for video, _ in courses[0].measured), key=lambda video: video.person):
-        shares[tuple(folds.get(video.person) for folds in testing)].append(video)
-    shares.pop((None,) * len(courses), None)
-    size = -(-sum(map(len, shares.values())) // workers.count)
-    batches = [
-        (folds, videos[at : at + size]) for folds, videos in shares.items() for at in range(0, len(videos), size)
+    config: ExperimentConfig, experiments: list[Experiment], resources: Resources
+) -> dict[Method, list[VideoDetections]]:
+    """Return each method's events in each video, found by the fold that was not trained on that video's person."""
+    groups = _group_by_test_folds(experiments)
+    batch_size = math.ceil(sum(len(videos) for videos in groups.values()) / resources.pool.processes)
+    batches = []
+    for folds, videos in groups.items():
+        for start in range(0, len(videos), batch_size):
+            batches.append((folds, videos[start : start + batch_size]))
+
+    def add_models() -> Iterator[SpottingBatch]:
+        """Yield the batches one at a time, since each holds whole models."""
+        for folds, videos in batches:
+            models = {
+                experiment.method: experiment.model(fold)
+                for experiment, fold in zip(experiments, folds, strict=True)
+                if fold is not None
+            }
+            yield SpottingBatch(videos, models)
+
+    spot = partial(spot_batch, backend=resources.chosen_backend, settings=config.settings)
+    on_batch = begin_stage(resources.on_progress, "spotting", len(batches))
+    detections: dict[Method, list[VideoDetections]] = {experiment.method: [] for experiment in experiments}
+    for batch_detections in resources.pool.map(spot, add_models(), on_batch):
+        for method, found in batch_detections.items():
+            detections[method].extend(found)
+    return detections
+
+
+def _group_by_test_folds(experiments: list[Experiment]) -> dict[tuple[int | None, ...], list[LabelledVideo]]:
+    """Group the measured videos by the index of the fold that tests them in each experiment.
+
+    The index is None where no fold of that experiment does. A video that no experiment tests is left out.
+    """
+    fold_by_person = [
+        {person: index for index, fold in enumerate(experiment.folds) for person in fold.test}
+        for experiment in experiments
     ]
-    jobs = (
-        [videos, {c.method: c.model(fold) for c, fold in zip(courses, folds, strict=True) if fold is not None}]
-        for folds, videos in batches
-    )
-    parts = workers.map("spotting", partial(spot, backend=backend.name, settings=config.settings), jobs, len(batches))
-    return {c.method: [found for part in parts for found in part.get(c.method, ())] for c in courses}
+    videos = [video for video, _ in experiments[0].video_features]
+    groups = defaultdict(list)
+    for video in sorted(videos, key=lambda video: video.person):
+        folds = tuple(lookup.get(video.person) for lookup in fold_by_person)
+        if any(fold is not None for fold in folds):
+            groups[folds].append(video)
+    return groups

@@ -1,4 +1,4 @@
-"""`train` and `evaluate`, on a small simulated corpus."""
+"""The commands `train` and `evaluate`, on a small simulated corpus."""
 
 import json
 import shutil
@@ -10,53 +10,19 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
 import fleeting
 from fleeting.analysis.evaluation.cross_validation import leave_one_out
 from fleeting.analysis.settings import Settings
-from fleeting.app.cli.main import cli
 from fleeting.app.engine import Engine
-from fleeting.app.training.experiment import ExperimentConfig, start_experiments
-from fleeting.app.training.workers import Workers
+from fleeting.app.training.experiment import ExperimentConfig, Resources, start_experiments
+from fleeting.app.workers import WorkerPool
 from fleeting.storage.corpora.detect import load_corpus
 from fleeting.storage.evaluation_folder import EvaluationFolder
 from fleeting.storage.files import StorageError
 from fleeting.storage.model_file import load_model, save_model
 from tests.acts import FPS, finals, micro, run
-
-METHODS = ["window", "polikovsky", "pfister"]
-CLASSES = {4: "=frown", 12: "<b>smile", 17: "pout"}
-
-
-def fleeting_(*arguments):
-    return CliRunner().invoke(cli, list(map(str, arguments)))
-
-
-@pytest.fixture(scope="module")
-def own(film, tmp_path_factory):
-    """A table of three sitters' videos. They are one portrait before three rigs."""
-    root = tmp_path_factory.mktemp("own")
-    rows = ["video,subject,onset_s,apex_s,offset_s,aus,label,fps"]
-    for person in range(3):
-        script = [micro(unit, 0.5 + 1.2 * k, amplitude=0.035) for k, unit in enumerate([*CLASSES] * 2)]
-        np.save(root / f"p{person}.npy", film(script, 7.6, person, eye_px=66 + 4 * person))
-        rows += [
-            f"p{person}.npy,p{person},{m.onset_s},{m.onset_s + 0.12},{m.offset_s},{m.aus},{CLASSES[int(m.aus)]},{FPS}"
-            for m in script
-        ]
-    (root / "clips.csv").write_text("\n".join(rows))
-    return root
-
-
-@pytest.fixture(scope="module")
-def models(own):
-    for method in METHODS:
-        done = fleeting_(
-            "train", own, "--method", method, "--out", own / "out" / f"{method}.npz", "--cache", own / "cache"
-        )
-        assert done.exit_code == 0, done.output
-    return {method: own / "out" / f"{method}.npz" for method in METHODS}
+from tests.app.training.conftest import CLASSES, METHODS, run_command
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -79,42 +45,54 @@ def test_a_trained_model_is_scored_and_then_finds_new_events(models, film, metho
         scores.value["spotting micro"].iloc[-1], abs=1e-3
     )
     phases = result.frames.mouth_corner_left_phase
-    assert phases[[30, 75, 104 - 9]].tolist() == [0, 1, 3] if method == "polikovsky" else phases.isna().all()
+    if method == "polikovsky":
+        assert phases[[30, 75, 104 - 9]].tolist() == [0, 1, 3]
+    else:
+        assert phases.isna().all()
 
     engine = Engine("cpu", models[method])
-    (rows, whole) = run(engine, frames)
-    (few_rows, in_sevens) = run(engine, frames, size=7)
-    assert (rows.tobytes(), repr(whole)) == (few_rows.tobytes(), repr(in_sevens))
+    rows, whole = run(engine, frames)
+    rows_in_sevens, in_sevens = run(engine, frames, size=7)
+    assert (rows.tobytes(), repr(whole)) == (rows_in_sevens.tobytes(), repr(in_sevens))
     alerts = {event.id for event in whole if event.state == "provisional"}
     assert {event.id for event in finals(whole) if event.kind == "micro"} <= alerts
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_no_test_subject_reaches_training(own, models, engine, tmp_path, method):
+def test_no_test_subject_reaches_training(corpus, models, engine, tmp_path, method):
     """Whatever is done to the left-out person's pixels and labels, their fold's model is the same, byte for byte."""
 
-    def first_folds_model(corpus):
-        experiment_config = ExperimentConfig(corpus, frozenset(), False, Settings(), own / "cache")
-        (course,) = start_experiments(experiment_config, [method], engine.backend, Workers(0))
-        learned = course.learn(leave_one_out(video.person for video in corpus.videos), lambda _: None)
-        save_model(tmp_path / "model.npz", learned.model(0))
+    def first_folds_model(videos):
+        config = ExperimentConfig(
+            corpus=replace(original, videos=videos),
+            test_people=frozenset(),
+            classes_are_units=False,
+            settings=Settings(),
+            cache=corpus / "cache",
+        )
+        resources = Resources(backend=engine.backend, backend_reason=engine.backend_reason, pool=WorkerPool(1))
+        (experiment,) = start_experiments(config, [method], resources)
+        result = experiment.fit_folds(leave_one_out(video.person for video in videos), lambda _: None)
+        save_model(tmp_path / "model.npz", result.model(0))
         with np.load(tmp_path / "model.npz") as arrays:
             return {name: array.tobytes() for name, array in arrays.items()}
 
-    def spoilt(corpus, index):
-        ours = corpus.videos[index]
-        other = corpus.videos[2]
-        marks = tuple(replace(m, actions=((26, (0, 1)),), label="other") for m in other.marks[:3]) + other.marks[3:]
-        return replace(
-            corpus, videos=[replace(v, footage=other.footage, marks=marks) if v is ours else v for v in corpus.videos]
-        )
+    def with_one_spoilt(index):
+        """Return the videos, with the last one's pixels and partly relabelled annotations in place of one's own."""
+        videos = list(original.videos)
+        other = videos[2]
+        relabelled = tuple(replace(one, actions=((26, (0, 1)),), label="other") for one in other.marks[:3])
+        videos[index] = replace(videos[index], footage=other.footage, marks=relabelled + other.marks[3:])
+        return videos
 
-    corpus = load_corpus(own)
-    assert first_folds_model(spoilt(corpus, 0)) == first_folds_model(corpus) != first_folds_model(spoilt(corpus, 1))
+    original = load_corpus(corpus)
+    unspoilt = first_folds_model(original.videos)
+    assert first_folds_model(with_one_spoilt(0)) == unspoilt
+    assert first_folds_model(with_one_spoilt(1)) != unspoilt
 
 
-def test_methods_that_share_their_passes_score_as_they_do_alone(own, models, tmp_path):
-    assert fleeting_("evaluate", own, "--out", tmp_path / "out", "--cache", tmp_path / "cache").exit_code == 0
+def test_methods_that_share_their_passes_score_as_they_do_alone(corpus, models, tmp_path):
+    assert run_command("evaluate", corpus, "--out", tmp_path / "out", "--cache", tmp_path / "cache").exit_code == 0
     for method, table in product(METHODS, ("predictions", "events")):
         name = f"{method}_{table}.csv"
         alone = (models[method].with_name(f"{method}-evaluation") / name).read_text("utf-8")
@@ -122,30 +100,31 @@ def test_methods_that_share_their_passes_score_as_they_do_alone(own, models, tmp
         assert alone.count("\n") > 10
 
 
-def test_shuffled_labels_fall_to_chance(own, models, tmp_path):
-    options = "--shuffle", "--no-spotting", "--features", "--cache", own / "cache"
-    assert fleeting_("evaluate", own, "--out", tmp_path, *options).exit_code == 0
+def test_shuffled_labels_fall_to_chance(corpus, models, tmp_path):
+    options = "--shuffle", "--no-spotting", "--features", "--cache", corpus / "cache"
+    assert run_command("evaluate", corpus, "--out", tmp_path, *options).exit_code == 0
     scores = pd.read_csv(tmp_path / "scores.csv").query("measure == 'UAR'").set_index(["task", "method"]).value
     assert (scores["class"] < 0.6).all() and (scores["detection"] < 0.72).all()
     with np.load(tmp_path / "pfister_features.npz") as features:
         assert features["clips/p0.npy/0/tim10"].shape == (89, 2, 3, 59)
 
 
-def test_tight_crops_that_start_at_the_onset_can_be_learnt_from(own, tmp_path):
+def test_tight_crops_that_start_at_the_onset_can_be_learnt_from(corpus, tmp_path):
     rows = ["Subject,Filename,OnsetFrame,ApexFrame,OffsetFrame,Action Units,Estimated Emotion"]
     for person, k in np.ndindex(3, 6):
-        frames = np.load(own / f"p{person}.npy", "r")
+        frames = np.load(corpus / f"p{person}.npy", "r")
         first = 50 + 120 * k
         eye_px = 66 + 4 * person
         y, x = np.array(frames.shape[1:]) // 2
-        (folder := tmp_path / "Cropped" / f"sub0{person + 1}" / f"EP0{k}_01").mkdir(parents=True)
+        folder = tmp_path / "Cropped" / f"sub0{person + 1}" / f"EP0{k}_01"
+        folder.mkdir(parents=True)
         for number in range(first, first + 31):
             crop = frames[number, y - round(1.2 * eye_px) : y + round(1.2 * eye_px), x - eye_px : x + eye_px]
             cv2.imwrite(folder / f"reg_img{number}.jpg", cv2.resize(crop, None, fx=1.5, fy=1.5))
         unit = [*CLASSES][k % 3]
         rows.append(f"0{person + 1},EP0{k}_01,{first},{first + 12},{first + 30},{unit},{CLASSES[unit]}")
     (tmp_path / "coding.csv").write_text("\n".join(rows))
-    done = fleeting_("evaluate", tmp_path, "--out", tmp_path / ".out", "--cache", tmp_path / ".cache")
+    done = run_command("evaluate", tmp_path, "--out", tmp_path / ".out", "--cache", tmp_path / ".cache")
     assert done.exit_code == 0, done.output
     assert "Left out" not in done.output and "first frames" in done.output
     assert (pd.read_csv(tmp_path / ".out/scores.csv").query("task == 'class'").value > 0.7).all()
@@ -159,44 +138,48 @@ def test_tight_crops_that_start_at_the_onset_can_be_learnt_from(own, tmp_path):
         (lambda table: table.assign(kind="macro"), "no micro-expression"),
     ],
 )
-def test_a_corpus_that_cannot_be_learnt_from_is_refused(own, tmp_path, change, cause):
-    table = pd.read_csv(own / "clips.csv")
-    change(table.assign(video=[own / name for name in table.video])).to_csv(tmp_path / "t.csv")
-    done = fleeting_("train", tmp_path / "t.csv", "--out", tmp_path / "m.npz")
-    assert (done.exit_code, cause in done.output) == (1, True)
+def test_a_corpus_that_cannot_be_learnt_from_is_refused(corpus, tmp_path, change, cause):
+    table = pd.read_csv(corpus / "clips.csv")
+    change(table.assign(video=[corpus / name for name in table.video])).to_csv(tmp_path / "t.csv")
+    done = run_command("train", tmp_path / "t.csv", "--out", tmp_path / "m.npz")
+    assert done.exit_code == 1
+    assert cause in done.output
     assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
 
 
 def test_a_model_for_other_settings_is_refused(models):
     with pytest.raises(ValueError, match="made for sigma_ms"):
         Engine("cpu", models["polikovsky"], Settings(sigma_ms=3.3))
-    assert "exists" in fleeting_("train", "anything", "--out", models["window"]).output
+    assert "exists" in run_command("train", "anything", "--out", models["window"]).output
 
 
 @pytest.mark.parametrize("method", METHODS[1:])
 def test_a_model_with_any_array_damaged_is_refused(models, tmp_path, method):
     with np.load(models[method]) as file:
         arrays = dict(file)
-    for name in (name for name, array in arrays.items() if name != "header" and array.size):
-        wrong = np.full(arrays[name].shape, np.nan if arrays[name].dtype.kind == "f" else -7)
-        for damaged in wrong, arrays[name][None]:
+    for name, array in arrays.items():
+        if name == "header" or array.size == 0:
+            continue
+        wrong_values = np.full(array.shape, np.nan if array.dtype.kind == "f" else -7)
+        wrong_shape = array[None]
+        for damaged in wrong_values, wrong_shape:
             np.savez(tmp_path / "model.npz", **arrays | {name: damaged})
             with pytest.raises(StorageError, match="cannot be used as a model"):
                 load_model(tmp_path / "model.npz")
 
 
-def test_an_interrupted_evaluation_says_so_and_can_be_overwritten(own, models, tmp_path, monkeypatch):
-    command = "evaluate", own, "--method", "window", "--no-spotting", "--cache", own / "cache", "--out", tmp_path
+def test_an_interrupted_evaluation_says_so_and_can_be_overwritten(corpus, models, tmp_path, monkeypatch):
+    command = "evaluate", corpus, "--method", "window", "--no-spotting", "--cache", corpus / "cache", "--out", tmp_path
     with monkeypatch.context() as patch:
         patch.setattr(EvaluationFolder, "add", Mock(side_effect=KeyboardInterrupt))
-        assert fleeting_(*command, "--features").exit_code != 0
+        assert run_command(*command, "--features").exit_code != 0
     assert (tmp_path / "window_features.npz").exists()
     assert not json.loads((tmp_path / "evaluation.json").read_text())["complete"]
-    assert "add --overwrite" in fleeting_(*command).output
-    assert fleeting_(*command, "--overwrite").exit_code == 0
-    account = json.loads((tmp_path / "evaluation.json").read_text())
-    assert account["complete"] and "window_features.npz" not in account["files"]
-    assert {file.name for file in tmp_path.iterdir()} == {*account["files"], "evaluation.json"}
+    assert "add --overwrite" in run_command(*command).output
+    assert run_command(*command, "--overwrite").exit_code == 0
+    metadata = json.loads((tmp_path / "evaluation.json").read_text())
+    assert metadata["complete"] and "window_features.npz" not in metadata["files"]
+    assert {file.name for file in tmp_path.iterdir()} == {*metadata["files"], "evaluation.json"}
 
 
 def test_existing_results_are_scored_and_submitted(video, tmp_path):
@@ -205,7 +188,7 @@ def test_existing_results_are_scored_and_submitted(video, tmp_path):
     (tmp_path / "truth.csv").write_text(
         f"video;onset_frame;offset_frame\n{video.stem};80;110\n{video.name};400;420\ngone;1;9\n"
     )
-    done = fleeting_("evaluate", tmp_path / "truth.csv", "--results", tmp_path / "moved", "--out", tmp_path / "out")
+    done = run_command("evaluate", tmp_path / "truth.csv", "--results", tmp_path / "moved", "--out", tmp_path / "out")
     assert "row 4: no results folders are of gone" in done.output
     assert pd.read_csv(tmp_path / "out/scores.csv").value[:3].tolist() == [0.5, 0.5, 0.5]
     submitted = pd.read_csv(tmp_path / "out/results_megc2023.csv").sort_values("onset")
