@@ -93,6 +93,7 @@ class Task(Generic[Input, Output]):
     input: Input
     index: int = 0  # of the input, among those given to `run`
     progress: float = 0.0  # from 0 to 1
+    has_reported: bool = False  # whether `report_progress` has been called, even with 0
     crashes: int = 0
     done: bool = False
     value: Output | None = None
@@ -280,6 +281,7 @@ class WorkerPool:
                     worker.task = None
                 else:
                     task.progress = message
+                    task.has_reported = True
         except (EOFError, OSError):
             self._remove(worker)
             self._retry_or_fail(task)

@@ -28,6 +28,7 @@ from fleeting.camera.files.inputs import open_input
 from fleeting.camera.files.video_writer import write_video
 
 FPS = 200
+# The frame's width and height, the pixels between the eyes, and the length in seconds.
 SIZES = {"small": ((320, 240), 64, 1), "large": ((640, 480), 112, 10), "wide": ((2040, 1088), 300, 1)}
 LOSSLESS = Form("lossless.avi", write_video)
 READERS = {
@@ -39,14 +40,15 @@ READERS = {
 
 
 def face_frames(size, eye_px, seconds):
+    """Return (T, H, W) frames of the demo's movements, on its portrait."""
     rig = Rig(FPS, eye_px, size, noise=3)
-    return np.array(
-        list(Scene(np.random.default_rng(0), astronaut(Engine("cpu").landmarker), SCRIPT, rig, seconds).frames())
-    )
+    portrait = astronaut(Engine("cpu").landmarker)
+    scene = Scene(np.random.default_rng(0), portrait, SCRIPT, rig, seconds)
+    return np.array(list(scene.frames()))
 
 
-def repeat(path, longer, times):
-    """Without encoding again."""
+def repeat_video(path, longer, times):
+    """Write a video or a folder of images `times` over to `longer`, without encoding it again."""
     if path.is_dir():
         longer.mkdir()
         for number, image in enumerate(list(numbered_images(path).values()) * times):
@@ -64,7 +66,15 @@ def repeat(path, longer, times):
                     out.mux(packet)
 
 
-def seconds_of(work, repeats):
+def remove(path):
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
+def best_seconds(work, repeats):
+    """Return the time of the quickest of `repeats` calls."""
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
@@ -73,14 +83,23 @@ def seconds_of(work, repeats):
     return min(times)
 
 
+def analyze_options(folder, form):
+    """Return the options that `fleeting analyze` needs for a file of this form."""
+    options = ["--out", folder / "out", "--overwrite"]
+    if form.needs_fps:
+        options += ["--fps", FPS]
+    return options
+
+
 def read(path, fps):
+    """Read every frame with fleeting's reader."""
     with open_input(path, fps) as source:
         for chunk in source.chunks():
             chunk.upright()
 
 
-def read_plainly(path):
-    """With the format's own library, on one thread, and keeping nothing."""
+def read_with_library(path):
+    """Read every frame with the format's own library, on one thread, and keep nothing."""
     if path.is_dir():
         for image in numbered_images(path).values():
             cv2.imread(str(image), cv2.IMREAD_GRAYSCALE)
@@ -103,89 +122,101 @@ def read_plainly(path):
                 pass
 
 
-def readers(folder, given):
-    for size in given.sizes:
+def time_readers(folder, arguments):
+    """Time each format: read by its library, read by fleeting, and analyzed from Python and by the command."""
+    for size in arguments.sizes:
         frames = face_frames(*SIZES[size])
         print(f"Readers, {len(frames)} frames of {frames.shape[2]}x{frames.shape[1]}, in seconds")
         print(f"  {'':24}{'library':>9}{'reading':>9}{'ratio':>7}{'API':>8}{'command':>9}")
         for name, form in READERS.items():
-            form.save(path := folder / form.file, frames, FPS)
+            path = folder / form.file
+            form.save(path, frames, FPS)
             fps = FPS if form.needs_fps else None
-            options = "--out", folder / "out", "--overwrite", *("--fps", FPS) * form.needs_fps
-            works = partial(read_plainly, path), partial(read, path, fps), partial(fleeting.analyze, path, fps)
-            works += (partial(command, "analyze", path, *options),)
-            plain_s, read_s, api_s, command_s = (seconds_of(work, given.repeats) for work in works)
-            print(
-                f"  {name:24}{plain_s:9.2f}{read_s:9.2f}{read_s / plain_s:7.2f}{api_s:8.2f}{command_s:9.2f}", flush=True
-            )
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            options = analyze_options(folder, form)
+            library_s = best_seconds(partial(read_with_library, path), arguments.repeats)
+            read_s = best_seconds(partial(read, path, fps), arguments.repeats)
+            api_s = best_seconds(partial(fleeting.analyze, path, fps), arguments.repeats)
+            command_s = best_seconds(partial(command, "analyze", path, *options), arguments.repeats)
+            ratio = read_s / library_s
+            print(f"  {name:24}{library_s:9.2f}{read_s:9.2f}{ratio:7.2f}{api_s:8.2f}{command_s:9.2f}", flush=True)
+            remove(path)
 
 
-def exporters(folder, given):
-    for size in given.sizes:
+def export_afresh(results, work):
+    shutil.rmtree(results / "exports", ignore_errors=True)
+    work()
+
+
+def time_exporters(folder, arguments):
+    """Time each export format, from Python and by the command."""
+    for size in arguments.sizes:
         frames = face_frames(*SIZES[size])
-        LOSSLESS.save(path := folder / LOSSLESS.file, frames, FPS)
+        path = folder / LOSSLESS.file
+        LOSSLESS.save(path, frames, FPS)
         events = len(fleeting.analyze(path, out=folder, overwrite=True).events)
         print(f"Exporters, {len(frames)} frames of {frames.shape[2]}x{frames.shape[1]}, {events} events, in seconds")
         print(f"  {'':24}{'API':>8}{'command':>9}")
         results = folder / path.stem
-
-        def afresh(work, results=results):
-            shutil.rmtree(results / "exports", ignore_errors=True)
-            work()
-
         for name in FORMATS:
-            works = partial(export, results, name), partial(command, "export", results, "--to", name)
-            api_s, command_s = (seconds_of(partial(afresh, work), given.repeats) for work in works)
+            from_python = partial(export, results, name)
+            by_command = partial(command, "export", results, "--to", name)
+            api_s = best_seconds(partial(export_afresh, results, from_python), arguments.repeats)
+            command_s = best_seconds(partial(export_afresh, results, by_command), arguments.repeats)
             print(f"  {name:24}{api_s:8.2f}{command_s:9.2f}", flush=True)
 
 
-def growth(folder, _):
-    frames = face_frames((640, 480), 112, 3)
+def time_growth(folder, _):
+    """Show how the command's time and peak memory grow with a video's length."""
+    seconds = 3
+    frames = face_frames((640, 480), 112, seconds)
     print("Ten times as long, 640x480, through the command")
-    for name, turns in ("lossless AVI", (1, 10)), ("H.264", (1, 10, 100)), ("JPEG", (1, 10)):
+    for name, lengths in ("lossless AVI", (1, 10)), ("H.264", (1, 10, 100)), ("JPEG", (1, 10)):
         form = READERS[name]
-        before = None
-        form.save(short := folder / form.file, [*frames, *frames[::-1]], FPS)  # so that it loops with no jump
-        options = "--out", folder / "out", "--overwrite", *("--fps", FPS) * form.needs_fps
+        short = folder / form.file
+        form.save(short, [*frames, *frames[::-1]], FPS)  # forward and back, so that it loops with no jump
+        options = analyze_options(folder, form)
         command("analyze", short, *options)
-        for times in turns:
-            repeat(short, path := folder / f"{times}-{form.file}", times)
+        previous = None
+        for times in lengths:
+            path = folder / f"{times}-{form.file}"
+            repeat_video(short, path, times)
             start = time.perf_counter()
-            peak = command("analyze", path, *options)
-            now = np.array([time.perf_counter() - start, peak])
-            ratios = "" if before is None else "{:.2f} times the time, {:.2f} times the memory".format(*now / before)
-            print(f"  {name:14}{6 * times:4} s{now[0]:8.1f} s{now[1]:6.0f} MB   {ratios}", flush=True)
-            before = now
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            peak_mb = command("analyze", path, *options)
+            took_s = time.perf_counter() - start
+            ratios = ""
+            if previous:
+                previous_s, previous_mb = previous
+                ratios = f"{took_s / previous_s:.2f} times the time, {peak_mb / previous_mb:.2f} times the memory"
+            print(f"  {name:14}{2 * seconds * times:4} s{took_s:8.1f} s{peak_mb:6.0f} MB   {ratios}", flush=True)
+            previous = took_s, peak_mb
+            remove(path)
 
 
-def study(folder, _):
-    (videos := folder / "videos").mkdir()
+def time_study(folder, _):
+    """Time a study with one job, with the default number, and with nothing left to do."""
+    videos = folder / "videos"
+    videos.mkdir()
     FORMS["H.264"].save(videos / "0.mp4", face_frames((640, 480), 112, 5), FPS)
     for number in range(1, 20):
         shutil.copyfile(videos / "0.mp4", videos / f"{number}.mp4")
     print("A study of twenty H.264 videos of 5 s, 640x480")
-    for name, options in (
-        ("one at a time", ("--overwrite", "--jobs", 1)),
-        ("as usual", ["--overwrite"]),
-        ("resumed", ()),
-    ):
-        took_s = seconds_of(partial(command, "analyze", videos, "--out", folder / "study", *options), 1)
+    runs = {"one at a time": ["--overwrite", "--jobs", 1], "as usual": ["--overwrite"], "resumed": []}
+    for name, options in runs.items():
+        took_s = best_seconds(partial(command, "analyze", videos, "--out", folder / "study", *options), 1)
         print(f"  {name:24}{took_s:8.2f} s", flush=True)
 
 
 def main():
-    parts = {part.__name__: part for part in (readers, exporters, growth, study)}
+    parts = {"readers": time_readers, "exporters": time_exporters, "growth": time_growth, "study": time_study}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--repeats", type=int, default=2, help="the quickest counts")
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     print(f"{psutil.cpu_count()} cores. The face's motion is simulated. Files are in the page cache.")
-    for name in given.parts or parts:
+    for name in arguments.parts or parts:
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-            parts[name](Path(folder), given)
+            parts[name](Path(folder), arguments)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""Commands for stored video and results."""
+"""The commands that work on stored video and results: `analyze`, `export` and `import-elan`."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -19,6 +19,10 @@ from fleeting.app.cli.options import (
     given_settings,
 )
 from fleeting.errors import FleetingError
+
+if TYPE_CHECKING:
+    from fleeting.app.study.inputs import StudyInputs
+    from fleeting.app.study.tasks import AnalysisConfig
 
 Coder = Annotated[str | None, Option(metavar="NAME", help="Whose review. [default: the settled or the only one]")]
 
@@ -54,43 +58,65 @@ def analyze(
 ) -> None:
     """Find and time the facial movements in videos. Each gets a folder, DIR/<its stem>."""
     with failures_in_one_line():
-        from fleeting.app.study import run
-        from fleeting.app.study.inputs import collect_inputs
-        from fleeting.app.study.tasks import AnalysisConfig
-        from fleeting.camera.files.options import InputOptions
-        from fleeting.storage.config import INPUT_OPTIONS, SETTINGS, pick_keys, read_config
+        from fleeting.app.cli import study
 
-        given = {
-            "fps": fps, "start": start, "end": end, "rotate": rotate, "face": face, "model": model, "backend": backend,
-            "manifest": manifest, "trials": trials, "pictures": pictures, **given_settings(sensitivity, regions),
-        }  # fmt: skip
-        chosen: dict[str, Any] = read_config(config) if config else {}
-        chosen |= {name: value for name, value in given.items() if value is not None}
-        try:
-            take = InputOptions(**pick_keys(chosen, INPUT_OPTIONS))
-        except FleetingError as error:
-            raise typer.BadParameter(f"--{error}") from error
-        recipe = AnalysisConfig(
-            out, settings=pick_keys(chosen, SETTINGS), **pick_keys(chosen, ["backend", "model", "pictures"])
-        )
-        if not model and "model_sha256" in chosen and chosen["model_sha256"] != recipe.loaded[1]:
-            raise FleetingError(f"{config} was made with another model than this one. Name a model as --model.")
-        plan = collect_inputs(inputs, out, take)
-        if not face and not plan.is_study:
-            recipe.choices = chosen.get("choices")
-        if tables := pick_keys(chosen, ["manifest", "trials"]):
-            from fleeting.app.study.manifest import apply_manifest, apply_trials
-
-            for name, path in tables.items():
-                (apply_manifest if name == "manifest" else apply_trials)(plan, path)
+        typed = {
+            "fps": fps,
+            "start": start,
+            "end": end,
+            "rotate": rotate,
+            "face": face,
+            "model": model,
+            "backend": backend,
+            "manifest": manifest,
+            "trials": trials,
+            "pictures": pictures,
+            **given_settings(sensitivity, regions),
+        }
+        study_inputs, analysis = _plan_analysis(inputs, out, typed, config)
         if dry_run:
-            well = run.dry_run(plan, recipe)
-        elif plan.is_study or tables or scheduler:
-            well = run.analyze_study(plan, recipe, overwrite, jobs, scheduler)
+            succeeded = study.print_dry_run(study_inputs, analysis)
+        elif study_inputs.is_study or study_inputs.has_tables or scheduler:
+            succeeded = study.analyze_study(study_inputs, analysis, overwrite=overwrite, jobs=jobs, scheduler=scheduler)
         else:
-            well = run.analyze_one(plan.orders[0], recipe, overwrite)
-    if not well:
+            succeeded = study.analyze_one(study_inputs.tasks[0], analysis, overwrite)
+    if not succeeded:
         raise typer.Exit(1)
+
+
+def _plan_analysis(
+    paths: list[Path], out: Path, typed: dict[str, Any], config_file: Path | None
+) -> tuple["StudyInputs", "AnalysisConfig"]:
+    """Return the inputs and their shared options. Those `typed` override the config file's, unless they are None."""
+    from fleeting.app.study.inputs import collect_inputs
+    from fleeting.app.study.tasks import AnalysisConfig
+    from fleeting.camera.files.options import InputOptions
+    from fleeting.storage.config import INPUT_OPTIONS, SETTINGS, pick_keys, read_config
+
+    chosen: dict[str, Any] = read_config(config_file) if config_file else {}
+    chosen |= {name: value for name, value in typed.items() if value is not None}
+    try:
+        input_options = InputOptions(**pick_keys(chosen, INPUT_OPTIONS))
+    except FleetingError as error:
+        raise typer.BadParameter(f"--{error}") from error
+
+    shared = pick_keys(chosen, ["backend", "model", "pictures"])
+    analysis = AnalysisConfig(out, settings=pick_keys(chosen, SETTINGS), **shared)
+    if not typed["model"] and "model_sha256" in chosen and chosen["model_sha256"] != analysis.model_sha256:
+        raise FleetingError(f"{config_file} was made with another model than this one. Name a model as --model.")
+
+    inputs = collect_inputs(paths, out, input_options)
+    if not typed["face"] and not inputs.is_study:
+        analysis.face_selections = chosen.get("choices")
+    if "manifest" in chosen or "trials" in chosen:
+        from fleeting.app.study.manifest import apply_manifest, apply_trials
+
+        inputs.has_tables = True
+        if "manifest" in chosen:
+            apply_manifest(inputs, chosen["manifest"])
+        if "trials" in chosen:
+            apply_trials(inputs, chosen["trials"])
+    return inputs, analysis
 
 
 def export(
@@ -114,12 +140,13 @@ def export(
             formats = parse_formats(to)
         except FleetingError as error:
             raise typer.BadParameter(str(error)) from error
+        request = ExportRequest(formats, coder=coder, slow=slow, pictures=pictures, overwrite=overwrite)
         failures = []
-        for made in export_all(results, out, ExportRequest(formats, coder, slow, pictures, overwrite)):
-            if isinstance(made, Path):
-                say(str(made))
+        for file_or_failure in export_all(results, out, request):
+            if isinstance(file_or_failure, Path):
+                say(str(file_or_failure))
             else:
-                failures.append(made)
+                failures.append(file_or_failure)
         for failure in failures:
             complain(failure)
     if failures:
@@ -142,8 +169,9 @@ def import_elan(
         from fleeting.app.cli.terminal import say
         from fleeting.app.exports.elan import import_eaf
 
-        verdicts = Counter(entry.verdict for entry in import_eaf(results, eaf, coder, tier or [], overwrite))
-        counts = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
+        events = import_eaf(results, eaf, coder, tier or [], overwrite)
+        statuses = Counter(event.verdict for event in events)
+        counts = ", ".join(f"{number} {status}" for status, number in statuses.items())
         say(f"{coder}'s review of {results}: {counts or 'no event'}")
 
 

@@ -1,1 +1,1 @@
-"""Many inputs at once, and the tables over them."""
+"""Studies: many inputs analyzed at once, and the tables that summarize them."""

@@ -1,160 +1,200 @@
-"""`fleeting analyze`: inputs in, results folders and a study's tables out."""
+"""Runs a study: skips the inputs that are done, analyzes the rest side by side, and writes the tables."""
 
 from collections.abc import Callable, Generator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from fleeting.analysis.settings import Settings
 from fleeting.app import messages
-from fleeting.app.cli.terminal import complain, progress, say, warn
-from fleeting.app.messages import error_message
+from fleeting.app.cli import terminal
+from fleeting.app.dask_pool import ClusterError, DaskPool
+from fleeting.app.engine import ChosenBackend
 from fleeting.app.study.inputs import AnalysisTask, StudyInputs
-from fleeting.app.study.tasks import AnalysisConfig, TaskResult, analyze_task, find_earlier_run, try_task
-from fleeting.camera.files.inputs import open_input
+from fleeting.app.study.tables import StudyTables
+from fleeting.app.study.tasks import AnalysisConfig, analyze_in_worker, find_earlier_run
+from fleeting.app.workers import OnProgress, Task, WorkerCrashError, WorkerPool, usable_cores
 from fleeting.errors import FleetingError
+from fleeting.kernels.backends.base import Backend
+from fleeting.kernels.selection import choose_backend
 from fleeting.storage.results_writer import check_free
-from fleeting.storage.run_info import InputInfo, RunInfo
-from fleeting.storage.study import ALL_EVENTS, ALL_TRIALS, StudyMember, read_study, write_study
+from fleeting.storage.run_info import RunInfo
+from fleeting.storage.study import StudyMember, read_study, write_study
 
-COMPILING = " (a first run compiles its kernels)"
+GPU_BUFFERS_MB = 190  # of one job, at 640x480
+GPU_CONTEXT_MB = 600  # of one process. It varies with the card and driver, so this is a generous estimate
+CRASHED = "the analysis crashed. The file may be damaged, or memory ran out: try fewer --jobs."
 
+# For callers that have yet to import these from the terminal module.
+COMPILING = terminal.COMPILING
+report = terminal.print_results
 
-def report(run: RunInfo, folder: Path) -> bool:
-    """False if no face could be measured."""
-    if cause := messages.no_face(run):
-        complain(cause)
-    else:
-        say(f"{run.input}: {messages.findings(run)} -> {folder}")
-    for note in messages.warnings(run) + messages.hidden_regions(run):
-        say(f"  {note}")
-    return cause is None
+FinishedTasks = Generator[Task[AnalysisTask, RunInfo], None, None]
 
 
-def analyze_one(order: AnalysisTask, recipe: AnalysisConfig, overwrite: bool) -> bool:
-    """Nothing is loaded until the input has opened."""
-    check_free(recipe.out / order.name, overwrite)
-    with progress(order.name, None, COMPILING) as show:
-        run = analyze_task(order, recipe, lambda: recipe.engine(say), show)
-    return report(run, recipe.out / order.name)
+class TaskResult(NamedTuple):
+    """The outcome of one input's analysis."""
+
+    task: AnalysisTask
+    run: RunInfo | None  # None if the analysis failed
+    failure: str  # empty if all went well. A run in which no face was measured has one too
 
 
-def analyze_study(
-    plan: StudyInputs, recipe: AnalysisConfig, overwrite: bool, jobs: int | None, scheduler: str | None
-) -> bool:
-    """Goes on past a bad input, passes over those that are done, and returns whether all went well."""
-    from fleeting.app.study.tables import StudyTables
+class Study:
+    """One run of a study. Creating it finds the inputs that are still `pending`; then `analyze` and `write_tables`.
 
-    members = read_study(recipe.out)
-    todo = []
-    failures = dict[str, str]()
-    done = 0
-    _introduce(plan)
-    for order in plan.orders:
-        try:
-            check_free(recipe.out / order.name, overwrite=True)
-            if overwrite or not (run := find_earlier_run(order, recipe)):
-                todo.append(order)
-            elif cause := messages.no_face(run):
-                failures[order.name] = cause
-            else:
-                done += 1
-        except (ValueError, OSError) as error:
-            failures[order.name] = error_message(error)
-            continue  # what is in that folder keeps its place in the tables
-        members[order.name] = _kept(order.member, members.get(order.name))
-    if done:
-        say(f"{done} of {len(plan.orders)} inputs were analysed already. --overwrite does them again.")
-    with (
-        progress("analysing", len(todo), COMPILING) as show,
-        closing(_outcomes(todo, recipe, jobs, scheduler, show)) as outcomes,
-    ):
-        for order, (run, failure) in outcomes:
-            members[order.name].failure = failure
-            if cause := messages.no_face(run) if run else failure:
-                failures[order.name] = cause
-                say(f"{order.path}: {'no face could be measured' if run else 'failed'}. The cause is given at the end.")
-            elif run:
-                done += report(run.updated(input=str(order.path)), recipe.out / order.name)
-    write_study(recipe.out, members)
-    StudyTables(recipe.out, members).write(recipe.out)
-    tables = f"{recipe.out / ALL_EVENTS} and {recipe.out / ALL_TRIALS}"
-    say(f"{done} of {len(plan.orders)} inputs have results. The tables are {tables}.")
-    for fault in *plan.faults, *(failures[order.name] for order in plan.orders if order.name in failures):
-        complain(fault)
-    return not failures and not plan.faults
+    No input stops the others, even one that meets a bug in fleeting. `on_bug` is given the exception of each such bug,
+    so that its traceback can be shown.
+    """
+
+    def __init__(
+        self, inputs: StudyInputs, config: AnalysisConfig, *, overwrite: bool, on_bug: Callable[[Exception], None]
+    ) -> None:
+        self._inputs = inputs
+        self._config = config
+        self._on_bug = on_bug
+        self._members = read_study(config.out)
+        self._failures: dict[str, str] = {}  # by the name of the results folder
+        self.pending: list[AnalysisTask] = []
+        self.done = 0  # the number of inputs that have results, from this run or an earlier one
+        for task in inputs.tasks:
+            try:
+                self._add(task, overwrite)
+            except Exception as error:
+                # Whatever its folder already holds keeps its place in the tables.
+                self._failures[task.name] = self._explain(task.path, error)
+
+    @property
+    def failures(self) -> list[str]:
+        """A message for each thing that went wrong: first in the user's tables, then in the order of the inputs."""
+        names = dict.fromkeys([*(task.name for task in self._inputs.tasks), *self._failures])
+        return [*self._inputs.faults, *(self._failures[name] for name in names if name in self._failures)]
+
+    def analyze(
+        self, jobs: int | None = None, scheduler: str | None = None, on_progress: OnProgress = lambda _: None
+    ) -> Generator[TaskResult, None, None]:
+        """Analyze the pending inputs, and yield each result as it comes. Closing the generator stops the work.
+
+        They run on the Dask cluster at `scheduler`, or else in `jobs` local processes, and all on the same backend.
+        `on_progress` gets the number that are done, with fractions.
+        """
+        if not self.pending:
+            return
+        self._config.full_settings()  # raises once for what would fail on every input
+        if scheduler:
+            calls = _run_on_cluster(self.pending, self._config, scheduler, on_progress)
+        else:
+            calls = _run_locally(self.pending, self._config, jobs, on_progress)
+        tasks = {task.name: task for task in self.pending}
+        with closing(calls):
+            for call in calls:
+                yield self._record(tasks[call.input.name], call)
+
+    def write_tables(self) -> None:
+        """Write study.json and the two tables, which also cover the results of earlier runs."""
+        out = self._config.out
+
+        def explain_bug(name: str, error: Exception) -> str:
+            self._failures[name] = self._explain(out / name, error)
+            return self._failures[name]
+
+        write_study(out, self._members)
+        StudyTables(out, self._members, explain_bug=explain_bug).write(out)
+
+    def _add(self, task: AnalysisTask, overwrite: bool) -> None:
+        """Make an input a member of the study, which is pending unless an earlier run has analyzed it."""
+        check_free(self._config.out / task.name, overwrite=True)
+        earlier = None if overwrite else find_earlier_run(task, self._config)
+        if earlier is None:
+            self.pending.append(task)
+        elif no_face := messages.no_face(earlier):
+            self._failures[task.name] = no_face
+        else:
+            self.done += 1
+        self._members[task.name] = _merge_members(task.member, self._members.get(task.name, StudyMember()))
+
+    def _record(self, task: AnalysisTask, call: Task[AnalysisTask, RunInfo]) -> TaskResult:
+        """Count a finished analysis as done or failed."""
+        if call.error is None:
+            failure = messages.no_face(call.result()) or ""
+        else:
+            failure = self._explain(task.path, call.error)
+            self._members[task.name].failure = failure
+        if failure:
+            self._failures[task.name] = failure
+        else:
+            self.done += 1
+        return TaskResult(task, call.value, failure)
+
+    def _explain(self, path: Path, error: Exception) -> str:
+        """Return the one-line message for an input's error. A bug also goes to `on_bug`."""
+        if isinstance(error, WorkerCrashError):
+            return f"{path}: {CRASHED}"
+        if isinstance(error, ClusterError):
+            return f"{path}: {error}"
+        if isinstance(error, FleetingError | OSError):
+            return messages.error_message(error)
+        self._on_bug(error)
+        return f"{path}: something went wrong in fleeting itself ({error!r})."
 
 
-def _kept(new: StudyMember, old: StudyMember | None) -> StudyMember:
-    """A run that names no manifest or trial table does not undo an earlier run's."""
-    old = old or StudyMember()
+def _merge_members(new: StudyMember, old: StudyMember) -> StudyMember:
+    """Fill in what `new` leaves empty, so that a run with no manifest or trial table keeps an earlier run's."""
     return StudyMember(new.participant or old.participant, new.condition or old.condition, new.trials or old.trials)
 
 
-def _outcomes(
-    orders: list[AnalysisTask],
-    recipe: AnalysisConfig,
-    jobs: int | None,
-    scheduler: str | None,
-    show: Callable[[float], None],
-) -> Generator[tuple[AnalysisTask, TaskResult], None, None]:
-    from fleeting.app.study import cluster, crew
+def default_jobs(backend: Backend) -> int:
+    """Return how many inputs to analyze at once: enough to fill the cores, but no more than a GPU has memory for.
 
-    if not orders:
-        return
-    recipe.loaded[0].adopt(Settings(**recipe.settings))
-    if scheduler:
-        yield from cluster.run_on_cluster(orders, recipe, scheduler, show, say)
-        return
-    recipe.engine(say)  # what is wrong for every input is said once, and the face models are fetched once
-    if min(jobs := jobs or crew.usual_jobs(), len(orders)) > 1:
-        yield from crew.run_locally(orders, recipe, jobs, show)
-        return
-
-    def within(done: int, frames: int, expected: int | None) -> None:
-        show(done + (min(1, frames / expected) if expected else 0))
-
-    for done, order in enumerate(orders):
-        yield order, try_task(order, recipe, partial(within, done))
+    A job keeps about two cores busy, one decoding and one analyzing. With a GPU, both decode.
+    """
+    cores = usable_cores()
+    jobs = max(min(cores, 2), cores // 2)
+    if backend.name != "cuda":
+        return jobs
+    with backend.translate_errors():
+        free_bytes, _ = backend.xp.cuda.runtime.memGetInfo()
+    jobs_that_fit = int(free_bytes / 1e6 / (GPU_BUFFERS_MB + GPU_CONTEXT_MB))
+    return max(1, min(jobs, jobs_that_fit))
 
 
-def _introduce(plan: StudyInputs) -> None:
-    if plan.used:
-        say(f"From the manifest: {', '.join(plan.used)}.")
-    if plan.passed:
-        say(f"Passed over {len(plan.passed)} proxies, sidecars or other files. --dry-run lists them.")
-    for note in *plan.notes, *plan.faults:
-        warn(note)
+def _run_locally(
+    tasks: list[AnalysisTask], config: AnalysisConfig, jobs: int | None, on_progress: OnProgress
+) -> FinishedTasks:
+    """Analyze the tasks in local processes, which share the GPU if there is one."""
+    # This chooses the backend and fetches the face models once, and raises once for what would fail on every input.
+    engine = config.make_engine()
+    config = replace(config, backend=engine.chosen_backend)
+    processes = min(jobs or default_jobs(engine.backend), len(tasks))
+    del engine  # the workers make their own
+    if processes > 1:
+        tasks = sorted(tasks, key=_file_size, reverse=True)  # so that no long one is left to run alone at the end
+    with WorkerPool(processes) as pool:
+        yield from pool.run(partial(analyze_in_worker, config), tasks, on_progress)
 
 
-def dry_run(plan: StudyInputs, recipe: AnalysisConfig) -> bool:
-    """Says what would be done, and writes nothing."""
-    failures = list(plan.faults)
-    for order in plan.orders:
-        try:
-            with open_input(order.path, order.take.fps, order.take.rotate) as source:
-                known = InputInfo.from_source(source)
-                length = f"about {source.frames_expected} frames" if source.frames_expected else "length unknown"
-        except (FleetingError, OSError) as error:
-            failures.append(error_message(error))
-            continue
-        try:
-            state = " (done already)" * bool(find_earlier_run(order, recipe))
-        except ValueError:
-            state = " (which needs --overwrite)"
-        say(f"{order.path}: {messages.rate(known)}; {length} -> {recipe.out / order.name}{state}")
-        take = order.take
-        member = order.member
-        given = {
-            "participant": member.participant, "condition": member.condition, "trials": len(member.trials),
-            "start": take.start, "end": take.end, "rotate": take.rotate, "face": take.face * (take.face != "largest"),
-        }  # fmt: skip
-        for line in filter(None, [", ".join(f"{k} {v}" for k, v in given.items() if v), *messages.timing(known)]):
-            say(f"  {line}")
-    for path, why in plan.passed:
-        say(f"{path}: passed over ({why})")
-    for note in plan.notes:
-        warn(note)
-    for failure in failures:
-        complain(failure)
-    return not failures
+def _file_size(task: AnalysisTask) -> int:
+    return task.path.stat().st_size if task.path.is_file() else 0
+
+
+def _run_on_cluster(
+    tasks: list[AnalysisTask], config: AnalysisConfig, scheduler: str, on_progress: OnProgress
+) -> FinishedTasks:
+    """Analyze the tasks on a Dask cluster. Only paths and settings are sent, so workers must see the same folders."""
+    with DaskPool(scheduler) as pool:
+        # A worker chooses the backend for all, since this machine may have no GPU where the cluster has.
+        (choice,) = pool.run(_choose_backend_here, [config.backend])
+        if isinstance(choice.error, ClusterError):
+            raise FleetingError(f"No backend could be chosen: {choice.error}") from choice.error
+        model = config.model.absolute() if config.model else None
+        config = replace(config, out=config.out.absolute(), backend=choice.result(), model=model)
+        tasks = [replace(task, path=task.path.absolute()) for task in tasks]
+        yield from pool.run(partial(analyze_in_worker, config), tasks, on_progress)
+
+
+def _choose_backend_here(wanted: str | ChosenBackend) -> ChosenBackend:
+    if isinstance(wanted, ChosenBackend):
+        return wanted
+    backend, reason = choose_backend(wanted)
+    return ChosenBackend(backend.name, reason)

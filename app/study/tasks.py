@@ -1,18 +1,18 @@
-"""The analysis of one input of a study, wherever it runs."""
+"""The analysis of one input of a study, in whichever process it runs."""
 
 import threading
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotter import TrainedModel
-from fleeting.app.engine import Engine
+from fleeting.app.engine import ChosenBackend, Engine
 from fleeting.app.job import AnalysisJob
-from fleeting.app.messages import error_message
 from fleeting.app.study.inputs import AnalysisTask
+from fleeting.app.workers import report_progress
 from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.files.inputs import open_input
 from fleeting.camera.files.recording import Recording, is_recording
@@ -21,37 +21,47 @@ from fleeting.storage.model_file import DEFAULT_MODEL, load_model
 from fleeting.storage.results_writer import check_free
 from fleeting.storage.run_info import EVENTS, FRAMES, REPORT, RunInfo, check_run, read_unchecked_run
 
-Progress = Callable[[int, int | None], None]  # frames done, and expected
-_here = threading.local()  # one set of tools cannot serve two videos at once
+FrameProgress = Callable[[int, int | None], None]  # frames done, and frames expected if that is known
+
+_engine_cache = threading.local()  # a Dask worker may have several threads, and an engine serves one video at a time
 
 
 @dataclass
 class AnalysisConfig:
-    """What all the inputs of one command share."""
+    """The options that all the inputs of one command share."""
 
     out: Path
-    backend: str = "auto"
+    backend: str | ChosenBackend = "auto"
     model: Path | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)  # only those that the user set
     pictures: bool = True
-    choices: list[FaceSelection] | None = None
+    face_selections: list[FaceSelection] | None = None
 
     @cached_property
-    def loaded(self) -> tuple[TrainedModel, str]:
+    def _model_and_digest(self) -> tuple[TrainedModel, str]:
         return load_model(self.model or DEFAULT_MODEL)
 
-    def engine(self, say: Callable[[str], None] = lambda _: None) -> Engine:
-        return Engine(self.backend, self.model, self.settings, say)
+    @property
+    def model_sha256(self) -> str:
+        """The digest of the model file."""
+        return self._model_and_digest[1]
+
+    def full_settings(self, recorded: dict[str, Any] | None = None) -> Settings:
+        """Return the settings to run with: the user's, over a session's `recorded` ones, adapted to the model."""
+        model = self._model_and_digest[0]
+        return model.adopt(Settings(**(recorded or {}) | self.settings))
+
+    def make_engine(self) -> Engine:
+        """Open the backend and load the models."""
+        return Engine(self.backend, self.model, self.settings)
 
 
-class TaskResult(NamedTuple):
-    run: RunInfo | None
-    failure: str = ""
+def find_earlier_run(task: AnalysisTask, config: AnalysisConfig) -> RunInfo | None:
+    """Return the run that has already done exactly this analysis, if there is one.
 
-
-def find_earlier_run(order: AnalysisTask, recipe: AnalysisConfig) -> RunInfo | None:
-    """The run that has done this very work already, if any. Refuses a folder that holds other results."""
-    folder = recipe.out / order.name
+    Raise `StorageError` if the task's folder holds any other results.
+    """
+    folder = config.out / task.name
     check_free(folder, overwrite=True)
     try:
         content = read_unchecked_run(folder)
@@ -60,45 +70,58 @@ def find_earlier_run(order: AnalysisTask, recipe: AnalysisConfig) -> RunInfo | N
         return None
     if not content.get("complete"):
         return None
+
     run = check_run(content, folder, cure="Add --overwrite.")
-    if not run.is_input(order.path):
-        raise StorageError(f"{folder} holds the results of another video. Choose another --out, or add --overwrite.")
-    model, digest = recipe.loaded
-    own = Recording(order.path).about["settings"] if is_recording(order.path) else {}
-    settings = asdict(model.adopt(Settings(**own | recipe.settings)))
-    wanted = settings | asdict(order.take) | {"model": digest, "pictures": recipe.pictures}
-    had = asdict(run.settings) | asdict(run.options) | {"model": run.model_sha256, "pictures": run.pictures}
-    if other := [name for name, value in wanted.items() if had.get(name) != value]:
-        raise StorageError(
-            f"{folder} holds results that differ in {', '.join(other)}. Choose another --out, or add --overwrite."
-        )
-    return run if all((folder / name).exists() for name in (EVENTS, FRAMES, REPORT)) else None
+    cure = "Choose another --out, or add --overwrite."
+    if not run.is_input(task.path):
+        raise StorageError(f"{folder} holds the results of another video. {cure}")
+    if differences := _differing_options(run, task, config):
+        raise StorageError(f"{folder} holds results that differ in {', '.join(differences)}. {cure}")
+    if not all((folder / name).exists() for name in (EVENTS, FRAMES, REPORT)):
+        return None
+    return run
+
+
+def _differing_options(run: RunInfo, task: AnalysisTask, config: AnalysisConfig) -> list[str]:
+    """Return the names of the settings and options in which an earlier run differs from what is asked for."""
+    recorded = Recording(task.path).about["settings"] if is_recording(task.path) else {}
+    wanted = asdict(config.full_settings(recorded)) | asdict(task.options)
+    wanted |= {"model": config.model_sha256, "pictures": config.pictures}
+    earlier = asdict(run.settings) | asdict(run.options)
+    earlier |= {"model": run.model_sha256, "pictures": run.pictures}
+    return [name for name, value in wanted.items() if earlier.get(name) != value]
 
 
 def analyze_task(
-    order: AnalysisTask, recipe: AnalysisConfig, engine: Callable[[], Engine], on_progress: Progress
+    task: AnalysisTask, config: AnalysisConfig, get_engine: Callable[[], Engine], on_progress: FrameProgress
 ) -> RunInfo:
-    """It may be run twice with no harm, as when a cluster's worker dies."""
-    with open_input(order.path, order.take.fps, order.take.rotate) as source:
-        job = AnalysisJob(engine(), source, recipe.choices, order.take)
+    """Analyze one input into its results folder. It is safe to do so twice, as happens when a worker dies.
+
+    `get_engine` is called only once the input has opened, so a bad path fails before anything is loaded.
+    """
+    options = task.options
+    with open_input(task.path, options.fps, options.rotate) as source:
+        job = AnalysisJob(get_engine(), source, config.face_selections, options)
         expected = source.frames_expected
-        expected = min(expected or 0, round(order.take.end * source.fps)) or None if order.take.end else expected
-        return job.write(recipe.out / order.name, lambda frames: on_progress(frames, expected), recipe.pictures)
+        if expected and options.end:
+            expected = min(expected, round(options.end * source.fps))
+        return job.write(config.out / task.name, lambda frames: on_progress(frames, expected or None), config.pictures)
 
 
-def try_task(order: AnalysisTask, recipe: AnalysisConfig, on_progress: Progress = lambda *_: None) -> TaskResult:
-    """In a worker, which keeps its tools for the next input, and which no input may stop."""
+def analyze_in_worker(config: AnalysisConfig, task: AnalysisTask) -> RunInfo:
+    """Analyze one input as a task of a pool, and keep the engine for the next."""
 
-    def engine() -> Engine:
-        key = recipe.backend, recipe.model, recipe.settings, recipe.loaded[1]
-        if getattr(_here, "key", None) != key:
-            _here.engine = recipe.engine()
-            _here.key = key
-        return _here.engine  # type: ignore[no-any-return]
+    def on_progress(frames: int, expected: int | None) -> None:
+        report_progress(frames / expected if expected else 0.0)
 
-    try:
-        return TaskResult(analyze_task(order, recipe, engine, on_progress))
-    except (ValueError, OSError) as error:
-        return TaskResult(None, error_message(error))
-    except Exception as error:
-        return TaskResult(None, f"{order.path}: something went wrong in fleeting itself ({error!r}).")
+    return analyze_task(task, config, lambda: _cached_engine(config), on_progress)
+
+
+def _cached_engine(config: AnalysisConfig) -> Engine:
+    """Return this thread's engine. A cluster's worker outlives a study, so it is remade if the options differ."""
+    key = config.backend, config.model, config.settings, config.model_sha256
+    if getattr(_engine_cache, "key", None) != key:
+        _engine_cache.engine = config.make_engine()
+        _engine_cache.key = key
+    engine: Engine = _engine_cache.engine
+    return engine

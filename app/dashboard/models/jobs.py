@@ -1,20 +1,17 @@
-"""Analyses that wait their turn. They run in another process, so the window stays quick and can cancel them."""
+"""The dashboard's queue of analyses. They run in another process, so the window stays quick and can cancel them."""
 
 import hashlib
-import multiprocessing
-import signal
-from collections.abc import Callable
-from contextlib import suppress
+import sys
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
-from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fleeting.analysis.spotter import MODEL_SETTINGS
 from fleeting.app import messages
 from fleeting.app.engine import Engine
 from fleeting.app.job import AnalysisJob
+from fleeting.app.workers import Task, WorkerCrashError, WorkerPool, report_progress
 from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.files.inputs import open_input, stem
 from fleeting.camera.files.options import InputOptions
@@ -26,6 +23,8 @@ from fleeting.storage.run_info import EVENTS, RunInfo, check_run, read_unchecked
 
 
 class Stage(StrEnum):
+    """How far a queued analysis has got, in the words that the window shows."""
+
     WAITING = "Waiting"
     RUNNING = "Analysing"
     DONE = "Ready"
@@ -35,6 +34,8 @@ class Stage(StrEnum):
 
 @dataclass(eq=False)
 class QueuedAnalysis:
+    """One analysis in the queue: what to do, and how far it has got."""
+
     video: Path | None  # None makes the demo, in a new folder under `folder`
     folder: Path
     take: InputOptions = field(default_factory=InputOptions)
@@ -43,155 +44,187 @@ class QueuedAnalysis:
     model: Path | None = None
     pictures: bool = True
     stage: Stage = Stage.WAITING
-    share: float = 0.0
-    words: str = ""
+    share: float = 0.0  # the fraction that is done
+    words: str = ""  # a message to show beside it
 
 
-def _work(pipe: Connection, paused: Any) -> None:
-    """Takes tasks until it is killed, or the window is gone."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+class _Finished(NamedTuple):
+    """What the worker returns."""
 
-    def show(share: float) -> None:
-        pipe.send({"share": share, "words": ""})
-        while paused.value and not pipe.poll(0.2):  # nothing comes during a task but the end of the pipe
-            pass
-
-    with suppress(EOFError, OSError):
-        while task := pipe.recv():
-            try:
-                pipe.send(_analyse(task, show))
-            except Exception as error:
-                pipe.send({"stage": Stage.FAILED, "words": str(error) or repr(error)})
+    folder: Path
+    message: str  # warnings about the input, if there are any
 
 
-def _analyse(task: QueuedAnalysis, show: Callable[[float], None]) -> dict[str, Any]:
-    from fleeting.app import demo  # which only the worker should wait for
+class _Running(NamedTuple):
+    """The analysis that is under way, and the pool's task for it."""
 
-    engine = Engine(model=task.model, settings=task.settings)
-    folder = task.folder if task.video else demo.new_folder(task.folder)
-    video = task.video or demo.render_demo_video(engine, folder, lambda frames: show(frames / demo.FRAMES))
-    with open_input(video, task.take.fps, task.take.rotate) as source:
-        total = source.frames_expected
-        job = AnalysisJob(engine, source, task.choices, task.take)
-        run = job.write(folder, lambda frames: show(frames / total if total else 0), task.pictures)
-    words = " ".join(filter(None, [messages.no_face(run), *messages.warnings(run)]))
-    return {"stage": Stage.DONE, "folder": folder, "share": 1, "words": words}
+    analysis: QueuedAnalysis
+    call: Task[QueuedAnalysis, _Finished]
 
 
 class AnalysisQueue:
+    """Runs analyses one at a time in a worker process. Call `poll` regularly, to start them and to update them."""
+
     def __init__(self) -> None:
         self.tasks: list[QueuedAnalysis] = []
         self.model: Path | None = None  # in place of the default, and of the one that earlier results were made with
-        self._context = multiprocessing.get_context("spawn")
-        self._paused = self._context.RawValue("b")  # with no lock, which a killed worker might hold
-        self._worker: tuple[Any, Any] | None = None  # its process and its pipe
+        self._pool = WorkerPool(1, tries=1)
+        self._running: _Running | None = None
 
     @property
     def unfinished(self) -> list[QueuedAnalysis]:
+        """The analyses that are waiting or running."""
         return [task for task in self.tasks if task.stage in (Stage.WAITING, Stage.RUNNING)]
 
     def task_for(self, video: Path, out: Path, fps: float | None = None) -> QueuedAnalysis:
-        """Queues a video, unless it is queued or has results. Another video's, or another model's, are passed over."""
+        """Return the analysis of a video, and queue it unless it is queued already or has results under `out`.
+
+        A folder that holds the results of another video, rate or model is skipped for the next numbered one.
+        """
         video = video.resolve()
         for folder in numbered_paths(out, stem(video)):
-            if queued := next((task for task in self.unfinished if task.folder == folder), None):
+            queued = next((task for task in self.unfinished if task.folder == folder), None)
+            if queued:
                 if queued.video == video:
                     return queued
             elif not (folder / EVENTS).exists() and not is_recording(folder):
                 return self.add(QueuedAnalysis(video, folder, InputOptions(fps), model=self.model))
-            elif _holds(folder, video, fps, self.model):
+            elif _holds_results_of(folder, video, fps, self.model):
                 return self.add(QueuedAnalysis(video, folder, stage=Stage.DONE, share=1))
-        raise AssertionError
+        raise AssertionError("numbered_paths never ends")
 
     def again(
         self, opened: ResultsFolder, out: Path, settings: dict[str, Any], choices: list[FaceSelection] | None
     ) -> QueuedAnalysis:
-        """The same analysis with these changes. A session's, another person's and another model's results are kept."""
+        """Return an analysis that repeats an earlier one with other settings or another face. It is not yet queued.
+
+        It replaces the earlier results, unless they are a live session's, another person's or another model's. Then it
+        goes to a new folder under `out`.
+        """
         run = opened.run
-        folder = opened.folder
-        if opened.video is None:
+        video = opened.video
+        if video is None:
             raise FleetingError("Analysing again needs the video. Use Locate video.")
-        other_model = self.model is not None and not _made_by(run, self.model)
-        if choices or other_model or is_recording(folder):
+        is_other_model = self.model is not None and not _was_made_with(run, self.model)
+
+        folder = opened.folder
+        if choices or is_other_model or is_recording(folder):
             taken = {task.folder for task in self.unfinished}
-            folder = next(
-                path for path in numbered_paths(out, stem(opened.video)) if not path.exists() and path not in taken
-            )
-        take = replace(opened.run.options, face="largest") if choices else opened.run.options
-        # What one model bound, such as its smoothing, is not the user's choice for another.
-        before = {
-            name: value for name, value in asdict(run.settings).items() if not (other_model and name in MODEL_SETTINGS)
-        }
+            folder = next(path for path in numbered_paths(out, stem(video)) if not path.exists() and path not in taken)
+
+        earlier_settings = asdict(run.settings)
+        if is_other_model:
+            # The settings that one model fixed, such as its smoothing, were not the user's choice.
+            earlier_settings = {name: value for name, value in earlier_settings.items() if name not in MODEL_SETTINGS}
+        earlier_model = Path(run.model_file) if run.model_file else None
         return QueuedAnalysis(
-            opened.video,
+            video,
             folder,
-            take,
-            before | settings,
-            choices or run.face_selections,
-            self.model or (Path(run.model_file) if run.model_file else None),
-            run.pictures,
+            take=replace(run.options, face="largest") if choices else run.options,
+            settings=earlier_settings | settings,
+            choices=choices or run.face_selections,
+            model=self.model or earlier_model,
+            pictures=run.pictures,
         )
 
     def add(self, task: QueuedAnalysis) -> QueuedAnalysis:
-        self.tasks = [old for old in self.tasks if old.folder != task.folder or old in self.unfinished] + [task]
+        """Queue an analysis, in place of any finished one with the same folder, and return it."""
+        unfinished = self.unfinished
+        self.tasks = [old for old in self.tasks if old.folder != task.folder or old in unfinished]
+        self.tasks.append(task)
         return task
 
     def cancel(self, task: QueuedAnalysis) -> None:
-        if task.stage is Stage.RUNNING:
-            self._end()
+        """Stop an analysis that is waiting or running."""
+        if self._running and self._running.analysis is task:
+            self._pool.cancel(self._running.call)
+            self._running = None
         if task in self.unfinished:
             task.stage = Stage.CANCELLED
             task.words = ""
 
     def pause(self, paused: bool) -> None:
-        """A live session needs the cores."""
-        self._paused.value = paused
+        """Pause or resume the work. A live session needs the cores."""
+        self._pool.paused = paused
 
     def poll(self) -> None:
-        task = next((task for task in self.tasks if task.stage is Stage.RUNNING), None)
-        if task and self._worker:
-            try:
-                while task.stage is Stage.RUNNING and self._worker[1].poll():
-                    vars(task).update(self._worker[1].recv())
-            except (EOFError, OSError):
-                task.stage = Stage.FAILED
-                task.words = "The analysis crashed. Memory may have run out."
-                self._end()
-        elif self.unfinished and not self._paused.value:
-            if self._worker is None:
-                ours, theirs = self._context.Pipe()
-                self._worker = self._context.Process(target=_work, args=(theirs, self._paused), daemon=True), ours
-                self._worker[0].start()
-                theirs.close()
-            task = self.unfinished[0]
-            task.stage = Stage.RUNNING
-            task.words = "A first run compiles its kernels."
-            self._worker[1].send(task)
+        """Update the running analysis, or start the next. With nothing to start, end the worker to free its memory."""
+        if self._running:
+            self._pool.poll()
+            _update(self._running.analysis, self._running.call)
+            if self._running.call.done:
+                self._running = None
+        elif self.unfinished and not self._pool.paused:
+            self._start(self.unfinished[0])
         else:
-            self._end()
+            self._pool.close()
 
     def close(self) -> None:
+        """Cancel every analysis, and end the worker."""
         for task in self.unfinished:
             self.cancel(task)
-        self._end()
+        self._pool.close()
 
-    def _end(self) -> None:
-        if self._worker:
-            (process, pipe) = self._worker
-            self._worker = None
-            process.kill()
-            process.join()
-            pipe.close()
+    def _start(self, task: QueuedAnalysis) -> None:
+        task.stage = Stage.RUNNING
+        task.words = "A first run compiles its kernels."
+        self._running = _Running(task, self._pool.submit(_analyze, task))
+        self._pool.poll()
 
 
-def _made_by(run: RunInfo, model: Path) -> bool:
+def _analyze(task: QueuedAnalysis) -> _Finished:
+    """Run an analysis, in the worker."""
+    engine = Engine(model=task.model, settings=task.settings)
+    folder = task.folder
+    video = task.video
+    if video is None:
+        from fleeting.app import demo  # slow to import
+
+        folder = demo.new_folder(task.folder)
+        video = demo.render_demo_video(engine, folder, lambda frames: report_progress(frames / demo.FRAMES))
+
+    with open_input(video, task.take.fps, task.take.rotate) as source:
+        expected = source.frames_expected
+        job = AnalysisJob(engine, source, task.choices, task.take)
+        run = job.write(folder, lambda frames: report_progress(frames / expected if expected else 0), task.pictures)
+    notes = [messages.no_face(run), *messages.warnings(run)]
+    return _Finished(folder, " ".join(note for note in notes if note))
+
+
+def _update(task: QueuedAnalysis, call: Task[QueuedAnalysis, _Finished]) -> None:
+    """Copy the progress or the outcome of the worker's call to its analysis."""
+    if call.error is not None:
+        task.stage = Stage.FAILED
+        task.words = _explain(call.error)
+    elif call.done:
+        task.stage = Stage.DONE
+        task.share = 1
+        task.folder = call.result().folder
+        task.words = call.result().message
+    elif call.has_reported:
+        task.share = call.progress
+        task.words = ""
+
+
+def _explain(error: Exception) -> str:
+    """Return the message for a failed analysis. A bug is also reported as uncaught, which shows its traceback."""
+    if isinstance(error, WorkerCrashError):
+        return "The analysis crashed. Memory may have run out."
+    if isinstance(error, FleetingError | OSError):
+        return str(error) or repr(error)
+    sys.excepthook(type(error), error, error.__traceback__)
+    return f"Something went wrong in fleeting itself: {error!r}"
+
+
+def _was_made_with(run: RunInfo, model: Path) -> bool:
     return run.model_sha256 == hashlib.sha256(model.read_bytes()).hexdigest()
 
 
-def _holds(folder: Path, video: Path, fps: float | None, model: Path | None) -> bool:
+def _holds_results_of(folder: Path, video: Path, fps: float | None, model: Path | None) -> bool:
+    """Return whether `folder` has complete results of `video`, at `fps` and with `model` where those are given."""
     try:
         run = check_run(read_unchecked_run(folder), folder)
-        same_model = model is None or _made_by(run, model)
+        is_same_model = model is None or _was_made_with(run, model)
     except (FleetingError, OSError):
         return False
-    return run.complete and same_model and fps in (None, run.fps) and run.is_input(video)
+    return run.complete and is_same_model and fps in (None, run.fps) and run.is_input(video)

@@ -1,3 +1,5 @@
+"""The commands, run in this process."""
+
 import json
 import logging
 import subprocess
@@ -65,6 +67,8 @@ def test_a_truncated_video_is_analysed_and_says_so(video, tmp_path):
 
 
 def interrupted(monkeypatch, *arguments):
+    """Run a command, and press Ctrl-C just before its analysis ends."""
+
     def press_ctrl_c(_):
         raise KeyboardInterrupt
 
@@ -108,21 +112,18 @@ def test_the_demo_finds_what_it_put_in(tmp_path):
     done = call("demo", "--headless", "--out", tmp_path)
     found = list(fleeting.load(tmp_path / "demo").events.itertuples())
     assert (done.exit_code, "missed" in done.stdout) == (0, False)
-    assert [found[j].kind for _, j in sorted(match_by_overlap(SCRIPT, found).items())] == [
-        movement.kind for movement in SCRIPT
-    ]
+    matches = sorted(match_by_overlap(SCRIPT, found).items())
+    assert [found[index].kind for _, index in matches] == [movement.kind for movement in SCRIPT]
     assert (tmp_path / "demo" / "timeline.png").read_bytes().startswith(b"\x89PNG")
 
 
 def recall(folder):
+    """Return the fraction of the clear micro-expressions in simulated videos that an analysis finds."""
     truth = pd.read_csv(folder / "truth.csv").query("kind == 'micro' and amplitude_px > 1 and not cut")
     found = 0
     for name, rows in truth.groupby("video"):
-        found += len(
-            match_by_overlap(
-                list(rows.itertuples()), list(fleeting.analyze(folder / f"{name}.avi").events.itertuples())
-            )
-        )
+        events = fleeting.analyze(folder / f"{name}.avi").events
+        found += len(match_by_overlap(list(rows.itertuples()), list(events.itertuples())))
     return found / len(truth)
 
 

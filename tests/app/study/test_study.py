@@ -1,8 +1,8 @@
+"""Studies: finding the inputs, applying the user's tables, and running them locally and on a cluster."""
+
 import json
 import multiprocessing
 import shutil
-import subprocess
-import sys
 import threading
 import time
 from pathlib import Path
@@ -17,17 +17,19 @@ from hypothesis import strategies as st
 
 from benchmarks.formats import images
 from fleeting.analysis.coding import ReviewStatus
-from fleeting.app.study.inputs import _apart, collect_inputs, fold_name
+from fleeting.app.study.inputs import _make_names_unique, collect_inputs, fold_name
 from fleeting.app.study.manifest import apply_manifest, apply_trials
-from fleeting.app.study.tables import pair_trial_markers
+from fleeting.app.study.trial_markers import pair_trial_markers
 from fleeting.camera.files.options import InputOptions
 from fleeting.camera.files.video_writer import write_video
+from fleeting.errors import FleetingError
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import Review
 from fleeting.storage.study import Trial
 from fleeting.storage.tables import Marker
 from tests.acts import FPS
 from tests.app.cli.test_cli import call
+from tests.app.test_dask_pool import dask_cluster
 
 pytestmark = pytest.mark.usefixtures("engine")
 TABLES = "study_events.csv", "study_trials.csv"
@@ -40,8 +42,8 @@ def touch(root, *names):
     return root
 
 
-def plan_of(*inputs):
-    return collect_inputs(list(inputs), Path("results"), InputOptions())
+def collect(*paths):
+    return collect_inputs(list(paths), Path("results"), InputOptions())
 
 
 def test_a_card_gives_its_videos_and_not_its_proxies_or_sidecars(tmp_path):
@@ -56,36 +58,37 @@ def test_a_card_gives_its_videos_and_not_its_proxies_or_sidecars(tmp_path):
     (tmp_path / "stacks" / "loop").symlink_to(tmp_path)
     for name in "p1.tif", "p2.tif":
         tifffile.imwrite(tmp_path / "stacks" / name, np.zeros((5, 40, 40), np.uint8), photometric="minisblack")
-    names = [order.name for order in plan_of(tmp_path).orders]
+    names = [task.name for task in collect(tmp_path).tasks]
     assert names == ["GX010001", "M4ROOT/CLIP/C0001", "beam", "seq", "stacks/p1", "stacks/p2", "x-avi", "x-mp4"]
 
 
 def test_inputs_of_one_name_are_kept_apart(tmp_path):
     touch(tmp_path, "a/day 1/clip.mp4", "b/day 1/clip.mp4", "b/other.mp4")
     files = tmp_path / "a/day 1/clip.mp4", tmp_path / "b/day 1/clip.mp4", tmp_path / "b/other.mp4"
-    for inputs in (*files, files[0]), (tmp_path / "a", tmp_path / "b"):
-        assert [order.name for order in plan_of(*inputs).orders] == ["a/day 1/clip", "b/day 1/clip", "other"]
+    for paths in (*files, files[0]), (tmp_path / "a", tmp_path / "b"):
+        assert [task.name for task in collect(*paths).tasks] == ["a/day 1/clip", "b/day 1/clip", "other"]
 
 
 @given(st.sets(st.from_regex(r"([ab]/){0,2}(x|X|x-mp4|x-2)\.(mp4|MP4|avi)", fullmatch=True), min_size=1, max_size=8))
 def test_no_two_inputs_ever_share_a_folder(files):
     paths = [Path("/study") / file for file in sorted(files)]
-    assert len(set(map(fold_name, _apart(paths, [path.stem for path in paths])))) == len(paths)
+    assert len(set(map(fold_name, _make_names_unique(paths, [path.stem for path in paths])))) == len(paths)
 
 
 def test_a_manifest_as_a_spreadsheet_saves_it_sets_each_file(tmp_path):
-    plan = plan_of(touch(tmp_path, "p1/clip.mp4", "p2/clip.mp4", "é.avi", "extra.avi"))
+    inputs = collect(touch(tmp_path, "p1/clip.mp4", "p2/clip.mp4", "é.avi", "extra.avi"))
     rows = "Pilot;;;\n\nVideo;Subject;Frame rate;Rotation;Face\n"
     rows += "p1\\clip.MP4;007;239,76;-90;\nP2/clip;008;;;Left\né;009\ngone.mp4;010\n"
     (tmp_path / "m.csv").write_text(rows, "cp1252")
-    apply_manifest(plan, tmp_path / "m.csv")
-    assert [(order.member.participant, order.take) for order in plan.orders] == [
+    apply_manifest(inputs, tmp_path / "m.csv")
+    assert [(task.member.participant, task.options) for task in inputs.tasks] == [
         ("", InputOptions()),
         ("007", InputOptions(239.76, rotate=270)),
         ("008", InputOptions(face="left")),
         ("009", InputOptions()),
     ]
-    assert ("gone.mp4" in plan.faults[0], "extra" in plan.notes[0]) == (True, True)
+    assert "gone.mp4" in inputs.faults[0]
+    assert "extra" in inputs.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -94,27 +97,29 @@ def test_a_manifest_as_a_spreadsheet_saves_it_sets_each_file(tmp_path):
         (apply_manifest, "file,fps\nclip.mp4,200", "row 2: clip.mp4 could be"),
         (apply_manifest, "file,fps\np1/clip,fast", "row 2: fps is 'fast'"),
         (apply_manifest, "file,fps\np1/clip,100\np1/clip.mp4,200", "row 3: .* listed already"),
+        (apply_manifest, "file,fps\np1/clip,0", "row 2: fps must be"),
         (apply_trials, "trial,start,end\na,5,2", "row 2: a trial needs"),
         (apply_trials, "trial,start_ms,end_ms\na,5,20", "no header row"),
     ],
 )
 def test_a_table_that_cannot_be_right_names_its_row(tmp_path, apply, rows, cause):
     (tmp_path / "t.csv").write_text(rows)
-    with pytest.raises(ValueError, match=cause):
-        apply(plan_of(touch(tmp_path, "p1/clip.mp4", "p2/clip.mp4")), tmp_path / "t.csv")
+    with pytest.raises(FleetingError, match=cause):
+        apply(collect(touch(tmp_path, "p1/clip.mp4", "p2/clip.mp4")), tmp_path / "t.csv")
 
 
 def test_times_with_decimal_commas_are_not_thousands(tmp_path):
     (tmp_path / "t.csv").write_text("Trial;Start (s);End (s)\na;0,5;1,125")
-    apply_trials(plan := plan_of(touch(tmp_path, "a.mp4")), tmp_path / "t.csv")
-    assert plan.orders[0].member.trials == [Trial("a", 0.5, 1.125)]
+    inputs = collect(touch(tmp_path, "a.mp4"))
+    apply_trials(inputs, tmp_path / "t.csv")
+    assert inputs.tasks[0].member.trials == [Trial("a", 0.5, 1.125)]
 
 
 def test_markers_pair_into_trials():
     texts = "start block,trial_start,cough,TRIAL_END,trial_start,trial_end,start 3 lake,end 3,end block,stop x"
-    trials, lone = pair_trial_markers([Marker(time_s, text, "", 0) for time_s, text in enumerate(texts.split(","))])
+    trials, unpaired = pair_trial_markers([Marker(time_s, text, "", 0) for time_s, text in enumerate(texts.split(","))])
     assert trials == [Trial("block", 0, 8), Trial("trial 1", 1, 3), Trial("trial 2", 4, 5), Trial("3 lake", 6, 7)]
-    assert lone == ["stop x"]
+    assert unpaired == ["stop x"]
 
 
 @pytest.fixture(scope="module")
@@ -142,15 +147,15 @@ def study(frames, tmp_path_factory):
         "--trials",
         root / "t.csv",
     )
-    return root, arguments, call(*arguments, "--dry-run"), (root / "out").exists(), call(*arguments, "--jobs", 2)
+    dry_run = call(*arguments, "--dry-run")
+    dry_run_wrote = (root / "out").exists()
+    return root, arguments, dry_run, dry_run_wrote, call(*arguments, "--jobs", 2)
 
 
 def test_a_dry_run_lists_each_rate_and_writes_nothing(study):
     _, _, dry, wrote, _ = study
-    assert ("100 fps, from its timestamps" in dry.stdout, "100 fps, from the rate that was given" in dry.stdout) == (
-        True,
-        True,
-    )
+    assert "100 fps, from its timestamps" in dry.stdout
+    assert "100 fps, from the rate that was given" in dry.stdout
     assert (dry.exit_code, "bad.mp4" in dry.stderr, wrote) == (1, True, False)
 
 
@@ -175,7 +180,8 @@ def test_a_study_resumes_and_replaces_nothing_unasked(study, tmp_path):
     (out / "p2/clip/run.json").write_text(json.dumps({"format_version": 1, "complete": False}))
     first = (out / "=1+1/clip/run.json").stat().st_mtime_ns
     again = call(*arguments, "--out", out, "--jobs", 1)
-    assert ("1 of 3 inputs were analysed already" in again.stdout, "p2/clip: 1 micro" in again.stdout) == (True, True)
+    assert "1 of 3 inputs were analysed already" in again.stdout
+    assert "p2/clip: 1 micro" in again.stdout
     other = call(*arguments, "--out", out, "--sensitivity", 0.3, "--jobs", 1)
     assert (other.exit_code, other.stderr.count("differ in sensitivity")) == (1, 2)
     assert (out / "=1+1/clip/run.json").stat().st_mtime_ns == first
@@ -184,8 +190,8 @@ def test_a_study_resumes_and_replaces_nothing_unasked(study, tmp_path):
 
 def test_results_and_reviews_survive_a_move(study, tmp_path):
     root = shutil.copytree(study[0], tmp_path / "before")
-    opened = ResultsFolder(root / "out/=1+1/clip")
-    Review(opened.folder, "Ann").put(opened.detections[0].accepted(opened.clock))
+    folder = ResultsFolder(root / "out/=1+1/clip")
+    Review(folder.folder, "Ann").put(folder.detections[0].accepted(folder.clock))
     root = root.rename(tmp_path / "after")
     moved = [ResultsFolder(root / "out" / name) for name in ("=1+1/clip", "p2/clip")]
     assert [one.video for one in moved] == [root / "videos/=1+1/clip.avi", root / "videos/p2/clip"]
@@ -198,10 +204,10 @@ def test_results_and_reviews_survive_a_move(study, tmp_path):
 def test_an_input_keeps_its_folder_and_its_reviews_never_pass_to_another(study, video, tmp_path):
     root = shutil.copytree(study[0], tmp_path / "copy")
     shutil.copyfile(video, root / "videos/=1+1/clip.mp4")
-    names = [order.name for order in collect_inputs([root / "videos/=1+1"], root / "out", InputOptions()).orders]
+    names = [task.name for task in collect_inputs([root / "videos/=1+1"], root / "out", InputOptions()).tasks]
     assert names == ["=1+1/clip", "clip-mp4"]
-    opened = ResultsFolder(root / "out/=1+1/clip")
-    Review(opened.folder, "Ann").put(opened.detections[0].accepted(opened.clock))
+    folder = ResultsFolder(root / "out/=1+1/clip")
+    Review(folder.folder, "Ann").put(folder.detections[0].accepted(folder.clock))
     done = call("analyze", root / "videos/=1+1/clip.mp4", "--out", root / "out/=1+1", "--overwrite")
     assert (done.exit_code, "reviews of another video" in done.stderr) == (1, True)
 
@@ -222,7 +228,7 @@ def results(out):
 
 
 def kill_one_at_work(out, processes, killed):
-    """Once a few are done, the process that has a partial table open."""
+    """Once a few inputs are done, kill the process that has a partial table open."""
     deadline = time.monotonic() + 120
     while not killed and time.monotonic() < deadline:
         for process in processes() if len(list(out.glob("*/report.html"))) > 2 else ():
@@ -233,7 +239,9 @@ def kill_one_at_work(out, processes, killed):
 
 
 def with_a_kill(twenty, name, processes, *options):
-    killer = threading.Thread(target=kill_one_at_work, args=(twenty / name, processes, killed := []))
+    """Run the study while a worker is killed, and check that its results are those of an undisturbed run."""
+    killed = []
+    killer = threading.Thread(target=kill_one_at_work, args=(twenty / name, processes, killed))
     killer.start()
     done = call("analyze", twenty / "videos", "--out", twenty / name, *options)
     killer.join()
@@ -246,7 +254,7 @@ def test_a_local_worker_that_is_killed_changes_nothing(twenty):
     earlier = set(multiprocessing.active_children())
     with_a_kill(
         twenty,
-        "crew",
+        "pool",
         lambda: [psutil.Process(p.pid) for p in set(multiprocessing.active_children()) - earlier],
         "--jobs",
         2,
@@ -254,24 +262,5 @@ def test_a_local_worker_that_is_killed_changes_nothing(twenty):
 
 
 def test_a_cluster_gives_the_same_results_though_a_worker_is_killed(twenty):
-    pytest.importorskip("distributed")
-
-    def dask(*arguments):
-        command = sys.executable, "-m", "dask", *arguments, "--scheduler-file", twenty / "at.json", "--no-dashboard"
-        local = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"
-        return psutil.Popen([*command, *local], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-
-    cluster = [dask("scheduler", "--port", "0"), *(dask("worker", "--nthreads", "1", "--no-nanny") for _ in range(2))]
-    try:
-        deadline = time.monotonic() + 60
-        while (
-            not ((twenty / "at.json").exists() and (twenty / "at.json").stat().st_size) and time.monotonic() < deadline
-        ):
-            time.sleep(0.1)
-        address = json.loads((twenty / "at.json").read_text())["address"]
-        with_a_kill(twenty, "cluster", lambda: cluster[1:], "--scheduler", address)
-    finally:
-        for process in cluster:
-            if process.poll() is None:
-                process.kill()
-            process.wait()
+    with dask_cluster(twenty, workers=2) as (address, workers):
+        with_a_kill(twenty, "cluster", lambda: workers, "--scheduler", address)
