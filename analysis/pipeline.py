@@ -15,7 +15,8 @@ For files, a `DuplicateSkipper` stands in front of the pipeline, so that a repea
 
 from array import array
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
@@ -29,7 +30,7 @@ from fleeting.analysis.face.landmarks import FaceLandmarker
 from fleeting.analysis.face.regions import REGIONS
 from fleeting.analysis.settings import Settings, Status
 from fleeting.analysis.spotter import Classifier, Spotter, SpotterOutput
-from fleeting.analysis.tracking.identity import FaceSelector
+from fleeting.analysis.tracking.identity import FaceSelector, IdentityMatcher
 from fleeting.analysis.tracking.segment import Measurements
 from fleeting.analysis.tracking.tracker import Tracked, Tracker, Unmeasured
 from fleeting.arrays import Float32Array, Float64Array
@@ -86,15 +87,14 @@ class Pipeline:
     ids from `event_ids`, which counts from 0 by default. To follow another face from some later frame on, append a
     `FaceSelection` to `choices`.
 
-    A pipeline whose backend has raised an error cannot go on. To continue on another backend, replace it::
+    A pipeline that has raised a `BackendError` cannot go on. To continue on another backend, replace it::
 
         failed.abandon()
-        pipeline = Pipeline(cpu, landmarker, model, settings, fps, first_frame=frame, event_ids=failed.event_ids)
+        pipeline = failed.continue_on(cpu, first_frame=frame)
 
-    Here `frame` is the number of the first frame that the new pipeline will be given. It starts a new segment there,
-    and knows neither the person who was followed nor the old pipeline's `choices`. The failed call returned nothing,
-    so the caller accounts for the frames that have no row yet (see `skipped_rows`), and for any provisional event
-    that is still open.
+    The failed call returned nothing, so the caller accounts for the frames that have no row yet (see `skipped_rows`),
+    and for any provisional event that is still open. To repeat such an analysis with one pipeline, append `frame` to
+    its `restarts`.
     """
 
     def __init__(
@@ -107,14 +107,17 @@ class Pipeline:
         *,
         first_frame: int = 0,
         event_ids: Iterator[int] | None = None,
+        identity: IdentityMatcher | None = None,
     ) -> None:
         self.choices = deque[FaceSelection]()  # those that have not taken effect yet, in order of frame
+        self.restarts = deque[int]()  # the frames ahead at which a new segment must start, in order
         self.event_ids = count() if event_ids is None else event_ids
         self._backend = backend
+        self._landmarker = landmarker
         self._classifier = model
         self._settings = settings
         self._fps = fps
-        self._tracker = Tracker(backend, landmarker, settings, fps, first_frame=first_frame)
+        self._tracker = Tracker(backend, landmarker, settings, fps, first_frame=first_frame, identity=identity)
         self._spotter: Spotter | None = None  # None between segments
         self._next_frame = first_frame
 
@@ -130,7 +133,35 @@ class Pipeline:
         """Release the worker thread of a pipeline that has failed. Unlike `finish`, this never calls the backend."""
         self._tracker.abandon()
 
-    def _track(self, chunk: Chunk) -> Iterator[Tracked]:
+    def continue_on(self, backend: Backend, *, first_frame: int) -> "Pipeline":
+        """Return a pipeline on another backend, to take over from this abandoned one at `first_frame`.
+
+        It starts a new segment there, follows the same person, and goes on counting event ids.
+        """
+        successor = Pipeline(
+            backend,
+            self._landmarker,
+            self._classifier,
+            self._settings,
+            fps=self._fps,
+            first_frame=first_frame,
+            event_ids=self.event_ids,
+            identity=self._tracker.identity,
+        )
+        successor.choices.extend(self.choices)
+        return successor
+
+    def _track(self, chunk: Chunk) -> Generator[Tracked, None, None]:
+        """Give a chunk to the tracker, split at each restart."""
+        while self.restarts and self.restarts[0] < self._next_frame + len(chunk.ids):
+            frames_before = self.restarts.popleft() - self._next_frame
+            if frames_before > 0:
+                yield from self._track_chosen_faces(chunk.part(slice(frames_before)))
+                chunk = chunk.part(slice(frames_before, None))
+            yield from self._tracker.restart()
+        yield from self._track_chosen_faces(chunk)
+
+    def _track_chosen_faces(self, chunk: Chunk) -> Iterator[Tracked]:
         """Give a chunk to the tracker, split at each frame where another face was chosen."""
         while self.choices and self.choices[0].frame < self._next_frame + len(chunk.ids):
             choice = self.choices.popleft()
@@ -143,23 +174,25 @@ class Pipeline:
         yield from self._tracker.push(chunk)
         self._next_frame += len(chunk.ids)
 
-    def _spot(self, tracked: Iterable[Tracked]) -> Update:
+    def _spot(self, tracked: Generator[Tracked, None, None]) -> Update:
         """Give each segment to a spotter of its own, and collect the rows and events."""
         update = Update()
-        for item in tracked:
-            if isinstance(item, Measurements):
-                if self._spotter is None:
-                    self._spotter = self._classifier.spotter(
-                        self._backend, self._settings, self._fps, first=item, numbers=self.event_ids
-                    )
-                output = self._spotter.push(item)
-                update.rows.append(_measured_rows(item, output))
-                update.events += output.events
-            elif isinstance(item, Unmeasured):
-                update.rows.append(_empty_rows(item.first_frame, item.times_s, item.status))
-            elif self._spotter is not None:  # the item is the end of a segment
-                update.events += self._spotter.finish()
-                self._spotter = None
+        # A spotter may use the backend too. If it fails, closing the tracker's generator ends the batch under way.
+        with self._backend.translate_errors(), closing(tracked):
+            for item in tracked:
+                if isinstance(item, Measurements):
+                    if self._spotter is None:
+                        self._spotter = self._classifier.spotter(
+                            self._backend, self._settings, self._fps, first=item, numbers=self.event_ids
+                        )
+                    output = self._spotter.push(item)
+                    update.rows.append(_measured_rows(item, output))
+                    update.events += output.events
+                elif isinstance(item, Unmeasured):
+                    update.rows.append(_empty_rows(item.first_frame, item.times_s, item.status))
+                elif self._spotter is not None:  # the item is the end of a segment
+                    update.events += self._spotter.finish()
+                    self._spotter = None
         return update
 
 

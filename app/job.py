@@ -1,7 +1,7 @@
-"""Runs one stored source through the pipeline."""
+"""Runs one file, array or recording through the pipeline, and writes its results folder."""
 
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -10,13 +10,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from fleeting.analysis.coverage import RunStatistics
-from fleeting.analysis.pipeline import DuplicateSkipper, Update
+from fleeting.analysis.pipeline import DuplicateSkipper, Pipeline, Update
 from fleeting.analysis.tracking.identity import FaceSelector
 from fleeting.app.engine import Engine
 from fleeting.app.report.results import write_report
 from fleeting.app.report.thumbnails import ThumbnailCollector
 from fleeting.camera.chunk import FaceSelection, Source, prefetch
-from fleeting.camera.files.duplicates import DuplicateDetector, unfiltered
+from fleeting.camera.files.duplicates import DuplicateDetector, FilteredChunk, unfiltered
 from fleeting.camera.files.options import InputOptions
 from fleeting.camera.files.recording import Recording
 from fleeting.camera.files.retiming import SHARED_FPS
@@ -27,6 +27,12 @@ from fleeting.storage.run_info import RunInfo
 
 
 class AnalysisJob:
+    """The analysis of one source. Run it once, with either `updates` or `write`.
+
+    `take` gives the time range and the face, and the source must have been opened at its rate and rotation. `choices`,
+    if there are any, replace its face. A recording is analyzed as its session was, apart from what is given.
+    """
+
     def __init__(
         self,
         engine: Engine,
@@ -34,70 +40,100 @@ class AnalysisJob:
         choices: list[FaceSelection] | None = None,
         take: InputOptions | None = None,
     ) -> None:
-        """A recording is analysed as its session was, apart from what is given. The source is already at `take`'s
-        rate and rotation.
-        """
-        self._take = take = take or InputOptions()
-        if not choices and "," in take.face:
-            choices = [FaceSelection(0, *map(float, take.face.split(",")))]
-        picks = not choices and take.face != "largest"
         if isinstance(source, Recording):
             engine = engine.like(source)
-            choices = choices or ([] if picks else source.choices)
+        options = InputOptions() if take is None else take
+        fps = source.fps / source.about.get("saved_every", 1)
+        selections, selector = _choose_face(engine, source, choices, options.face)
+        duplicates = DuplicateDetector(options.chunks(source), fps)
+
         self._engine = engine
         self._source = source
-        fps = source.fps / source.about.get("saved_every", 1)
-        self._sieve = sieve = DuplicateDetector(take.chunks(source), fps)
-        picker = FaceSelector(engine.landmarker, engine.settings, take.face) if picks else None
-        self._feed = DuplicateSkipper(lambda: engine.pipeline(sieve.fps), choices or [], picker)
-        self._statistics = RunStatistics(fps, take.start)
-        self._started = time.perf_counter()
-        self._stills: ThumbnailCollector | None = None
+        self._options = options
+        self._duplicates = duplicates
+        self._skipper = DuplicateSkipper(lambda: _make_pipeline(engine, source, duplicates.fps), selections, selector)
+        self._statistics = RunStatistics(fps, options.start)
+        self._started_s = time.perf_counter()
+        self._thumbnails: ThumbnailCollector | None = None
 
     def updates(self) -> Generator[Update, None, None]:
-        # A camera's own frames go in as they did live, so that the analysis of a session repeats it.
-        recorded = isinstance(self._source, Recording)
-        with closing(
-            prefetch(map(unfiltered, self._take.chunks(self._source)) if recorded else iter(self._sieve))
-        ) as parts:
-            for filtered in parts:
-                update = self._statistics.count(self._feed.push(filtered))
-                if self._stills:
-                    self._stills.see(filtered, update)
+        """Analyze the source, and yield the results as they come."""
+        with closing(prefetch(self._filtered_chunks())) as chunks:
+            for filtered in chunks:
+                update = self._statistics.count(self._skipper.push(filtered))
+                if self._thumbnails:
+                    self._thumbnails.see(filtered, update)
                 yield update
-        yield self._statistics.count(update := self._feed.finish())
-        if self._stills:
-            self._stills.see(None, update)
+        last_update = self._statistics.count(self._skipper.finish())
+        yield last_update
+        if self._thumbnails:
+            self._thumbnails.see(None, last_update)
 
     def write(
         self, folder: Path, on_progress: Callable[[int], None] = lambda _: None, pictures: bool = True
     ) -> RunInfo:
+        """Analyze the source into a results folder, and return the content of its run.json.
+
+        `on_progress` is called with the number of frames done. `pictures` is whether the report shows the face.
+        """
+        # The report can read any frame of a stack cheaply. From other sources, its frames are kept as they pass.
         if pictures and not isinstance(self._source, ArraySource | StackSource):
-            self._stills = ThumbnailCollector()
+            self._thumbnails = ThumbnailCollector()
         with ResultsWriter(folder, self.account()) as writer, closing(self.updates()) as updates:
             for update in updates:
                 writer.append(update)
                 on_progress(self._statistics.frames)
             run = self.account().updated(pictures=bool(pictures))
-            kept = self._stills.kept if self._stills else {}
-            self._stills = None
+            thumbnails = self._thumbnails.kept if self._thumbnails else {}
+            self._thumbnails = None
             writer.complete(run, self._source, **self.columns())
-        write_report(
-            ResultsFolder.open(folder), kept=kept, film=self._source if isinstance(self._source, ArraySource) else None
-        )
+        array = self._source if isinstance(self._source, ArraySource) else None
+        write_report(ResultsFolder.open(folder), kept=thumbnails, film=array)
         return run
 
     def columns(self) -> dict[str, NDArray[Any]]:
-        return {} if isinstance(self._source, Recording) else {"repeated": self._feed.held}
+        """Return the columns that this job adds to the table of frames."""
+        if isinstance(self._source, Recording):
+            return {}
+        return {"repeated": self._skipper.held}
 
     def account(self) -> RunInfo:
-        run = self._engine.account(
-            self._source, self._statistics, self._feed.choices, time.perf_counter() - self._started
+        """Return the content of run.json, for the frames that have been analyzed so far."""
+        wall_s = time.perf_counter() - self._started_s
+        run = self._engine.account(self._source, self._statistics, self._skipper.choices, wall_s)
+        may_be_slow_motion = self._source.fps <= SHARED_FPS and not isinstance(self._source, Recording)
+        if may_be_slow_motion and self._statistics.blinks_slowed and not run.retimed:
+            run = run.updated(retimed="its blinks are several times too slow")
+        return run.updated(
+            options=asdict(self._options), fps_analysed=self._duplicates.fps, **asdict(self._duplicates.found)
         )
-        if (
-            self._statistics.blinks_slowed
-            and self._source.fps <= SHARED_FPS
-            and not isinstance(self._source, Recording)
-        ):
-            run = run.updated(retimed=run.retimed or "its blinks are several times too slow")
-        return run.updated(options=asdict(self._take), fps_analysed=self._sieve.fps, **asdict(self._sieve.found))
+
+    def _filtered_chunks(self) -> Iterator[FilteredChunk]:
+        """Return the chunks, less duplicates. A recording's frames all go in, as they did live."""
+        if isinstance(self._source, Recording):
+            return map(unfiltered, self._options.chunks(self._source))
+        return iter(self._duplicates)
+
+
+def _choose_face(
+    engine: Engine, source: Source, selections: list[FaceSelection] | None, face: str
+) -> tuple[list[FaceSelection], FaceSelector | None]:
+    """Return the points at which faces were chosen, or else a selector if the face is named by its position."""
+    if selections:
+        return selections, None
+    if "," in face:
+        x, y = face.split(",")
+        return [FaceSelection(0, float(x), float(y))], None
+    if face != "largest":
+        return [], FaceSelector(engine.landmarker, engine.settings, face)
+    if isinstance(source, Recording):
+        return source.choices, None
+    return [], None
+
+
+def _make_pipeline(engine: Engine, source: Source, fps: float) -> Pipeline:
+    """Make a pipeline. For a recording, it starts a new segment wherever the session changed its backend."""
+    pipeline = engine.pipeline(fps)
+    if isinstance(source, Recording):
+        pipeline.restarts.extend(change.frame for change in source.backend_changes)
+    return pipeline

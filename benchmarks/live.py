@@ -1,4 +1,4 @@
-"""A long session on Basler's emulator, then a check of what it stored: python -m benchmarks.live [--minutes 10]
+"""Runs a long session on Basler's emulator, and checks what it stored: python -m benchmarks.live [--minutes 10]
 
 The emulator loops 10 s of a face whose motion is simulated. Ten minutes take 26 GB in --out, which is emptied again.
 """
@@ -23,34 +23,22 @@ ASKED_FPS = 225  # the emulator sleeps between frames, and so gives 5 to 10% few
 
 
 def emulated(folder, frames):
-    """The features that make the emulator loop these frames."""
+    """Save frames in `folder`, turn the emulator on, and return the camera features that make it loop them."""
     os.environ["PYLON_CAMEMU"] = "1"
-    (folder / "pictures").mkdir()
-    for n, frame in enumerate(frames):
-        cv2.imwrite(str(folder / "pictures" / f"{n:05}.bmp"), frame)
-    return {"TestImageSelector": "Off", "ImageFileMode": "On", "ImageFilename": str(folder / "pictures")}
+    images = folder / "images"
+    images.mkdir()
+    for number, frame in enumerate(frames):
+        cv2.imwrite(str(images / f"{number:05}.bmp"), frame)
+    return {"TestImageSelector": "Off", "ImageFileMode": "On", "ImageFilename": str(images)}
 
 
 def record(folder, frames, seconds):
-    """Returns the session's memory in MB, its threads and its share of a core, sampled each second."""
-    command = [
-        sys.executable,
-        "-m",
-        "fleeting",
-        "live",
-        "--camera",
-        "basler",
-        "--fps",
-        str(ASKED_FPS),
-        "--backend",
-        "cpu",
-    ]
-    command += ["--region", "0,0,640,480", "--seconds", str(seconds), "--out", str(folder / "sessions"), "--headless"]
-    process = psutil.Popen(
-        command + [f"--feature={name}={value}" for name, value in emulated(folder, frames).items()],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-    )
+    """Run a session, and return a row for each second: its memory in MB, its threads, and its percentage of a core."""
+    command = [sys.executable, "-m", "fleeting", "live", "--headless", "--backend", "cpu"]
+    command += ["--camera", "basler", "--fps", str(ASKED_FPS), "--region", "0,0,640,480"]
+    command += ["--seconds", str(seconds), "--out", str(folder / "sessions")]
+    command += [f"--feature={name}={value}" for name, value in emulated(folder, frames).items()]
+    process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
     samples = []
     while process.poll() is None:
         samples.append((process.memory_info().rss / 1e6, process.num_threads(), process.cpu_percent()))
@@ -60,36 +48,50 @@ def record(folder, frames, seconds):
     return np.array(samples)
 
 
+def report_session(run, samples):
+    """Print the session's rate, losses, latency and use of the computer."""
+    row("frames", f"{run['frames']:,}", f"at {run['frames'] / run['duration_s']:.1f} fps")
+    row("lost; skipped", f"{run['frames_lost']}; {run['frames_by_status']['skipped']}")
+    latencies_ms = [run["timings"][f"latency_{name}_ms"] for name in ("median", "p99", "most")]
+    row("latency: median, p99, most (ms)", ", ".join(map(str, latencies_ms)))
+    tenths = np.array([np.median(part, axis=0) for part in np.array_split(samples, 10)])
+    memory_mb, threads, _ = tenths[[1, 4, -1]].T
+    row("memory in the 2nd, 5th and last tenth (MB)", ", ".join(f"{mb:.0f}" for mb in memory_mb))
+    row("threads, likewise", ", ".join(f"{count:.0f}" for count in threads))
+    row("cores used", f"{np.median(samples[:, 2]) / 100:.2f}")
+
+
+def check_replay(session, live, out):
+    """Print whether analyzing the recording gives the session's events again, and how fast."""
+    started = time.perf_counter()
+    again = fleeting.analyze(session, out=out, backend="cpu")
+    speed = f"{live.run['duration_s'] / (time.perf_counter() - started):.1f}x real time"
+    row(f"analyze repeats the {len(live.events)} events", str(again.events.equals(live.events)), speed)
+
+
+def check_recording(session, frames):
+    """Print how many recorded frames equal the looped ones. The recording may start anywhere in the loop."""
+    recording = Recording(session)
+    _, first = next(recording.pictures())
+    start = next(n for n, frame in enumerate(frames) if np.array_equal(frame, first))
+    same = sum(np.array_equal(pixels, frames[(start + n) % len(frames)]) for n, pixels in recording.pictures())
+    row("recorded frames that equal the source's", f"{same:,}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
     frames = face_frames((640, 480), 112, 10)
-    with tempfile.TemporaryDirectory(dir=arguments.out) as place:
-        samples = record(Path(place), frames, 60 * arguments.minutes)
-        (session,) = Path(place, "sessions").iterdir()
+    with tempfile.TemporaryDirectory(dir=arguments.out) as name:
+        folder = Path(name)
+        samples = record(folder, frames, 60 * arguments.minutes)
+        (session,) = (folder / "sessions").iterdir()
         live = fleeting.load(session)
-        run = live.run
-        timings = live.run["timings"]
-        row("frames", f"{run['frames']:,}", f"at {run['frames'] / run['duration_s']:.1f} fps")
-        row("lost; skipped", f"{run['frames_lost']}; {run['frames_by_status']['skipped']}")
-        latencies = (timings[f"latency_{name}_ms"] for name in ("median", "p99", "most"))
-        row("latency: median, p99, most (ms)", ", ".join(map(str, latencies)))
-        tenths = np.array([np.median(part, axis=0) for part in np.array_split(samples, 10)])[1:]
-        row("memory in the 2nd, 5th and last tenth (MB)", ", ".join(f"{mb:.0f}" for mb in tenths[[0, 3, -1], 0]))
-        row("threads, likewise", ", ".join(f"{threads:.0f}" for threads in tenths[[0, 3, -1], 1]))
-        row("cores used", f"{np.median(samples[:, 2]) / 100:.2f}")
-
-        started = time.perf_counter()
-        again = fleeting.analyze(session, out=Path(place, "again"), backend="cpu")
-        speed = f"{run['duration_s'] / (time.perf_counter() - started):.1f}x real time"
-        row(f"analyze repeats the {len(live.events)} events", str(again.events.equals(live.events)), speed)
-        recording = Recording(session)
-        first = next(recording.pictures())[1]
-        start = next(n for n, frame in enumerate(frames) if np.array_equal(frame, first))
-        same = sum(np.array_equal(pixels, frames[(start + n) % len(frames)]) for n, pixels in recording.pictures())
-        row("recorded frames that equal the source's", f"{same:,}")
+        report_session(live.run, samples)
+        check_replay(session, live, folder / "again")
+        check_recording(session, frames)
 
 
 if __name__ == "__main__":

@@ -43,17 +43,25 @@ class Tracker:
     """Splits a video into segments of one person's face, and measures them.
 
     Every frame comes out once, in order, in either `Measurements` or `Unmeasured`. Frames are numbered from
-    `first_frame`. The methods that yield are generators, and do their work only as they are consumed.
+    `first_frame`. The methods that yield are generators, and do their work only as they are consumed. To go on with
+    the person whom another tracker followed, pass its `identity`.
     """
 
     def __init__(
-        self, backend: Backend, landmarker: FaceLandmarker, settings: Settings, fps: float, *, first_frame: int = 0
+        self,
+        backend: Backend,
+        landmarker: FaceLandmarker,
+        settings: Settings,
+        fps: float,
+        *,
+        first_frame: int = 0,
+        identity: IdentityMatcher | None = None,
     ) -> None:
+        self.identity = IdentityMatcher(landmarker, settings) if identity is None else identity
         self._backend = backend
         self._landmarker = landmarker
         self._settings = settings
         self._fps = fps
-        self._identity = IdentityMatcher(landmarker, settings)
         self._worker = ThreadPoolExecutor(1, "landmarks")
         self._segment: Segment | None = None
         self._status = Status.NO_FACE  # of the frames between segments
@@ -71,12 +79,16 @@ class Tracker:
 
     def choose(self, x: float, y: float) -> Iterator[Tracked]:
         """End the segment, and from the next frame on follow whoever is at this point of the image."""
+        self.identity.choose(x, y)  # first, so that the choice holds even if the backend then fails
+        yield from self.restart()
+
+    def restart(self) -> Iterator[Tracked]:
+        """End the segment, and look for the same person in the next frame, as a new tracker would."""
         with self._backend.translate_errors():
             yield from self._end_segment()
-        self._identity.choose(x, y)
         self._next_search_frame = self._next_frame
 
-    def finish(self) -> Iterator[Tracked]:
+    def finish(self) -> Generator[Tracked, None, None]:
         """End the last segment, and stop the worker thread."""
         with self._backend.translate_errors():
             yield from self._end_segment()
@@ -118,7 +130,7 @@ class Tracker:
 
     def _search(self, frame: NDArray[Any]) -> None:
         """Look for the face in the next frame, and start a segment if it is there."""
-        found = self._identity.search(frame)
+        found = self.identity.search(frame)
         wait_s = SEARCH_WAIT_FRACTION * (self._next_frame - self._lost_frame) / self._fps
         wait_s = min(max(wait_s, MIN_SEARCH_WAIT_S), MAX_SEARCH_WAIT_S)
         self._next_search_frame = self._next_frame + round(self._fps * wait_s)
@@ -131,7 +143,7 @@ class Tracker:
                 settings=self._settings,
                 fps=self._fps,
                 landmarker=self._landmarker,
-                identity=self._identity,
+                identity=self.identity,
                 worker=self._worker,
             )
         else:

@@ -1,18 +1,20 @@
-"""`fleeting live` in a terminal."""
+"""Runs `fleeting live --headless`: a live session that reports in the terminal."""
 
 import gc
 import io
+import logging
 import math
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from queue import SimpleQueue
+from pathlib import Path
+from typing import Any
 
-from fleeting.analysis.events import EventState
+from fleeting.analysis.events import Event, EventState
 from fleeting.app import messages
-from fleeting.app.cli.terminal import say, spinner, status_line, warn
+from fleeting.app.cli.terminal import hold_log, say, spinner, status_line, warn
 from fleeting.app.live.config import SessionConfig
 from fleeting.app.live.controller import Health, SessionController
 from fleeting.app.live.threads import SessionError
@@ -22,78 +24,108 @@ from fleeting.storage.tables import MAX_CHARACTERS
 ENDING_SIGNALS = "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"
 PAUSING_SIGNALS = "SIGTSTP", "SIGTTIN"  # Ctrl-Z, and reading the keyboard from the background
 
+log = logging.getLogger(__name__)
 
-def run_live(plan: SessionConfig) -> bool:
-    """False if anything failed, or no face was measured."""
-    notices: SimpleQueue[str] = SimpleQueue()  # a terminal can block, and the session's threads must not
+
+def run_live(config: SessionConfig) -> bool:
+    """Run a session to its end. Return False if anything failed, or if no face was measured."""
     with spinner("Starting. Nothing is recorded yet."):
-        controller = SessionController(plan, say, notices.put)
+        controller = SessionController(config, log.warning)
     gc.freeze()  # or a full collection would stop every thread for tens of milliseconds
-    try:
-        with _ended_by_signals(controller.stop), status_line() as show:
-            _introduce(controller)
-            for event in controller.each_event():
-                while not notices.empty():
-                    warn(notices.get())
-                if event and event.state is EventState.FINAL:
-                    say(f"{event.onset_s:9.3f} s  {messages.describe_event(event)}  confidence {event.confidence:.2f}")
-                show(_health_in_words(controller.health()) if controller.capturing else "Storing the results...")
-    finally:
-        controller.stop()
-        controller.finished.wait()
-    while not notices.empty():
-        warn(notices.get())
-    assert controller.archive
-    if not controller.run:
-        warn(f"What was stored is in {controller.archive.folder}, and opens as it is.")
+    assert controller.writer, "the command always stores its session"
+    folder = controller.writer.folder
+    with hold_log() as print_held_log:  # a terminal can block, and the session's threads must not
+        try:
+            with _stop_on_signals(controller.stop), status_line() as show_status:
+                _print_introduction(controller, folder)
+                _start_keyboard_markers(controller)
+                for event in controller.poll_events():
+                    print_held_log()
+                    if event and event.state is EventState.FINAL:
+                        _print_event(event)
+                    if controller.is_capturing:
+                        show_status(_describe_health(controller.health()))
+                    else:
+                        show_status("Storing the results...")
+        finally:
+            controller.stop()
+            controller.finished.wait()
+    return _print_outcome(controller, folder)
+
+
+def _print_introduction(controller: SessionController, folder: Path) -> None:
+    camera = controller.device_info
+    say(f"{camera.model} ({camera.address}): {messages.camera_setup(controller.camera_settings)}")
+    for note in controller.camera_settings.notes:
+        warn(note)
+    action = "Recording to" if controller.config.record else "Storing results, but no video, in"
+    say(f"{action} {folder}. The disk has room for {controller.health().disk_minutes:.0f} minutes.")
+
+
+def _print_event(event: Event) -> None:
+    say(f"{event.onset_s:9.3f} s  {messages.describe_event(event)}  confidence {event.confidence:.2f}")
+
+
+def _print_outcome(controller: SessionController, folder: Path) -> bool:
+    """Summarize a finished session, and return whether it went well."""
+    if controller.run is None:
+        warn(f"What was stored is in {folder}, and opens as it is.")
         return False
-    measured = report(controller.run, controller.archive.folder)
+    face_was_measured = report(controller.run, folder)
     if not controller.run.frames_lost:
         say("  No frame was lost.")
-    if not measured:
-        say(f"  The session is in {controller.archive.folder}")
-    return measured and not controller.crew.problems
+    if not face_was_measured:
+        say(f"  The session is in {folder}")
+    return face_was_measured and not controller.threads.problems
 
 
-def _introduce(controller: SessionController) -> None:
-    assert controller.archive
-    say(f"{controller.camera.model} ({controller.camera.address}): {messages.camera_setup(controller.setup)}")
-    for note in controller.setup.notes:
-        warn(note)
-    what = "Recording to" if controller.plan.record else "Storing results, but no video, in"
-    say(f"{what} {controller.archive.folder}. The disk has room for {controller.health().disk_minutes:.0f} minutes.")
+def _describe_health(health: Health) -> str:
+    """Return the status line."""
+    parts = [
+        f"{health.time_s:.0f} s",
+        f"{health.fps:.0f} fps",
+        "CAMERA AWAY" if health.camera_away else f"face {health.face}",
+        f"lost {messages.causes(health.lost)}" if any(health.lost.values()) else "lost 0",
+        f"skipped {health.skipped}",
+    ]
+    if not math.isinf(health.disk_minutes):
+        parts.append(f"disk {health.disk_minutes:.0f} min")
+    return ", ".join(parts)
+
+
+def _start_keyboard_markers(controller: SessionController) -> None:
+    """If there is a keyboard, store each line that is typed as a marker."""
     if sys.stdin and sys.stdin.isatty():
         say("Type a marker and press Enter. Ctrl-C ends the session.")
-        threading.Thread(target=_take_typed_markers, args=[controller], daemon=True).start()
+        threading.Thread(target=_read_keyboard_markers, args=[controller], daemon=True).start()
 
 
-def _take_typed_markers(controller: SessionController) -> None:
+def _read_keyboard_markers(controller: SessionController) -> None:
     assert isinstance(sys.stdin.buffer, io.BufferedReader)
     with suppress(OSError, SessionError):
-        for line in sys.stdin.buffer.raw:  # it has no lock, which this thread would hold when Python exits
-            text = line.decode(errors="replace").strip()[:MAX_CHARACTERS] or "marker"
+        # The buffered stream has a lock, which this thread would be holding when Python exits. The raw one has none.
+        for line in sys.stdin.buffer.raw:
+            text = line.decode(errors="replace").strip()[:MAX_CHARACTERS]
+            if not text:
+                text = "marker"
             controller.mark(text, "keyboard")
             say(f"{controller.health().time_s:9.3f} s  marker {text}")
 
 
 @contextmanager
-def _ended_by_signals(stop: Callable[[], None]) -> Iterator[None]:
-    handlers = dict.fromkeys(ENDING_SIGNALS, lambda *_: stop()) | dict.fromkeys(PAUSING_SIGNALS, signal.SIG_IGN)
-    numbers = {getattr(signal, name): handler for name, handler in handlers.items() if hasattr(signal, name)}
-    earlier = {
-        number: signal.signal(number, handler)
-        for number, handler in numbers.items()
-        if signal.getsignal(number) is not signal.SIG_IGN  # as under nohup
-    }
+def _stop_on_signals(stop: Callable[[], None]) -> Iterator[None]:
+    """Call `stop` at any signal that would end the process, and ignore those that would pause it."""
+    earlier_handlers: dict[int, Any] = {}
+    for name in ENDING_SIGNALS + PAUSING_SIGNALS:
+        number = getattr(signal, name, None)
+        if number is None or signal.getsignal(number) is signal.SIG_IGN:  # one that is ignored, as by nohup, stays so
+            continue
+        if name in ENDING_SIGNALS:
+            earlier_handlers[number] = signal.signal(number, lambda *_: stop())
+        else:
+            earlier_handlers[number] = signal.signal(number, signal.SIG_IGN)
     try:
         yield
     finally:
-        for number, handler in earlier.items():
+        for number, handler in earlier_handlers.items():
             signal.signal(number, handler)
-
-
-def _health_in_words(health: Health) -> str:
-    room = "" if math.isinf(health.disk_minutes) else f", disk {health.disk_minutes:.0f} min"
-    face = "CAMERA AWAY" if health.camera_away else f"face {health.face}"
-    lost = messages.causes(health.lost) or "0"
-    return f"{health.time_s:.0f} s, {health.fps:.0f} fps, {face}, lost {lost}, skipped {health.skipped}{room}"

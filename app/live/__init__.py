@@ -1,1 +1,1 @@
-"""A live session: its threads, its checks, and its links to other programs."""
+"""Live sessions: recording a camera and analyzing it at once. Start reading at `controller`."""

@@ -1,11 +1,13 @@
-"""Wires a session's threads together, watches over them, and ends them in order.
+"""Starts the threads of a live session, watches over them, and ends them in order.
 
-    camera -> ring -+-> recorder -> video, times, losses
-                    +-> analysis -> events at once; rows by a queue -> results
+    camera -> ring buffer -+-> recording -> video, times and losses
+                           +-> analysis -+-> events, at once
+                                         +-> queue -> writing of results
 
-Only the recorder and the results' own thread write frames to the disk, so a slow disk holds up nothing else.
+Only the recording and the writing of results store anything per frame, so a slow disk holds up nothing else.
 """
 
+import logging
 import math
 import threading
 import time
@@ -25,8 +27,7 @@ from fleeting.analysis.pipeline import Update
 from fleeting.analysis.settings import Status
 from fleeting.app import messages
 from fleeting.app.engine import Engine
-from fleeting.app.live import config
-from fleeting.app.live.config import SessionConfig, reopener, try_camera
+from fleeting.app.live.config import SessionConfig, check_writable, reopen_camera, set_up_camera
 from fleeting.app.live.markers import Lsl, MarkerPort, MarkerRecorder
 from fleeting.app.live.processor import LiveProcessor, warm_up
 from fleeting.app.live.threads import ThreadSupervisor
@@ -35,265 +36,390 @@ from fleeting.app.report.results import write_report
 from fleeting.camera.acquisition import Acquisition
 from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.drivers.connect import open_camera
-from fleeting.camera.files.recording import FRAME_RECORD, chunk_from_camera
+from fleeting.camera.files.recording import FRAME_RECORD, BackendChange, chunk_from_camera
 from fleeting.camera.ring_buffer import RingBuffer, slots_for
 from fleeting.camera.timestamps import DISK
+from fleeting.kernels.params import BackendError
 from fleeting.storage.files import StorageError
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.run_info import RunInfo
 from fleeting.storage.tables import Marker
 
-BEAT_S = 0.05
-SYNC_S = 2.0
-LOW_DISK_S = 300.0
-STUCK_S = 15.0  # that the end of a session waits for its analysis
+POLL_S = 0.05
+POLLS_PER_REPORT = 20  # new losses are told, and the clock is sent to LSL, once a second
+FPS_WINDOW_S = 2.0  # the frame rate is measured over this long
+SYNC_S = 2.0  # files are forced to the disk this often
+LOW_DISK_S = 300.0  # the operator is warned when the disk has space for less than this
+STUCK_S = 15.0  # how long the end of a session waits for its analysis
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Health:
+    """The state of a live session at one instant.
+
+    Attributes
+    ----------
+    time_s : float
+        The capture time of the newest frame, in seconds.
+    frames : int
+        How many frames have reached the ring buffer.
+    fps : float
+        Their rate over the last 2 s.
+    lost : dict of str to int
+        How many frames were lost, by cause.
+    skipped : int
+        How many frames the analysis skipped. They are still recorded.
+    latency_ms : float
+        The time from the arrival of the last analyzed frame to its result, in milliseconds.
+    ring_fill : float
+        The fraction of the ring buffer that is waiting for the recorder. At 1, frames are lost.
+    disk_minutes : float
+        How much longer the disk can take the session. It is infinite if nothing is stored.
+    face : str
+        The status of the last analyzed frame, such as ``"ok"`` or ``"no_face"``.
+    camera_away : bool
+        Whether the camera is disconnected.
+    """
+
     time_s: float
     frames: int
-    fps: float  # of late
-    lost: dict[str, int]  # by cause
-    skipped: int  # by the analysis; they are recorded
+    fps: float
+    lost: dict[str, int]
+    skipped: int
     latency_ms: float
     ring_fill: float
     disk_minutes: float
-    face: str  # the newest frame's status
+    face: str
     camera_away: bool
 
 
 class SessionController:
-    """`say` hears of progress, and `tell` of anything that the operator must know. Neither may block."""
+    """One live session, which is running by the time that the constructor returns.
+
+    The start has no time limit, since a first GPU self-test or compilation can take minutes. Its steps are logged.
+
+    `notify` is called with anything that the operator must know. The callbacks run in the session's threads, so
+    they must not block.
+    """
 
     def __init__(
         self,
-        plan: SessionConfig,
-        say: Callable[[str], None],
-        tell: Callable[[str], None],
+        config: SessionConfig,
+        notify: Callable[[str], None],
+        *,
         on_update: Callable[[Update], None] = lambda _: None,
         on_marker: Callable[[Marker], None] = lambda _: None,
     ) -> None:
-        self._on_marker = on_marker
-        self.plan = plan
-        self._tell = tell
-        self._on_update = on_update
-        self.crew = ThreadSupervisor(tell)
-        self._events: SimpleQueue[Event] = SimpleQueue()
-        self.finished = threading.Event()
+        self.config = config
+        self.threads = ThreadSupervisor(notify)
+        self.writer: SessionWriter | None = None  # None if nothing is stored
+        self.finished = threading.Event()  # set once everything is stored
         self.run: RunInfo | None = None  # set once the results are stored
-        self._updates: deque[Update] = deque()
-        self._face = Status.NO_FACE
-        self._room_s = math.inf
-        marking = MarkerRecorder()
-        self._marking = marking
-        self.mark = marking.mark
-        with ExitStack() as links, ExitStack() as unstarted:
-            if plan.out:
-                config.check_writable(plan.out)
-            self._port = (
-                None if plan.marker_port is None else MarkerPort(plan.marker_port, lambda text: self.mark(text, "port"))
-            )
-            links.enter_context(self._port or ExitStack())
-            self._lsl = links.enter_context(closing(Lsl(self.mark, tell))) if plan.lsl else None
-            camera = unstarted.enter_context(closing(open_camera(plan.camera)))
-            self.camera = camera.listed
-            (self.setup, picture_bytes) = try_camera(plan, camera)
-            setup = self.setup
-            self.engine = Engine(plan.backend, plan.model, plan.settings, say)
-            say("Preparing the kernels. A first run compiles them, which takes about half a minute.")
-            warm_up(self.engine, setup)
-            slots = slots_for(setup.fps, setup.frame_bytes)
-            self.ring = RingBuffer(self.engine.backend.host_array((slots, *setup.shape), setup.dtype))
-            self._processor = LiveProcessor(
-                self.engine, self.ring, setup, plan.request.rotate, self._deliver, self._keep_choice
-            )
-            self._processor.faces.extend(filter(None, [plan.face]))
-            reopen = reopener(self.camera.address, plan.request, setup)
-            self._grabber = Acquisition(
-                self.ring, setup, reopen, plan.seconds, tell, partial(self.crew.spawn, end=self.stop)
-            )
-            self.archive = plan.out and SessionWriter(
-                plan.out, plan, self.engine, self.camera, setup, picture_bytes, tell
-            )
-            self._start()
-            self._told, self._room_s = self.health(), self._seconds_left()
-            self._grabber.start(camera)
-            self.crew.spawn("session", partial(self._supervise, links.pop_all()), self.stop, self.finished.set)
-            unstarted.pop_all()
+        self._notify = notify
+        self._on_update = on_update
+        self._on_marker = on_marker
+
+        self._markers = MarkerRecorder()
+        self._marker_port: MarkerPort | None = None
+        self._lsl: Lsl | None = None
+        self._events: SimpleQueue[Event] = SimpleQueue()
+        self._unwritten_updates: deque[Update] = deque()
+        self._analysis_ended = threading.Event()  # also set if it was given up as stuck
+        self._all_updates_written = False
+        self._face_status = Status.NO_FACE
+        self._disk_left_s = math.inf
+        self._warned_of_low_disk = False
+
+        # If the start fails, both stacks close what they hold. Otherwise the session's threads take that over.
+        with ExitStack() as marker_sources, ExitStack() as camera_cleanup:
+            if config.out:
+                check_writable(config.out)
+            self._open_marker_sources(marker_sources)
+            camera = camera_cleanup.enter_context(closing(open_camera(config.camera)))
+            self.device_info = camera.listed
+            self.camera_settings, bytes_per_frame = set_up_camera(config, camera)
+            self._prepare(self._load_engine(), bytes_per_frame)
+            self._start_threads()
+            self._acquisition.start(camera)
+            supervise = partial(self._supervise, marker_sources.pop_all())
+            self.threads.spawn("session", supervise, end_session=self.stop, on_exit=self.finished.set)
+            camera_cleanup.pop_all()
 
     @property
-    def capturing(self) -> bool:
-        return not self._grabber.ended.is_set()
+    def is_capturing(self) -> bool:
+        """Whether frames are still being taken from the camera."""
+        return not self._acquisition.ended.is_set()
 
-    def each_event(self) -> Iterator[Event | None]:
-        """In every state, until all is stored. None comes between them a few times a second."""
+    @property
+    def backend_name(self) -> str:
+        """The backend that is in use, which becomes "cpu" if the GPU fails."""
+        return self._processor.backend.name
+
+    def poll_events(self) -> Iterator[Event | None]:
+        """Yield events in every state until all is stored. While there are none, yield None a few times a second."""
         while not (self.finished.is_set() and self._events.empty()):
             try:
-                yield self._events.get(timeout=2 * BEAT_S)
+                yield self._events.get(timeout=2 * POLL_S)
             except Empty:
                 yield None
 
-    def stop(self) -> None:
-        """Returns at once. `finished` is set when all is stored."""
-        self._grabber.stop()
-
-    def health(self) -> Health:
-        frame_clock = self._grabber.frame_clock
-        (then, before) = self._counts[0]
-        (now, frames) = self._counts[-1]
-        lost = frame_clock.lost | {DISK: self.archive.recorder.unwritten if self.archive else 0}
-        return Health(
-            frame_clock.time_s,
-            self.ring.published,
-            (frames - before) / max(now - then, BEAT_S),
-            lost,
-            self._processor.skipped,
-            self._processor.latencies.latest_ms,
-            self.ring.fill,
-            self._room_s / 60,
-            self._face.label,
-            self._grabber.away,
-        )
+    def mark(self, text: str, source: str, host_s: float | None = None) -> None:
+        """Store a marker at this time of the host's clock, which is the present by default."""
+        self._markers.mark(text, source, host_s)
 
     def follow(self, x: float, y: float) -> None:
-        self._processor.faces.append((x, y))
+        """From the next frame on, follow the face at this pixel of the upright image."""
+        self._processor.follow(x, y)
 
-    def picture(self, frame: int) -> NDArray[Any] | None:
-        """Upright and grey, if the ring still has it."""
+    def stop(self) -> None:
+        """End the capture, and return at once. `finished` is set when everything is stored."""
+        self._acquisition.stop()
+
+    def health(self) -> Health:
+        """Return the session's present state."""
+        frame_clock = self._acquisition.frame_clock
+        earlier_s, earlier_frames = self._frame_counts[0]
+        latest_s, latest_frames = self._frame_counts[-1]
+        unwritten = self.writer.recorder.unwritten if self.writer else 0
+        return Health(
+            time_s=frame_clock.time_s,
+            frames=self.ring.published,
+            fps=(latest_frames - earlier_frames) / max(latest_s - earlier_s, POLL_S),
+            lost=frame_clock.lost | {DISK: unwritten},
+            skipped=self._processor.skipped,
+            latency_ms=self._processor.latencies.latest_ms,
+            ring_fill=self.ring.fill,
+            disk_minutes=self._disk_left_s / 60,
+            face=self._face_status.label,
+            camera_away=self._acquisition.away,
+        )
+
+    def read_frame(self, frame: int) -> NDArray[Any] | None:
+        """Return a copy of a frame, grey and upright, or None if it has left the ring buffer."""
         pixels = np.empty_like(self.ring.slots[:1])
         if not self.ring.copy(frame, pixels):
             return None
-        upright: NDArray[Any] = chunk_from_camera(
-            self.setup, self.plan.request.rotate, pixels, np.zeros(1, FRAME_RECORD)
-        ).upright()[0]
+        chunk = chunk_from_camera(self.camera_settings, self.config.request.rotate, pixels, np.zeros(1, FRAME_RECORD))
+        upright: NDArray[Any] = chunk.upright()[0]
         return upright
 
-    def _keep_choice(self, choice: FaceSelection) -> None:
-        if self.archive:
-            self.archive.recorder.choices.add(choice)
+    # The start, in the caller's thread.
 
-    def _keep_marker(self, marker: Marker) -> None:
-        if self.archive:
-            self.archive.markers.add(marker)
-        self._on_marker(marker)
+    def _open_marker_sources(self, stack: ExitStack) -> None:
+        if self.config.marker_port is not None:
+            port = MarkerPort(self.config.marker_port, lambda text: self.mark(text, "port"))
+            self._marker_port = stack.enter_context(port)
+        if self.config.lsl:
+            self._lsl = stack.enter_context(closing(Lsl(self._markers.mark, self._notify)))
 
-    def _start(self) -> None:
-        spawn = self.crew.spawn
-        archive = self.archive
-        ended = self._grabber.ended
-        self._counts = deque([(time.perf_counter(), 0)], maxlen=round(2 / BEAT_S))
-        self._recording = spawn(
-            "recording", partial(archive.recorder.run if archive else RingBuffer.drain, self.ring), self.stop
+    def _load_engine(self) -> Engine:
+        """Load the models and the kernels. On a GPU, load the CPU's kernels too, so that a fallback is quick."""
+        engine = Engine(self.config.backend, self.config.model, self.config.settings)
+        log.info("Preparing the kernels. A first run compiles them, which takes about half a minute.")
+        if engine.backend.name == "cpu":
+            warm_up(engine, self.camera_settings)
+            return engine
+        warm_up(engine.on_cpu("as a fallback"), self.camera_settings)
+        try:
+            warm_up(engine, self.camera_settings)
+        except BackendError as error:
+            if self.config.backend != "auto":
+                raise
+            self._notify(f"The GPU failed, so this session uses the CPU. The cause: {error}")
+            return engine.on_cpu(str(error))
+        return engine
+
+    def _prepare(self, engine: Engine, bytes_per_frame: float) -> None:
+        """Make the ring buffer, its writer and its readers. The session's folder is made last."""
+        config = self.config
+        settings = self.camera_settings
+        slots = slots_for(settings.fps, settings.frame_bytes)
+        self.ring = RingBuffer(np.empty((slots, *settings.shape), settings.dtype))
+        self._processor = LiveProcessor(
+            engine,
+            self.ring,
+            settings,
+            rotate=config.request.rotate,
+            on_update=self._publish,
+            on_selection=self._store_selection,
+            on_backend_change=self._store_backend_change,
+            notify=self._notify,
         )
-        self._analysis = spawn("analysis", self._processor.run)
-        self._analysed = threading.Event()
-        self._results_whole = False
-        self._helpers = [spawn("writing of results", self._keep_results)]
-        frame_clock = self._grabber.frame_clock
-        stored = partial(self._analysed.wait, BEAT_S)
-        self._helpers.append(
-            spawn(
-                "storing of markers", partial(self._marking.run, self._keep_marker, lambda: frame_clock.lag_s, stored)
+        if config.face:
+            self._processor.follow(*config.face)
+        self._acquisition = Acquisition(
+            self.ring,
+            settings,
+            partial(reopen_camera, self.device_info.address, config.request, settings),
+            config.seconds,
+            tell=self._notify,
+            spawn=partial(self.threads.spawn, end_session=self.stop),
+        )
+        if config.out:
+            self.writer = SessionWriter(
+                config.out,
+                config,
+                engine=engine,
+                device_info=self.device_info,
+                camera_settings=settings,
+                bytes_per_frame=bytes_per_frame,
+                notify=self._notify,
             )
-        )
-        if archive:
-            self._helpers.append(spawn("flushing to disk", partial(self._keep_synced, archive)))
-        if self._lsl:
-            self._helpers.append(spawn("LSL", partial(self._lsl.listen, ended, spawn)))
-        if self._port:
-            self._port.server_activate()
-            spawn("marker port", partial(self._port.serve_forever, BEAT_S))
+            self._disk_left_s = self.writer.seconds_left()
+        # Pairs of the host's clock and the number of frames by then.
+        self._frame_counts = deque([(time.perf_counter(), 0)], maxlen=round(FPS_WINDOW_S / POLL_S))
+        self._last_reported = self.health()
 
-    def _deliver(self, update: Update) -> None:
-        if self._analysed.is_set():  # it was given up for stuck
+    def _start_threads(self) -> None:
+        """Start every thread that must be ready for the first frame."""
+        spawn = self.threads.spawn
+        record = partial(self.writer.recorder.run, self.ring) if self.writer else self.ring.drain
+        self._recording_thread = spawn("recording", record, end_session=self.stop)
+        self._results_thread = spawn("writing of results", self._write_results)
+        self._analysis_thread = spawn("analysis", self._processor.run)
+        self._other_threads = [spawn("storing of markers", self._store_markers)]
+        if self.writer:
+            self._other_threads.append(spawn("flushing to disk", partial(self._sync_periodically, self.writer)))
+        if self._lsl:
+            self._other_threads.append(spawn("LSL", partial(self._lsl.listen, self._acquisition.ended, spawn)))
+        if self._marker_port:
+            self._marker_port.server_activate()
+            spawn("marker port", partial(self._marker_port.serve_forever, POLL_S))
+
+    # Called in the analysis thread.
+
+    def _publish(self, update: Update) -> None:
+        """Send an update's events out at once, and queue it to be written."""
+        if self._analysis_ended.is_set():  # the analysis was given up as stuck, and has woken too late
             return
         for event in update.events:
             self._events.put(event)
             if self._lsl:
-                self._lsl.send_event(event, self._grabber.frame_clock.lag_s)
-        if self._helpers[0].is_alive():
-            self._updates.append(update)
+                self._lsl.send_event(event, self._acquisition.frame_clock.lag_s)
+        if self._results_thread.is_alive():
+            self._unwritten_updates.append(update)
 
-    def _keep_results(self) -> None:
-        while not self._results_whole:
-            last = self._analysed.wait(BEAT_S / 2)
-            update = Update.joined([self._updates.popleft() for _ in range(len(self._updates))])
-            if self.archive:
-                self.archive.append(update)
+    def _store_selection(self, selection: FaceSelection) -> None:
+        if self.writer:
+            self.writer.recorder.choices.add(selection)
+
+    def _store_backend_change(self, change: BackendChange) -> None:
+        if self.writer and not self._analysis_ended.is_set():
+            self.writer.recorder.log_backend_change(change)
+
+    # The threads that write.
+
+    def _write_results(self) -> None:
+        queue = self._unwritten_updates
+        while not self._all_updates_written:
+            is_last = self._analysis_ended.wait(POLL_S / 2)
+            update = Update.joined([queue.popleft() for _ in range(len(queue))])
+            if self.writer:
+                self.writer.append(update)
             if update.rows:
-                self._face = Status(update.rows[-1]["status"][-1])
+                self._face_status = Status(update.rows[-1]["status"][-1])
             self._on_update(update)
-            self._results_whole = last
+            self._all_updates_written = is_last
 
-    def _keep_synced(self, archive: SessionWriter) -> None:
-        while not self._grabber.ended.wait(SYNC_S):
-            archive.sync()
+    def _store_markers(self) -> None:
+        self._markers.run(
+            store=self._store_marker,
+            get_lag_s=lambda: self._acquisition.frame_clock.lag_s,
+            wait_for_end=partial(self._analysis_ended.wait, POLL_S),
+        )
 
-    def _supervise(self, links: ExitStack) -> None:
-        with links:
+    def _store_marker(self, marker: Marker) -> None:
+        if self.writer:
+            self.writer.markers.add(marker)
+        self._on_marker(marker)
+
+    def _sync_periodically(self, writer: SessionWriter) -> None:
+        while not self._acquisition.ended.wait(SYNC_S):
+            writer.sync()
+
+    # The supervising thread.
+
+    def _supervise(self, marker_sources: ExitStack) -> None:
+        with marker_sources:
             try:
                 self._watch()
             finally:
                 self._finish()
 
     def _watch(self) -> None:
-        frame_clock = self._grabber.frame_clock
-        warned_of_disk = False
-        beats = 0
-        while not self._grabber.ended.wait(BEAT_S):
-            self._counts.append((time.perf_counter(), self.ring.published))
-            if not self._analysis.is_alive():
-                self._face, self.ring.to_analysis = Status.SKIPPED, SimpleQueue()  # or its stamps would pile up
-            self._room_s = self._seconds_left()
-            if self._room_s <= 0:
-                self.stop()
-                self.crew.fail("The disk is all but full, so the session was ended. What it recorded is whole.")
-            elif (
-                self._room_s < min(LOW_DISK_S, (self.plan.seconds or math.inf) - frame_clock.time_s)
-                and not warned_of_disk
-            ):
-                self._tell(f"The disk has room for {self._room_s / 60:.1f} more minutes.")
-                warned_of_disk = True
-            if (beats := beats + 1) % round(1 / BEAT_S) == 0:
-                self._tell_losses()
+        """Keep the session's health up to date, and report on it, until the capture ends."""
+        frame_clock = self._acquisition.frame_clock
+        polls = 0
+        while not self._acquisition.ended.wait(POLL_S):
+            self._frame_counts.append((time.perf_counter(), self.ring.published))
+            if not self._analysis_thread.is_alive():
+                self._face_status = Status.SKIPPED
+                self.ring.to_analysis = SimpleQueue()  # nobody reads it, so the frames' metadata would pile up
+            if self.writer:
+                self._check_disk(self.writer)
+            polls += 1
+            if polls % POLLS_PER_REPORT == 0:
+                self._report_new_losses()
                 if self._lsl and self.ring.published:
                     self._lsl.send_clock(frame_clock.time_s, frame_clock.lag_s)
 
-    def _seconds_left(self) -> float:
-        return self.archive.seconds_left() if self.archive else math.inf
-
-    def _tell_losses(self) -> None:
-        told = self._told
-        now = self.health()
-        if lost := messages.causes({cause: frames - told.lost[cause] for cause, frames in now.lost.items()}):
-            self._tell(f"Frames lost by {now.time_s:.1f} s: {lost}.")
-        if skipped := now.skipped - told.skipped:
-            cure = " They are recorded, and `fleeting analyze` will fill them in." * bool(
-                self.archive and self.plan.record
+    def _check_disk(self, writer: SessionWriter) -> None:
+        """Warn once if the disk will fill before the session's end, and end the session just before it does."""
+        self._disk_left_s = writer.seconds_left()
+        planned_s = math.inf if self.config.seconds is None else self.config.seconds
+        session_left_s = planned_s - self._acquisition.frame_clock.time_s
+        if self._disk_left_s <= 0:
+            self.stop()
+            self.threads.report_failure(
+                "The disk is all but full, so the session was ended. What it recorded is whole."
             )
-            self._tell(f"The analysis fell behind and skipped {skipped} frames.{cure}")
-        self._told = now
+        elif self._disk_left_s < min(LOW_DISK_S, session_left_s) and not self._warned_of_low_disk:
+            self._notify(f"The disk has room for {self._disk_left_s / 60:.1f} more minutes.")
+            self._warned_of_low_disk = True
+
+    def _report_new_losses(self) -> None:
+        """Tell the operator of the frames that were lost or skipped since the last report."""
+        before = self._last_reported
+        now = self.health()
+        self._last_reported = now
+        lost = messages.causes({cause: frames - before.lost[cause] for cause, frames in now.lost.items()})
+        if lost:
+            self._notify(f"Frames lost by {now.time_s:.1f} s: {lost}.")
+        skipped = now.skipped - before.skipped
+        if skipped:
+            message = f"The analysis fell behind and skipped {skipped} frames."
+            if self.writer and self.config.record:
+                message += " They are recorded, and `fleeting analyze` will fill them in."
+            self._notify(message)
 
     def _finish(self) -> None:
+        """End the session. The recording is made safe first, then the results, and the report comes last."""
         self.stop()
-        if self._port:
-            self._port.shutdown()
-        self._recording.join()
-        with closing(self.archive) if self.archive else ExitStack():
-            if self.archive:
-                self.archive.settle(self.ring, self._grabber.frame_clock.lost)
-            self._analysis.join(STUCK_S)
-            if self._analysis.is_alive():
-                self.crew.fail("The analysis is stuck, and was given up. The recording is whole.")
-            self._analysed.set()
-            for helper in self._helpers:
-                helper.join()
-            self._tell_losses()
-            if self.archive and self._results_whole:
-                self.archive.sync()
-                self.run = self.archive.complete(self._processor.latencies.figures())
-        self._grabber.wait_for_camera()
-        if self.archive and self._results_whole and self._processor.frames:
+        if self._marker_port:
+            self._marker_port.shutdown()
+        self._recording_thread.join()
+        if self.writer is None:
+            self._join_threads()
+        else:
+            with closing(self.writer):
+                self.writer.log_final_losses(self.ring, self._acquisition.frame_clock.lost)
+                self._join_threads()
+                if self._all_updates_written:
+                    self.writer.sync()
+                    self.run = self.writer.complete(self._processor.latencies.figures())
+        self._acquisition.wait_for_camera()
+        if self.writer and self.run and self.run.frames:
             with suppress(StorageError, OSError):  # a full disk; `fleeting export` can make the report later
-                write_report(ResultsFolder.open(self.archive.folder))
+                write_report(ResultsFolder.open(self.writer.folder))
+
+    def _join_threads(self) -> None:
+        """Wait for the analysis, but only for `STUCK_S`, and then for the threads that store what it found."""
+        self._analysis_thread.join(STUCK_S)
+        if self._analysis_thread.is_alive():
+            self.threads.report_failure("The analysis is stuck, and was given up. The recording is whole.")
+        self._analysis_ended.set()
+        for thread in self._results_thread, *self._other_threads:
+            thread.join()
+        self._report_new_losses()

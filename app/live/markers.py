@@ -1,8 +1,10 @@
-"""Lab Streaming Layer: events and the capture clock go out, and every marker stream on the network comes in.
+"""Markers, which tie an experiment's events to the frames of a session.
 
-Takes markers from any thread, and stores them with their capture times.
+- `MarkerRecorder` takes markers from any thread, and stores them with their capture times.
+- `MarkerPort` receives them over TCP from other programs on this computer.
+- `Lsl` receives them from Lab Streaming Layer, and sends the session's events and clock there.
 
-Takes markers from other programs on this computer: a line of text each, answered with `ok`.
+Throughout, `lag_s` is the host's clock (`time.perf_counter`) minus capture time.
 """
 
 import json
@@ -25,152 +27,201 @@ from fleeting.camera.interface import import_sdk
 from fleeting.errors import FleetingError
 from fleeting.storage.tables import MAX_CHARACTERS, Marker
 
+MAX_LINE_BYTES = 4 * MAX_CHARACTERS + 8  # the longest marker in UTF-8, and enough more to tell that one is too long
+
+EVENT_STREAM = "fleeting events"
+CLOCK_STREAM = "fleeting clock"
+STREAM_SEARCH_EVERY_S = 0.2
+PULL_TIMEOUT_S = 0.05
+OPEN_TIMEOUT_S = 2
+TIME_CORRECTION_TIMEOUT_S = 3
+MAX_DRAIN_S = 0.2  # how long queued LSL markers are still read after the session's end
+LOST_STREAM_WAIT_S = 1
+CLOCK_READINGS = 3  # of LSL's clock, of which the quickest is used
+
 
 class MarkerRecorder:
-    """A marker waits here until the first frame has tied the host's clock to capture time."""
+    """Queues markers, and stores them once the first frame has tied the host's clock to capture time."""
 
     def __init__(self) -> None:
-        self._waiting: deque[Marker] = deque()
+        self._queue: deque[Marker] = deque()
         self._lock = threading.Lock()
-        self._open = True
+        self._is_open = True
 
     def mark(self, text: str, source: str, host_s: float | None = None) -> None:
-        host_s = host_s or time.perf_counter()
+        """Queue a marker at this time of the host's clock, which is the present by default."""
+        if host_s is None:
+            host_s = time.perf_counter()
         if len(text) > MAX_CHARACTERS:
             raise FleetingError(f"A marker holds at most {MAX_CHARACTERS} characters.")
         with self._lock:
-            if not self._open:
+            if not self._is_open:
                 raise SessionError("The session, or its storing of markers, has ended. The marker was not stored.")
-            self._waiting.append(Marker(math.nan, text, source, round(host_s, 6)))
+            self._queue.append(Marker(math.nan, text, source, round(host_s, 6)))
 
-    def run(self, store: Callable[[Marker], None], lag_s: Callable[[], float], wait: Callable[[], bool]) -> None:
-        """Until `wait` is true."""
-
-        def store_all() -> None:
-            while self._waiting:
-                marker = self._waiting.popleft()
-                store(marker._replace(time_s=round(marker.host_s - lag_s(), 6)))
-
+    def run(
+        self, store: Callable[[Marker], None], get_lag_s: Callable[[], float], wait_for_end: Callable[[], bool]
+    ) -> None:
+        """Store markers until `wait_for_end`, which should block briefly, returns True. Refuse any that come later."""
         try:
-            while not wait():
-                if not math.isnan(lag_s()):
-                    store_all()
+            while not wait_for_end():
+                if not math.isnan(get_lag_s()):
+                    self._store_queued(store, get_lag_s)
         finally:
             with self._lock:
-                self._open = False
-        store_all()
+                self._is_open = False
+        self._store_queued(store, get_lag_s)
+
+    def _store_queued(self, store: Callable[[Marker], None], get_lag_s: Callable[[], float]) -> None:
+        while self._queue:
+            marker = self._queue.popleft()
+            store(marker._replace(time_s=round(marker.host_s - get_lag_s(), 6)))
 
 
-class _Sender(socketserver.StreamRequestHandler):
-    server: "MarkerPort"
+class MarkerPort(socketserver.ThreadingTCPServer):
+    """A TCP server on the loopback address. Each line that it receives is a marker, and is answered with `ok`.
+
+    It refuses connections until `server_activate` is called, so that no stimulus is shown before the recording starts.
+    """
+
+    daemon_threads = True
+    allow_reuse_address = sys.platform != "win32"  # there, it would let two sessions share the port
+
+    def __init__(self, port: int, mark: Callable[[str], None]) -> None:
+        self.mark = mark
+        super().__init__(("127.0.0.1", port), _MarkerConnection, bind_and_activate=False)
+        try:
+            self.server_bind()
+        except (OSError, OverflowError, TypeError) as error:  # the last two are for what is no port number
+            self.server_close()
+            raise FleetingError(f"Port {port} cannot take markers ({error}). Choose another --marker-port.") from error
+
+
+class _MarkerConnection(socketserver.StreamRequestHandler):
+    """Serves one program. A marker that is refused is answered with the reason, and ends the connection."""
+
+    server: MarkerPort
     disable_nagle_algorithm = True
 
     def handle(self) -> None:
         with suppress(ConnectionError):
-            while line := self.rfile.readline(4 * MAX_CHARACTERS + 8):
+            while line := self.rfile.readline(MAX_LINE_BYTES):
                 try:
                     self.server.mark(line.decode(errors="replace").strip())
-                except (SessionError, ValueError) as error:
+                except (SessionError, FleetingError) as error:
                     self.wfile.write(f"error: {error}\n".encode())
                     return
                 self.wfile.write(b"ok\n")
 
 
-class MarkerPort(socketserver.ThreadingTCPServer):
-    """It refuses connections until `server_activate`, so that no stimulus is shown before the recording starts."""
-
-    daemon_threads = True
-    allow_reuse_address = sys.platform != "win32"  # where it would let two sessions share the port
-
-    def __init__(self, port: int, mark: Callable[[str], None]) -> None:
-        self.mark = mark
-        super().__init__(("127.0.0.1", port), _Sender, bind_and_activate=False)
-        try:
-            self.server_bind()
-        except (OSError, OverflowError) as error:
-            self.server_close()
-            raise FleetingError(f"Port {port} cannot take markers ({error}). Choose another --marker-port.") from error
-
-
-EVENTS = "fleeting events"
-CLOCK = "fleeting clock"
-LOOK_EVERY_S = 0.2
-
-
 class Lsl:
-    def __init__(self, mark: Callable[[str, str, float], None], tell: Callable[[str], None]) -> None:
-        self._lsl = lsl = import_sdk("pylsl", "lsl")
-        self._mark = mark
-        self._tell = tell
-        source = uuid.uuid4().hex
-        self._first_heard: dict[int, Any] = {}
-        self._unreached = set[str]()
-        self._in_order = threading.Lock()
-        self._events = lsl.StreamOutlet(lsl.StreamInfo(EVENTS, "Markers", 1, 0, "string", f"{source}-events"))
-        self._clock = lsl.StreamOutlet(lsl.StreamInfo(CLOCK, "Clock", 1, 0, "double64", f"{source}-clock"))
-        self._resolver = lsl.ContinuousResolver(pred=f"type='Markers' and name!='{EVENTS}'")
+    """A session's link to Lab Streaming Layer. Events and the capture clock go out, and every marker stream comes in.
 
-    def _ahead_s(self) -> float:
-        """LSL's clock less the host's, read anew each time so that no drift builds up."""
-        readings = [(time.perf_counter(), self._lsl.local_clock(), time.perf_counter()) for _ in range(3)]
-        before, theirs, after = min(readings, key=lambda reading: reading[2] - reading[0])
-        return float(theirs - (before + after) / 2)
+    `mark` is called with each marker's text, source and time on the host's clock, and `notify` with messages for the
+    operator.
+    """
+
+    def __init__(self, mark: Callable[[str, str, float], None], notify: Callable[[str], None]) -> None:
+        pylsl = import_sdk("pylsl", "lsl")
+        self._pylsl = pylsl
+        self._mark = mark
+        self._notify = notify
+        self._first_stream_by_marker: dict[int, Any] = {}  # by the marker's hash
+        self._unreachable_uids: set[str] = set()
+        self._lock = threading.Lock()  # keeps the markers of two inlets in order
+
+        source_id = uuid.uuid4().hex
+        events = pylsl.StreamInfo(EVENT_STREAM, "Markers", 1, 0, "string", f"{source_id}-events")
+        clock = pylsl.StreamInfo(CLOCK_STREAM, "Clock", 1, 0, "double64", f"{source_id}-clock")
+        self._event_outlet = pylsl.StreamOutlet(events)
+        self._clock_outlet = pylsl.StreamOutlet(clock)
+        self._resolver = pylsl.ContinuousResolver(pred=f"type='Markers' and name!='{EVENT_STREAM}'")
 
     def send_event(self, event: Event, lag_s: float) -> None:
-        """It is stamped with its onset. `lag_s` is the host's clock less capture time."""
-        fields = {k: None if isinstance(v, float) and math.isnan(v) else v for k, v in asdict(event).items()}
-        self._events.push_sample([json.dumps(fields)], event.onset_s + lag_s + self._ahead_s())
+        """Send an event as JSON, stamped with its onset. NaN becomes null."""
+        fields = asdict(event)
+        for name, value in fields.items():
+            if isinstance(value, float) and math.isnan(value):
+                fields[name] = None
+        self._event_outlet.push_sample([json.dumps(fields)], event.onset_s + lag_s + self._clock_offset_s())
 
     def send_clock(self, time_s: float, lag_s: float) -> None:
-        self._clock.push_sample([time_s], time_s + lag_s + self._ahead_s())
+        """Send a capture time, stamped with the same instant on LSL's clock."""
+        self._clock_outlet.push_sample([time_s], time_s + lag_s + self._clock_offset_s())
 
     def listen(self, ended: threading.Event, spawn: Callable[[str, Callable[[], None]], threading.Thread]) -> None:
-        listeners: dict[str, threading.Thread] = {}
-        seen: dict[str, Any] = {}
-        while not ended.wait(LOOK_EVERY_S):
-            before = seen
-            seen = {info.uid(): info for info in self._resolver.results()}
-            for uid, info in seen.items():
-                if uid not in listeners or not listeners[uid].is_alive():
-                    listeners[uid] = spawn("LSL inlet", partial(self._follow, info, ended))
-            for name in {info.name() for info in before.values()} - {info.name() for info in seen.values()}:
-                self._tell(f"The LSL stream {name} is gone.")
-        for listener in listeners.values():
-            listener.join()
-
-    def _follow(self, info: Any, ended: threading.Event) -> None:
-        lsl = self._lsl
-        name = info.name()
-        # One that does not recover throws away the markers that it still holds when their sender exits. `as_numpy`
-        # gives bytes, where pylsl would raise at any that are not UTF-8.
-        inlet = lsl.StreamInlet(info, recover=True, as_numpy=True)
-        try:
-            inlet.open_stream(2)
-            behind_s = inlet.time_correction(3)
-            self._tell(f"Recording the LSL markers of {name}.")
-            until = math.inf
-            while time.perf_counter() < until:
-                sample, stamp = inlet.pull_sample(LOOK_EVERY_S / 4)
-                if sample is not None:
-                    self._keep(info, sample, stamp, stamp + behind_s - self._ahead_s())
-                if ended.is_set():  # what was sent before the end may still be queued
-                    until = 0 if sample is None else min(until, time.perf_counter() + LOOK_EVERY_S)
-                with suppress(lsl.util.TimeoutError):  # liblsl measures it again every few seconds
-                    behind_s = inlet.time_correction(0)
-        except lsl.util.TimeoutError:
-            if info.uid() not in self._unreached:
-                self._tell(f"The LSL stream {name} does not answer, so its markers are not recorded. Check firewalls.")
-            self._unreached.add(info.uid())
-        except lsl.util.LostError:  # it has no source id to be found again by
-            ended.wait(1)
-
-    def _keep(self, info: Any, sample: Any, stamp: float, host_s: float) -> None:
-        """A stream that comes back has two inlets: the old one recovers, and to the resolver it is new."""
-        words = (value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in sample)
-        text = " ".join(words)[:MAX_CHARACTERS]
-        with self._in_order, suppress(SessionError):  # it came as the session ended
-            if self._first_heard.setdefault(hash((info.name(), stamp, text)), info) is info:
-                self._mark(text, f"lsl:{info.name()}", host_s)
+        """Record every marker stream that appears, each in a thread from `spawn`, until `ended` is set."""
+        threads_by_uid: dict[str, threading.Thread] = {}
+        earlier_names: set[str] = set()
+        while not ended.wait(STREAM_SEARCH_EVERY_S):
+            streams = self._resolver.results()
+            for stream in streams:
+                thread = threads_by_uid.get(stream.uid())
+                if thread is None or not thread.is_alive():
+                    threads_by_uid[stream.uid()] = spawn("LSL inlet", partial(self._record_stream, stream, ended))
+            names = {stream.name() for stream in streams}
+            for name in earlier_names - names:
+                self._notify(f"The LSL stream {name} is gone.")
+            earlier_names = names
+        for thread in threads_by_uid.values():
+            thread.join()
 
     def close(self) -> None:
-        del self._events, self._clock, self._resolver
+        """Close the outlets and the resolver, which pylsl does when they are deleted."""
+        del self._event_outlet, self._clock_outlet, self._resolver
+
+    def _clock_offset_s(self) -> float:
+        """Return LSL's clock minus the host's. It is read anew each time, so that no drift builds up."""
+        readings = []
+        for _ in range(CLOCK_READINGS):
+            before_s = time.perf_counter()
+            lsl_s = self._pylsl.local_clock()
+            after_s = time.perf_counter()
+            readings.append((after_s - before_s, lsl_s - (before_s + after_s) / 2))
+        _, offset_s = min(readings)
+        return float(offset_s)
+
+    def _record_stream(self, stream: Any, ended: threading.Event) -> None:
+        # An inlet that does not recover throws away the markers that it still holds when their sender exits.
+        # `as_numpy` gives bytes, where pylsl would raise an error at any that are not UTF-8.
+        inlet = self._pylsl.StreamInlet(stream, recover=True, as_numpy=True)
+        try:
+            inlet.open_stream(OPEN_TIMEOUT_S)
+            self._pull_markers(inlet, stream, ended)
+        except self._pylsl.util.TimeoutError:
+            if stream.uid() not in self._unreachable_uids:
+                self._unreachable_uids.add(stream.uid())
+                self._notify(
+                    f"The LSL stream {stream.name()} does not answer, so its markers are not recorded. Check firewalls."
+                )
+        except self._pylsl.util.LostError:  # the stream has no source id by which to recover it
+            ended.wait(LOST_STREAM_WAIT_S)
+
+    def _pull_markers(self, inlet: Any, stream: Any, ended: threading.Event) -> None:
+        """Record an open inlet's markers until the session ends, and then those that are still queued."""
+        correction_s = inlet.time_correction(TIME_CORRECTION_TIMEOUT_S)  # this computer's LSL clock minus the sender's
+        self._notify(f"Recording the LSL markers of {stream.name()}.")
+        deadline_s = math.inf
+        while time.perf_counter() < deadline_s:
+            sample, sender_s = inlet.pull_sample(PULL_TIMEOUT_S)
+            if sample is not None:
+                self._record_marker(stream, sample, sender_s, sender_s + correction_s - self._clock_offset_s())
+            if ended.is_set():
+                if sample is None:
+                    return
+                deadline_s = min(deadline_s, time.perf_counter() + MAX_DRAIN_S)
+            with suppress(self._pylsl.util.TimeoutError):  # liblsl measures it again every few seconds
+                correction_s = inlet.time_correction(0)
+
+    def _record_marker(self, stream: Any, sample: Any, sender_s: float, host_s: float) -> None:
+        """Record a marker, unless another inlet has done so.
+
+        A stream that comes back has two inlets: the old one recovers, and the resolver takes the stream for a new one.
+        """
+        channels = [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in sample]
+        text = " ".join(channels)[:MAX_CHARACTERS]
+        key = hash((stream.name(), sender_s, text))
+        with self._lock, suppress(SessionError):  # the marker came as the session ended
+            first_stream = self._first_stream_by_marker.setdefault(key, stream)
+            if first_stream is stream:
+                self._mark(text, f"lsl:{stream.name()}", host_s)

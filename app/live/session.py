@@ -1,4 +1,4 @@
-"""`fleeting.Session`."""
+"""`fleeting.Session`, the Python interface to a live session."""
 
 import atexit
 import logging
@@ -18,11 +18,69 @@ log = logging.getLogger("fleeting")
 
 
 class Session:
-    """Records and analyses a camera from the moment that it is made. Iterate it for events as they happen.
+    """Record a camera, and analyze it as the frames arrive.
 
-    `source` is what `--camera` takes, or the `Path` of a video to replay. The other arguments are the options of
-    `fleeting live`; `out=None` stores nothing, and `alerts=True` also yields provisional and withdrawn events. Losses
-    and faults are logged as they happen, to the logger "fleeting". A fault is also raised at the close.
+    The session runs in background threads from the moment that it is made. Iterate over it to get its events. Use it in
+    a ``with`` statement, or call `close`, to wait until everything is stored.
+
+    Lost frames and faults are logged as they happen, to the logger ``"fleeting"``. The first fault is also raised by
+    `close`. If the GPU fails, the analysis goes on with the CPU: that is logged, but not raised.
+
+    Parameters
+    ----------
+    source : str or path-like
+        A camera's address, such as ``"basler"``, ``"genicam:SERIAL"`` or ``"webcam:0"``. A `pathlib.Path` is a video or
+        an earlier session, which is replayed at its own pace.
+    fps : float, optional
+        The frame rate, in frames per second. The default is 200, or a webcam's or a file's own rate.
+    seconds : float, optional
+        The planned length, in seconds. By default the session runs until it is stopped.
+    out : str or path-like or None, default "sessions"
+        The folder in which the session makes a new folder of its own. None stores nothing.
+    record : bool, default True
+        Whether to store every frame, losslessly. Results, times and markers are stored either way.
+    participant, condition : str, optional
+        Codes that are stored with the session, and put in its folder's name.
+    exposure_ms : float, optional
+        The exposure, in milliseconds. The default is the camera's, shortened to fit in a frame.
+    gain_db : float, optional
+        The gain, in decibels. The default is the camera's.
+    region : tuple of int, optional
+        The part of the sensor to read, as ``(x, y, width, height)`` in pixels.
+    pixel_format : str, optional
+        A GenICam pixel format, such as ``"Mono12"`` or ``"BayerRG8"``.
+    trigger : str, optional
+        An input line, such as ``"Line1"``, at whose rising edges frames are taken. Give the pulses' rate as `fps`.
+    rotate : {0, 90, 180, 270}, default 0
+        The clockwise rotation that makes the face upright, in degrees.
+    features : mapping of str to str, optional
+        Any other GenICam features, by name. They are set last.
+    lsl : bool, default False
+        Whether to send events to Lab Streaming Layer, and to record its marker streams.
+    marker_port : int, optional
+        A TCP port on this computer. Each line that another program sends to it is stored as a marker.
+    alerts : bool, default False
+        Whether iteration also yields provisional and withdrawn events.
+    settings : Settings, optional
+        The settings of the analysis.
+    model : str or path-like, optional
+        A trained model's file, to use in place of the default model.
+    backend : {"auto", "cpu", "cuda"}, default "auto"
+        Where the analysis runs. ``"auto"`` tests a GPU before its first use, which can take minutes.
+
+    Raises
+    ------
+    FleetingError
+        If an argument is wrong, the camera cannot be opened or set up, or this computer cannot store its frames.
+
+    Examples
+    --------
+    ::
+
+        with fleeting.Session("basler", fps=200, seconds=60) as session:
+            session.mark("baseline")
+            for event in session:
+                print(event.kind, event.aus, event.onset_s)
     """
 
     def __init__(
@@ -49,69 +107,119 @@ class Session:
         model: str | PathLike[str] | None = None,
         backend: BackendName = "auto",
     ) -> None:
-        plan = SessionConfig(
-            source if isinstance(source, str) else f"replay:{fspath(source)}",
-            CameraRequest(fps, exposure_ms, gain_db, region, pixel_format, trigger, rotate, dict(features or {})),
-            None if out is None else Path(out),
-            seconds,
-            record,
-            str(participant),
-            str(condition),
-            lsl,
-            marker_port,
-            settings or Settings(),
-            None if model is None else Path(model),
-            backend,
+        request = CameraRequest(
+            fps=fps,
+            exposure_ms=exposure_ms,
+            gain_db=gain_db,
+            region=region,
+            pixel_format=pixel_format,
+            trigger=trigger,
+            rotate=rotate,
+            features={} if features is None else dict(features),
         )
-        self._controller = SessionController(plan, log.info, log.warning)
-        self._alerts = alerts
-        self._entered = False
+        config = SessionConfig(
+            camera=source if isinstance(source, str) else f"replay:{fspath(source)}",
+            request=request,
+            out=None if out is None else Path(out),
+            seconds=seconds,
+            record=bool(record),
+            participant=str(participant),
+            condition=str(condition),
+            lsl=lsl,
+            marker_port=marker_port,
+            settings=Settings() if settings is None else settings,
+            model=None if model is None else Path(model),
+            backend=backend,
+        )
+        self._controller = SessionController(config, log.warning)
+        self._yields_alerts = alerts
+        self._is_in_with_statement = False
         atexit.register(self.close)
         for note in self.setup.notes:
             log.warning(note)
 
     @property
     def folder(self) -> Path | None:
-        return self._controller.archive.folder if self._controller.archive else None
+        """The session's own folder, which `fleeting.load` reads, or None if nothing is stored."""
+        writer = self._controller.writer
+        return writer.folder if writer else None
 
     @property
     def setup(self) -> CameraSettings:
-        """The camera's settings, as they were read back."""
-        return self._controller.setup
+        """The camera's settings, as they were read back from it."""
+        return self._controller.camera_settings
 
     def health(self) -> Health:
+        """Return the session's present state.
+
+        Returns
+        -------
+        Health
+            Its attributes are ``time_s``, ``frames``, ``fps``, ``lost`` (frames, by cause), ``skipped``,
+            ``latency_ms``, ``ring_fill`` (from 0 to 1), ``disk_minutes``, ``face`` and ``camera_away``.
+        """
         return self._controller.health()
 
     def mark(self, text: str) -> None:
-        """Stores a marker at this moment. Any thread may call it."""
+        """Store a marker at the present moment. Any thread may call this.
+
+        Parameters
+        ----------
+        text : str
+            The marker, of at most 2,000 characters.
+
+        Raises
+        ------
+        FleetingError
+            If the text is too long.
+        SessionError
+            If the session has ended, or can no longer store markers.
+        """
         self._controller.mark(str(text), "api")
 
     def stop(self) -> None:
-        """Ends the capture, and with it the iteration. Any thread may call it."""
+        """End the capture, and with it the iteration. This returns at once, and any thread may call it."""
         self._controller.stop()
 
     def close(self) -> None:
-        """Stops, and waits until all is stored. Raises `SessionError` for the first thing that went wrong."""
+        """Stop the session, and wait until everything is stored.
+
+        Raises
+        ------
+        SessionError
+            For the first thing that went wrong during the session. A second call does not raise it again.
+        """
         atexit.unregister(self.close)
         self.stop()
         self._controller.finished.wait()
-        problems = self._controller.crew.problems
-        self._controller.crew.problems = []
+        problems = self._controller.threads.problems
+        self._controller.threads.problems = []
         if problems:
             raise problems[0]
 
     def __iter__(self) -> Iterator[Event]:
+        """Yield events as they are found, until the session has ended.
+
+        Outside a ``with`` statement, leaving the loop closes the session.
+
+        Yields
+        ------
+        Event
+            Each final event, and with ``alerts=True`` the provisional and withdrawn ones too.
+        """
         try:
-            for event in self._controller.each_event():
-                if event and (self._alerts or event.state is EventState.FINAL):
+            for event in self._controller.poll_events():
+                if event and (self._yields_alerts or event.state is EventState.FINAL):
                     yield event
         finally:
-            if not self._entered:
+            if not self._is_in_with_statement:
                 self.close()
 
     def __enter__(self) -> Self:
-        self._entered = True
+        """Return the session, which is already running."""
+        self._is_in_with_statement = True
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Close the session."""
         self.close()

@@ -1,4 +1,4 @@
-"""A session's folder while it is being written: the recording, the results and the markers."""
+"""Writes the folder of a live session: its recording, its results and its markers."""
 
 import time
 from collections.abc import Callable
@@ -9,94 +9,115 @@ from pathlib import Path
 from fleeting.analysis.coverage import RunStatistics
 from fleeting.analysis.pipeline import Update, skipped_rows
 from fleeting.app.engine import Engine
-from fleeting.app.live import config
-from fleeting.app.live.config import SessionConfig, new_folder
+from fleeting.app.live.config import SessionConfig, make_session_folder, seconds_left, sync
 from fleeting.camera.files.csv_log import CsvAppender
 from fleeting.camera.files.recorder import Recorder
-from fleeting.camera.files.recording import CHOICES, HEADER, LOSSES, TIMES, VIDEO, Recording
+from fleeting.camera.files.recording import BACKEND_CHANGES, CHOICES, HEADER, LOSSES, TIMES, VIDEO, Recording
 from fleeting.camera.interface import CameraSettings, DeviceInfo
 from fleeting.camera.ring_buffer import RingBuffer
 from fleeting.storage.results_writer import ResultsWriter
 from fleeting.storage.run_info import PARTIAL_EVENTS, PARTIAL_FRAMES, RUN, RunInfo
 from fleeting.storage.tables import MARKERS, Marker
 
-BALLAST, BALLAST_BYTES = ".ballast", 4 << 20  # given up at the end, so that even a full disk takes the list of losses
+# This file is deleted at the end, so that even a full disk has space for the list of lost frames.
+BALLAST = ".ballast"
+BALLAST_BYTES = 4 << 20
+FRAME_SIZE_PERIOD_S = 5  # the size of a recorded frame is averaged over this long
+FILES_TO_SYNC = HEADER, RUN, TIMES, LOSSES, CHOICES, BACKEND_CHANGES, MARKERS, PARTIAL_EVENTS, PARTIAL_FRAMES
 
 
 class SessionWriter:
+    """Makes a new folder in `out`, and holds its open files.
+
+    `bytes_per_frame` is a first estimate of a recorded frame's size. `notify` is called with messages for the operator.
+    """
+
     def __init__(
         self,
         out: Path,
-        plan: SessionConfig,
+        config: SessionConfig,
+        *,
         engine: Engine,
-        camera: DeviceInfo,
-        setup: CameraSettings,
-        picture_bytes: float,
-        tell: Callable[[str], None],
+        device_info: DeviceInfo,
+        camera_settings: CameraSettings,
+        bytes_per_frame: float,
+        notify: Callable[[str], None],
     ) -> None:
-        self.folder = folder = new_folder(out, plan.participant, plan.condition).absolute()
+        self.folder = make_session_folder(out, config.participant, config.condition).absolute()
         self._engine = engine
-        self._fps = setup.fps
-        self._started = time.perf_counter()
-        self._picture_bytes = picture_bytes
-        self._measured = (0, 0)
-        self._pictures = plan.pictures
-        about = {
-            "participant": plan.participant,
-            "condition": plan.condition,
+        self._fps = camera_settings.fps
+        self._report_shows_face = config.pictures
+        self._started_s = time.perf_counter()
+        self._bytes_per_frame = bytes_per_frame
+        # The recorder's totals when `_bytes_per_frame` was last estimated.
+        self._frames_at_estimate = 0
+        self._bytes_at_estimate = 0
+        self._synced_videos: set[Path] = set()  # the files that are complete and on the disk
+
+        metadata = {
+            "participant": config.participant,
+            "condition": config.condition,
             "started": datetime.now().astimezone().isoformat(),
             "started_host_s": time.perf_counter(),
-            "camera": camera._asdict(),
-            "rotate": plan.request.rotate,
-            "video": plan.record,
+            "camera": device_info._asdict(),
+            "rotate": config.request.rotate,
+            "video": config.record,
             "settings": asdict(engine.settings),
         }
-        (folder / BALLAST).write_bytes(bytes(BALLAST_BYTES))
-        self.markers = CsvAppender(folder / MARKERS, Marker._fields)
-        self.recorder = Recorder(folder, setup, about, tell)
-        self._statistics = RunStatistics(setup.fps)
-        self._writer = ResultsWriter(folder, self._account(Recording(folder)))
-        self._synced: set[Path] = set()
+        (self.folder / BALLAST).write_bytes(bytes(BALLAST_BYTES))
+        self.markers = CsvAppender(self.folder / MARKERS, Marker._fields)
+        self.recorder = Recorder(self.folder, camera_settings, metadata, notify)
+        self._statistics = RunStatistics(self._fps)
+        self._results = ResultsWriter(self.folder, self._run_info(Recording(self.folder)))
 
     def append(self, update: Update) -> None:
-        self._writer.append(update)
+        """Store an update's rows and final events."""
+        self._results.append(update)
         self._statistics.count(update)
 
     def seconds_left(self) -> float:
+        """Return how much longer the disk can take frames of the size that recent ones had."""
         frames = self.recorder.frames
-        size = self.recorder.bytes
-        if frames - self._measured[0] > 5 * self._fps:
-            self._picture_bytes = (size - self._measured[1]) / (frames - self._measured[0])
-            self._measured = frames, size
-        return config.seconds_left(self.folder, self._fps, self._picture_bytes, frames)
+        video_bytes = self.recorder.bytes
+        new_frames = frames - self._frames_at_estimate
+        if new_frames > FRAME_SIZE_PERIOD_S * self._fps:
+            self._bytes_per_frame = (video_bytes - self._bytes_at_estimate) / new_frames
+            self._frames_at_estimate = frames
+            self._bytes_at_estimate = video_bytes
+        return seconds_left(self.folder, self._fps, self._bytes_per_frame, frames)
 
     def sync(self) -> None:
-        parts = sorted(set(self.folder.glob(f"{VIDEO}/*")) - self._synced)
-        tables = HEADER, RUN, TIMES, LOSSES, CHOICES, MARKERS, PARTIAL_EVENTS, PARTIAL_FRAMES
-        config.sync([*parts, *(self.folder / name for name in tables)])
-        self._synced.update(parts[:-1])
+        """Force everything that has been written to the disk."""
+        videos = sorted(set(self.folder.glob(f"{VIDEO}/*")) - self._synced_videos)
+        sync(videos + [self.folder / name for name in FILES_TO_SYNC])
+        self._synced_videos.update(videos[:-1])  # the last one may still grow
 
-    def settle(self, ring: RingBuffer, lost: dict[str, int]) -> None:
-        """Once the recorder has ended."""
+    def log_final_losses(self, ring: RingBuffer, lost: dict[str, int]) -> None:
+        """Complete the list of lost frames. Call this once the recorder has ended."""
         (self.folder / BALLAST).unlink(missing_ok=True)
         self.recorder.settle(ring, lost)
 
     def complete(self, timings: dict[str, float]) -> RunInfo:
+        """Write the final tables and run.json. Recorded frames that the analysis never reached get skipped rows."""
         recording = Recording(self.folder)
-        for rows in skipped_rows(self._statistics.frames, recording.stamps["time_s"][self._statistics.frames :]):
+        first_without_row = self._statistics.frames
+        for rows in skipped_rows(first_without_row, recording.stamps["time_s"][first_without_row:]):
             self.append(Update([rows]))
-        run = self._account(recording)
+        run = self._run_info(recording)
         run = run.updated(timings=run.timings | timings)
-        self._writer.complete(run, recording)
+        self._results.complete(run, recording)
         return run
 
     def close(self) -> None:
+        """Close every file."""
         self.markers.close()
         self.recorder.close()
-        self._writer.__exit__()
+        self._results.__exit__()
 
-    def _account(self, recording: Recording) -> RunInfo:
-        account = self._engine.account(
-            recording, self._statistics, recording.choices, time.perf_counter() - self._started
-        )
-        return account.updated(input=recording.about["camera"]["address"], pictures=self._pictures)
+    def _run_info(self, recording: Recording) -> RunInfo:
+        wall_s = time.perf_counter() - self._started_s
+        run = self._engine.account(recording, self._statistics, recording.choices, wall_s)
+        run = run.updated(input=recording.about["camera"]["address"], pictures=self._report_shows_face)
+        if recording.backend_changes:
+            run = run.updated(backend_changes=[change._asdict() for change in recording.backend_changes])
+        return run

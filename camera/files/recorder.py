@@ -7,7 +7,7 @@ import json
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict
 from fractions import Fraction
 from pathlib import Path
@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.files.csv_log import CsvAppender
 from fleeting.camera.files.recording import (
+    BACKEND_CHANGES,
     CHOICES,
     FORMAT_VERSION,
     FRAME_RECORD,
@@ -28,6 +29,7 @@ from fleeting.camera.files.recording import (
     TIMES,
     VIDEO,
     VIDEO_TIME_BASE,
+    BackendChange,
     Loss,
     frame_records,
     pts,
@@ -138,6 +140,11 @@ class Recorder:
                     self._last_time_s = metadata.time_s
         finally:
             self._close_part()
+
+    def log_backend_change(self, change: BackendChange) -> None:
+        """Store the frame from which the analysis ran on another backend. A session changes it at most once."""
+        with closing(CsvAppender(self._folder / BACKEND_CHANGES, BackendChange._fields)) as table:
+            table.add(change)
 
     def settle(self, ring: RingBuffer, lost: dict[str, int]) -> None:
         """Log the losses that came after the last frame written, including frames that never reached the disk.

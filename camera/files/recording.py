@@ -6,6 +6,7 @@ A recording is a folder that holds:
 - `times.bin`: one `FRAME_RECORD` per frame.
 - `losses.csv`: the frames that were lost, by cause.
 - `choices.csv`: each change of the face to follow.
+- `backend_changes.csv`: the frame from which the CPU took over. It exists only if the session's GPU failed.
 - `video/*.nut`: the pixels, losslessly compressed. Each file is named for the number of its first frame.
 """
 
@@ -43,6 +44,7 @@ HEADER = "recording.json"
 TIMES = "times.bin"
 LOSSES = "losses.csv"
 CHOICES = "choices.csv"
+BACKEND_CHANGES = "backend_changes.csv"
 VIDEO = "video"
 VIDEO_TIME_BASE = Fraction(1, 1_000_000)  # the unit of the video files' timestamps, in seconds
 
@@ -68,6 +70,14 @@ class Loss(NamedTuple):
     time_s: float
     cause: str
     frames: int
+
+
+class BackendChange(NamedTuple):
+    """A row of `backend_changes.csv`: the live analysis started a new segment at `frame`, on another backend."""
+
+    frame: int
+    backend: str
+    reason: str
 
 
 def is_recording(path: Path) -> bool:
@@ -143,6 +153,7 @@ class Recording:
             records = np.array(whole_rows(folder / TIMES, FRAME_RECORD))
             lost_by_cause = total_losses(read_losses(folder))
             self.choices = _read_face_selections(folder)
+            self.backend_changes = _read_backend_changes(folder)
         except SourceError:
             raise
         except (OSError, ValueError, TypeError, LookupError) as error:
@@ -260,6 +271,14 @@ def _read_header(folder: Path) -> dict[str, Any]:
 
 def _read_face_selections(folder: Path) -> list[FaceSelection]:
     return [FaceSelection(*row) for row in read_csv_log(folder / CHOICES, get_type_hints(FaceSelection))]
+
+
+def _read_backend_changes(folder: Path) -> list[BackendChange]:
+    """Read `backend_changes.csv`, if there is one. A crash just after it was made can leave it with no header."""
+    path = folder / BACKEND_CHANGES
+    if not path.exists() or b"\n" not in path.read_bytes():
+        return []
+    return [BackendChange(*row) for row in read_csv_log(path, get_type_hints(BackendChange))]
 
 
 def _drop_damaged_tail(records: NDArray[Any]) -> NDArray[Any]:

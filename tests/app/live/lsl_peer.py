@@ -18,25 +18,27 @@ def raise_loopback():
         fcntl.ioctl(any_socket, 0x8914, struct.pack("16sH22x", b"lo", 0x41))  # SIOCSIFFLAGS: up and running
 
 
+def open_inlet(name):
+    return pylsl.StreamInlet(pylsl.resolve_byprop("name", name, timeout=5)[0], recover=False)
+
+
 def main(video, out):
     raise_loopback()
     stimuli = pylsl.StreamOutlet(pylsl.StreamInfo("stimuli", "Markers", 1, 0, "string", "stimuli"))
     with fleeting.Session(Path(video), out=out, lsl=True) as session:
-        events, clock = (
-            pylsl.StreamInlet(pylsl.resolve_byprop("name", name, timeout=5)[0], recover=False)
-            for name in ("fleeting events", "fleeting clock")
-        )
+        events = open_inlet("fleeting events")
+        clock = open_inlet("fleeting clock")
         events.open_stream(5)
         assert stimuli.wait_for_consumers(5)
         marked = pylsl.local_clock() - 0.25
         stimuli.push_sample(["question 1"], marked)
         (time_s,), stamp = clock.pull_sample(5)
-        heard = []
+        received = []
         for event in session:
-            while event.kind == "macro" and not (heard and heard[-1][0]["kind"] == "macro"):
+            while event.kind == "macro" and not (received and received[-1][0]["kind"] == "macro"):
                 (text,), at = events.pull_sample(5)
-                heard.append((json.loads(text), at))
-    print(json.dumps({"folder": str(session.folder), "events": heard, "clock": [time_s, stamp], "marked": marked}))
+                received.append((json.loads(text), at))
+    print(json.dumps({"folder": str(session.folder), "events": received, "clock": [time_s, stamp], "marked": marked}))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
+"""Sessions in which the camera, the disk, a thread or the whole process fails."""
+
 import errno
+import itertools
 import shutil
 import signal
 import subprocess
@@ -17,36 +20,39 @@ import fleeting
 from fleeting.analysis.pipeline import Pipeline
 from fleeting.app.cli import doctor
 from fleeting.app.cli.main import cli
-from fleeting.app.live import config, controller
+from fleeting.app.live import config, controller, writer
 from fleeting.camera import acquisition, ring_buffer
 from fleeting.camera.files.csv_log import CsvAppender
 from fleeting.camera.files.recorder import VideoPart
 from fleeting.camera.files.recording import Recording
 from fleeting.camera.interface import GrabResult
 from fleeting.storage.results_writer import ResultsWriter
-from tests.app.live.test_session import pictures
+from tests.app.live.test_session import recorded_frames
 
 pytestmark = pytest.mark.usefixtures("engine")
 
 
-def run(tmp_path, **options):
-    list(session := fleeting.Session("sim", out=tmp_path, **options))
+def run_session(tmp_path, **options):
+    """Run a session to its end, and return its folder."""
+    session = fleeting.Session("sim", out=tmp_path, **options)
+    list(session)
     return session.folder
 
 
-def run_to_failure(tmp_path, words):
-    with pytest.raises(fleeting.SessionError, match=words):
-        run(tmp_path)
+def run_to_failure(tmp_path, message):
+    with pytest.raises(fleeting.SessionError, match=message):
+        run_session(tmp_path)
     (folder,) = tmp_path.iterdir()
     return folder
 
 
-def quietly(work, *arguments):
+def load_without_warnings(folder):
     with warnings.catch_warnings(action="ignore"):
-        return work(*arguments)
+        return fleeting.load(folder)
 
 
-def lost(result):
+def lost_by_cause(result):
+    """Return the lost frames by cause, after checking that losses.csv and run.json agree."""
     by_cause = {cause: frames for cause, frames in result.run["frames_lost_by_cause"].items() if frames}
     assert result.losses.groupby("cause").frames.sum().to_dict() == by_cause
     assert result.run["frames_lost"] == sum(by_cause.values())
@@ -54,9 +60,9 @@ def lost(result):
 
 
 def at_call(monkeypatch, owner, name, fault):
-    """`fault` hears the number of each call, before it is made."""
+    """Call `fault` with the number of each call that a session makes to a function, just before that call."""
     original = getattr(owner, name)
-    calls = iter(range(10**9))
+    calls = itertools.count()
 
     def faulty(*arguments):
         if threading.current_thread() is not threading.main_thread():  # which only warms up
@@ -74,17 +80,31 @@ def raising(error, when):
     return fault
 
 
+def stalling(seconds, at):
+    def fault(call):
+        if call == at:
+            time.sleep(seconds)
+
+    return fault
+
+
 def test_losses_have_their_causes_and_no_event_spans_one(rig, frames, tmp_path, caplog):
     def alter(n, grab):
-        grab = grab._replace(id=(65400 + n) % 65535 + 1, device_s=grab.device_s - 30 * (n >= 340))
-        return None if n in (90, 91, 92) else GrabResult(None) if n in (93, 250, 251, 599) else grab
+        if n in (90, 91, 92):
+            return None
+        if n in (93, 250, 251, 599):
+            return GrabResult(None)
+        if n >= 340:
+            grab = grab._replace(device_s=grab.device_s - 30)
+        return grab._replace(id=(65400 + n) % 65535 + 1)
 
     rig.alter = alter
-    result = fleeting.load(folder := run(tmp_path))
+    folder = run_session(tmp_path)
+    result = fleeting.load(folder)
     kept = np.delete(np.arange(600), [90, 91, 92, 93, 250, 251, 599])
-    assert lost(result) == {"transport": 3, "failed_grab": 4}
+    assert lost_by_cause(result) == {"transport": 3, "failed_grab": 4}
     assert list(result.losses.before_frame) == [90, 90, 246, 593]
-    assert np.array_equal(pictures(folder), frames[kept])
+    assert np.array_equal(recorded_frames(folder), frames[kept])
     assert result.frames.time_s.to_numpy() == pytest.approx(kept / 100)
     assert not any(e.onset_frame < gap <= e.offset_frame for e in result.events.itertuples() for gap in (90, 246, 334))
     assert (result.run["gaps"], "L12" in set(result.events.aus)) == (3, True)
@@ -107,8 +127,8 @@ def test_an_unplugged_camera_comes_back_into_a_new_segment(rig, frames, tmp_path
         list(session)
     result = fleeting.load(session.folder)
     back = 400 - (len(result.frames) - 60)
-    assert np.array_equal(pictures(session.folder), np.concatenate([frames[:60], frames[back:400]]))
-    assert lost(result) == {"transport": pytest.approx(back - 60, abs=5)}  # by the host's clock
+    assert np.array_equal(recorded_frames(session.folder), np.concatenate([frames[:60], frames[back:400]]))
+    assert lost_by_cause(result) == {"transport": pytest.approx(back - 60, abs=5)}  # by the host's clock
     assert [path.stem for path in sorted(session.folder.glob("video/*"))] == ["000000000", "000000060"]
     assert (result.run["measured_share"], rig.requests[-1].exposure_ms, rig.requests[-1].gain_db) == (1, 2, 1)
     assert "Frames are being lost" in caplog.text and "The camera is back" in caplog.text
@@ -118,8 +138,8 @@ def test_a_camera_that_never_comes_back_loses_the_rest_of_the_plan(rig, tmp_path
     monkeypatch.setattr(acquisition, "QUIET_S", 0.6)
     rig.speed = 1
     rig.unplugged = range(60, 10**6)
-    result = fleeting.load(run(tmp_path, seconds=1.004))
-    assert (len(result.frames), lost(result)) == (60, {"transport": 40})
+    result = fleeting.load(run_session(tmp_path, seconds=1.004))
+    assert (len(result.frames), lost_by_cause(result)) == (60, {"transport": 40})
 
 
 def test_a_trigger_may_be_slow_to_start(rig, tmp_path, monkeypatch):
@@ -137,99 +157,126 @@ def test_a_trigger_may_be_slow_to_start(rig, tmp_path, monkeypatch):
         session.mark("early")
         list(session)
     result = fleeting.load(session.folder)
-    assert (len(result.frames), lost(result), len(rig.requests)) == (50, {}, 1)
+    assert (len(result.frames), lost_by_cause(result), len(rig.requests)) == (50, {}, 1)
     assert result.markers.time_s[0] < -1
 
 
 def test_stalled_analysis_skips_and_costs_no_frame(rig, frames, video, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(ring_buffer, "RING_S", 1.5)
-    with monkeypatch.context() as stalling:
-        at_call(stalling, Pipeline, "push", lambda call: time.sleep(0.8 * (call == 10)))
-        result = fleeting.load(folder := run(tmp_path))
+    with monkeypatch.context() as patch:
+        at_call(patch, Pipeline, "push", stalling(0.8, at=10))
+        folder = run_session(tmp_path)
+        result = fleeting.load(folder)
     assert result.run["frames_by_status"]["skipped"] > 200
-    assert (list(result.frames.frame), lost(result), result.frames.status.iloc[-1]) == (list(range(600)), {}, "ok")
-    assert np.array_equal(pictures(folder), frames)
+    assert (list(result.frames.frame), lost_by_cause(result), result.frames.status.iloc[-1]) == (
+        list(range(600)),
+        {},
+        "ok",
+    )
+    assert np.array_equal(recorded_frames(folder), frames)
     assert "fell behind" in caplog.text
     assert fleeting.analyze(folder).events.equals(fleeting.analyze(video).events)
 
 
 def test_a_stalled_disk_overflows_the_ring_and_says_so(rig, frames, tmp_path, monkeypatch):
     monkeypatch.setattr(ring_buffer, "RING_S", 1)
-    at_call(monkeypatch, VideoPart, "write", lambda call: time.sleep(0.8 * (call == 50)))
-    result = fleeting.load(folder := run(tmp_path))
-    assert lost(result) == {"ring": 600 - len(result.frames)}
-    assert np.array_equal(pictures(folder), frames[result.frames.device_id])
+    at_call(monkeypatch, VideoPart, "write", stalling(0.8, at=50))
+    folder = run_session(tmp_path)
+    result = fleeting.load(folder)
+    assert lost_by_cause(result) == {"ring": 600 - len(result.frames)}
+    assert np.array_equal(recorded_frames(folder), frames[result.frames.device_id])
     assert result.losses.before_frame[0] == 150
 
 
 def test_an_encoder_that_fails_once_costs_nothing(rig, frames, tmp_path, monkeypatch, caplog):
     at_call(monkeypatch, VideoPart, "write", raising(av.error.ExternalError(1, "encoder broke"), [100]))
-    assert np.array_equal(pictures(run(tmp_path)), frames)
+    assert np.array_equal(recorded_frames(run_session(tmp_path)), frames)
     assert "encoder broke" in caplog.text
 
 
 @pytest.mark.parametrize("error", [av.error.ExternalError(1, "encoder broke"), OSError(errno.ENOSPC, "No space left")])
 def test_a_recorder_that_cannot_go_on_ends_the_session_and_counts_the_rest(rig, frames, tmp_path, monkeypatch, error):
     at_call(monkeypatch, VideoPart, "write", raising(error, range(200, 10**6)))
-    result = fleeting.load(folder := run_to_failure(tmp_path, f"recording failed.*{error.strerror}"))
-    assert np.array_equal(pictures(folder), frames[:200])
-    assert lost(result) == {"disk": len(result.frames) - 200}
+    folder = run_to_failure(tmp_path, f"recording failed.*{error.strerror}")
+    result = fleeting.load(folder)
+    assert np.array_equal(recorded_frames(folder), frames[:200])
+    assert lost_by_cause(result) == {"disk": len(result.frames) - 200}
     assert "4" in set(result.events.aus)
 
 
 def test_it_stops_cleanly_before_the_disk_is_full(rig, frames, tmp_path, monkeypatch, caplog):
     def usage(_):
-        return SimpleNamespace(free=config.RESERVE_BYTES + 10**9 * (rig.now < 200))
+        spare_bytes = 10**9 if rig.now < 200 else 0
+        return SimpleNamespace(free=config.RESERVE_BYTES + spare_bytes)
 
     monkeypatch.setattr(shutil, "disk_usage", usage)
-    result = fleeting.load(folder := run_to_failure(tmp_path, "all but full"))
+    folder = run_to_failure(tmp_path, "all but full")
+    result = fleeting.load(folder)
     assert 200 <= len(result.frames) < 600
-    assert np.array_equal(pictures(folder), frames[: len(result.frames)])
-    assert (lost(result), "more minutes" in caplog.text) == ({}, True)
+    assert np.array_equal(recorded_frames(folder), frames[: len(result.frames)])
+    assert (lost_by_cause(result), "more minutes" in caplog.text) == ({}, True)
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "words"),
+    ("owner", "name", "message"),
     [
         (Pipeline, "push", "analysis failed"),
         (ResultsWriter, "append", "results failed"),
-        (config, "sync", "disk failed"),
+        (writer, "sync", "disk failed"),
     ],
 )
 def test_an_error_in_a_thread_is_told_and_the_recording_goes_on(
-    rig, frames, tmp_path, monkeypatch, caplog, owner, name, words
+    rig, frames, tmp_path, monkeypatch, caplog, owner, name, message
 ):
     monkeypatch.setattr(controller, "SYNC_S", 0.05)
     at_call(monkeypatch, owner, name, raising(ZeroDivisionError("surprise"), [12]))
-    folder = run_to_failure(tmp_path, f"{words}.*surprise")
+    folder = run_to_failure(tmp_path, f"{message}.*surprise")
     assert "surprise" in caplog.text
-    assert np.array_equal(pictures(folder), frames)
-    assert list(quietly(fleeting.load, folder).frames.frame) == list(range(600))
+    assert "Traceback" in caplog.text
+    assert np.array_equal(recorded_frames(folder), frames)
+    assert list(load_without_warnings(folder).frames.frame) == list(range(600))
 
 
-def test_markers_that_cannot_be_written_do_not_end_the_recording(rig, frames, tmp_path, monkeypatch):
+def test_the_command_shows_the_traceback_of_a_bug(rig, frames, tmp_path, monkeypatch):
+    at_call(monkeypatch, Pipeline, "push", raising(ZeroDivisionError("surprise"), [12]))
+    done = CliRunner().invoke(cli, ["live", "--headless", "--camera", "sim", "--out", str(tmp_path)])
+    assert done.exit_code == 1
+    assert "The analysis failed" in done.output
+    assert "Traceback" in done.output
+    assert np.array_equal(recorded_frames(next(tmp_path.iterdir())), frames)
+
+
+def test_markers_that_cannot_be_written_do_not_end_the_recording(rig, frames, tmp_path, monkeypatch, caplog):
     at_call(monkeypatch, CsvAppender, "add", raising(PermissionError(13, "locked"), [0]))
     session = fleeting.Session("sim", out=tmp_path)
     session.mark("first")
     with pytest.raises(fleeting.SessionError, match="markers failed"):
         list(session)
-    assert np.array_equal(pictures(session.folder), frames)
+    assert "Traceback" not in caplog.text
+    assert np.array_equal(recorded_frames(session.folder), frames)
 
 
 def test_an_error_in_the_driver_ends_the_session_whole(rig, frames, tmp_path):
     rig.alter = lambda n, grab: grab if n < 150 else 1 / 0
-    assert np.array_equal(pictures(folder := run_to_failure(tmp_path, "camera failed")), frames[:150])
+    folder = run_to_failure(tmp_path, "camera failed")
+    assert np.array_equal(recorded_frames(folder), frames[:150])
     assert (fleeting.load(folder).run["complete"], rig.open_now) == (True, 0)
 
 
 def test_analysis_that_is_stuck_for_good_is_given_up(rig, tmp_path, monkeypatch):
     monkeypatch.setattr(controller, "STUCK_S", 0.3)
-    at_call(monkeypatch, Pipeline, "push", lambda call: call == 20 and rig.hung.wait())
+
+    def hang(call):
+        if call == 20:
+            rig.hung.wait()
+
+    at_call(monkeypatch, Pipeline, "push", hang)
     statuses = fleeting.load(run_to_failure(tmp_path, "stuck")).frames.status
     assert (len(statuses), statuses.iloc[0], statuses.iloc[-1]) == (600, "ok", "skipped")
 
 
-def start(video, out):
+def start_command(video, out):
+    """Start `fleeting live` in a process, and return once it is recording."""
     command = [sys.executable, "-m", "fleeting", "live", "--headless", "--camera", f"replay:{video}", "--out", out]
     process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
     assert any(line.startswith("Recording to") for line in process.stdout)
@@ -238,7 +285,7 @@ def start(video, out):
 
 @pytest.mark.parametrize("after_s", np.random.default_rng(4).uniform([0.7, 2, 3.5], [2, 3.5, 5.5]).round(3))
 def test_kill_9_costs_under_half_a_second(video, frames, tmp_path, after_s):
-    with start(video, tmp_path) as process:
+    with start_command(video, tmp_path) as process:
         time.sleep(after_s)
         killed = time.perf_counter()
         process.kill()
@@ -247,7 +294,7 @@ def test_kill_9_costs_under_half_a_second(video, frames, tmp_path, after_s):
         result = fleeting.load(folder)
     measured = result.frames.query("status == 'ok'")
     assert measured.capture_host_s.iloc[-1] > killed - 0.5
-    assert np.array_equal(pictures(folder), frames[: result.run["frames"]])
+    assert np.array_equal(recorded_frames(folder), frames[: result.run["frames"]])
     with av.open(str(next(folder.glob("video/*")))) as plain:
         assert sum(1 for _ in plain.demux(video=0)) >= len(result.frames)
     whole = fleeting.analyze(video).events
@@ -257,7 +304,8 @@ def test_kill_9_costs_under_half_a_second(video, frames, tmp_path, after_s):
 
 def test_files_torn_by_a_power_cut_still_open(rig, frames, tmp_path):
     rig.count = 200
-    (part,) = (folder := run(tmp_path)).glob("video/*")
+    folder = run_session(tmp_path)
+    (part,) = folder.glob("video/*")
     part.write_bytes(part.read_bytes()[: part.stat().st_size * 3 // 4])
     for name, tail in ("times.bin", bytes(1000)), ("losses.csv", b"200,2.0,tra"), ("markers.csv", b"1.5,hal"):
         with (folder / name).open("ab") as file:
@@ -274,17 +322,18 @@ def test_files_torn_by_a_power_cut_still_open(rig, frames, tmp_path):
 def test_ctrl_c_ends_a_session_whole(video, frames, tmp_path, ending, request):
     before = signal.signal(ending, signal.default_int_handler)  # a run in the background passes on an ignored SIGINT
     request.addfinalizer(lambda: signal.signal(ending, before))
-    with start(video, tmp_path) as process:
+    with start_command(video, tmp_path) as process:
         assert "micro  AU 4" in process.stdout.readline()
         process.send_signal(ending)
         assert "No frame was lost" in process.stdout.read()
-    result = fleeting.load(folder := next(tmp_path.iterdir()))
+    folder = next(tmp_path.iterdir())
+    result = fleeting.load(folder)
     assert (process.returncode, result.events.aus[0]) == (0, "4")
-    assert len(result.frames) < 600 and np.array_equal(pictures(folder), frames[: len(result.frames)])
+    assert len(result.frames) < 600 and np.array_equal(recorded_frames(folder), frames[: len(result.frames)])
 
 
 @pytest.mark.parametrize(
-    ("options", "status", "words"),
+    ("options", "status", "message"),
     [
         ("--camera eye", 1, "is no camera"),
         ("--camera sim --region 1,2", 2, "four pixel counts"),
@@ -292,9 +341,9 @@ def test_ctrl_c_ends_a_session_whole(video, frames, tmp_path, ending, request):
         ("--camera sim --trigger Line1", 2, "--fps"),
     ],
 )
-def test_the_command_names_what_is_wrong(rig, tmp_path, options, status, words):
+def test_the_command_names_what_is_wrong(rig, tmp_path, options, status, message):
     done = CliRunner().invoke(cli, ["live", "--headless", "--out", str(tmp_path), *options.split()])
-    assert (done.exit_code, words in done.output) == (status, True)
+    assert (done.exit_code, message in done.output) == (status, True)
 
 
 def test_the_doctor_says_how_to_mend(tmp_path, monkeypatch):

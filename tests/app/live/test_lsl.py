@@ -12,11 +12,11 @@ import pytest
 
 
 def test_no_marker_is_lost_or_doubled_when_its_sender_exits_and_comes_back():
-    apart = ["unshare", "--map-root-user", "--net"]
-    if not shutil.which("unshare") or subprocess.run([*apart, "true"], capture_output=True).returncode:
+    in_namespace = ["unshare", "--map-root-user", "--net"]
+    if not shutil.which("unshare") or subprocess.run([*in_namespace, "true"], capture_output=True).returncode:
         pytest.skip("no network namespace can be made here")
     done = subprocess.run(
-        [*apart, sys.executable, "-m", __name__],
+        [*in_namespace, sys.executable, "-m", __name__],
         capture_output=True,
         text=True,
         cwd=Path(__file__).parents[3],
@@ -36,39 +36,39 @@ def main():
     raise_loopback()
     texts = []
     notices = SimpleQueue()
-    free = threading.Event()
+    may_mark = threading.Event()
     ended = threading.Event()
 
     def mark(text, *_):
-        free.wait()  # as on a busy computer
+        may_mark.wait()  # as on a busy computer
         texts.append(text)
 
-    def sender():
+    def start_sender():
         outlet = pylsl.StreamOutlet(pylsl.StreamInfo("stimuli", "Markers", 1, 0, "string", "stimuli"))
         while not notices.get(timeout=20).startswith("Recording"):
             pass
         return outlet
 
     lsl = Lsl(mark, notices.put)
-    crew = ThreadSupervisor(notices.put)
-    listener = crew.spawn("LSL", lambda: lsl.listen(ended, crew.spawn))
-    outlet = sender()
+    threads = ThreadSupervisor(notices.put)
+    listener = threads.spawn("LSL", lambda: lsl.listen(ended, threads.spawn))
+    outlet = start_sender()
     for text in "start café".encode("cp1252"), "answer", "end":
         outlet.push_sample([text])
     ended.wait(0.3)
     del outlet
     ended.wait(0.3)
-    free.set()
-    outlet = sender()
+    may_mark.set()
+    outlet = start_sender()
     ended.wait(2)  # for the first inlet to find it too
-    free.clear()
+    may_mark.clear()
     for text in "again", "last":
         outlet.push_sample([text])
     ended.wait(0.3)
     ended.set()
-    free.set()
+    may_mark.set()
     listener.join()
-    assert not crew.problems
+    assert not threads.problems
     print(json.dumps(texts))
 
 

@@ -1,3 +1,5 @@
+"""Whole sessions on a simulated camera, when nothing goes wrong."""
+
 import json
 import shutil
 import socket
@@ -15,12 +17,14 @@ import pytest
 import fleeting
 from fleeting.camera.files import recorder
 from fleeting.camera.files.recording import Recording
+from fleeting.errors import FleetingError
 from tests.references import mortal, references_lost
 
 pytestmark = pytest.mark.usefixtures("engine")
 
 
-def pictures(folder):
+def recorded_frames(folder):
+    """Return the pixels of every frame in a session's recording."""
     return np.array([pixels for _, pixels in Recording(folder).pictures()])
 
 
@@ -29,7 +33,7 @@ def test_recording_and_replay_lose_no_references(video, tmp_path):
     def record_and_replay():
         with fleeting.Session(video, seconds=3, out=tmp_path) as session:
             list(session)
-        assert len(pictures(session.folder)) == 300
+        assert len(recorded_frames(session.folder)) == 300
 
     assert references_lost(record_and_replay) < 150
 
@@ -39,12 +43,12 @@ def test_a_session_keeps_every_frame_and_analysis_repeats_it(rig, frames, tmp_pa
     threads = threading.active_count()
     settings = fleeting.Settings(sensitivity=0.6, sigma_ms=6)
     session = fleeting.Session("sim", out=tmp_path, participant="../P 01", condition="calm", settings=settings)
-    heard = sorted((event.onset_s, event.kind, event.aus) for event in session)
+    yielded = sorted((event.onset_s, event.kind, event.aus) for event in session)
     live = fleeting.load(session.folder)
     again = fleeting.analyze(session.folder, out=tmp_path / "again")
 
     assert session.folder.parent == tmp_path and session.folder.name.endswith("_P-01_calm")
-    assert heard == list(zip(live.events.onset_s, live.events.kind, live.events.aus, strict=True))
+    assert yielded == list(zip(live.events.onset_s, live.events.kind, live.events.aus, strict=True))
     assert list(live.events.query("kind == 'micro'").aus) == ["4", "L12"]
     pd.testing.assert_frame_equal(live.events, again.events, check_exact=True)
     pd.testing.assert_frame_equal(live.frames, again.frames, check_exact=True)
@@ -56,20 +60,21 @@ def test_a_session_keeps_every_frame_and_analysis_repeats_it(rig, frames, tmp_pa
     assert (rig.open_now, threading.active_count()) == (0, threads)
 
     decoded = []
-    for path in (parts := sorted(session.folder.glob("video/*"))):
+    parts = sorted(session.folder.glob("video/*"))
+    for path in parts:
         with av.open(str(path)) as video:
-            decoded += [picture.to_ndarray() for picture in video.decode(video=0)]
+            decoded += [image.to_ndarray() for image in video.decode(video=0)]
     assert np.array_equal(decoded, frames)
     assert len(parts) == 3
     for frame in 0, 1, 249, 250, 599:
         assert np.array_equal(next(Recording(session.folder).pictures(frame))[1], frames[frame])
 
-    with pytest.raises(ValueError, match="never replaced"):
+    with pytest.raises(FleetingError, match="never replaced"):
         fleeting.analyze(session.folder, out=tmp_path, overwrite=True)
     parts[1].unlink()
     with pytest.warns(UserWarning, match="were skipped.*250"):
-        holed = fleeting.analyze(session.folder)
-    assert holed.frames.status.tolist() == ["ok"] * 250 + ["skipped"] * 250 + ["ok"] * 100
+        with_hole = fleeting.analyze(session.folder)
+    assert with_hole.frames.status.tolist() == ["ok"] * 250 + ["skipped"] * 250 + ["ok"] * 100
 
 
 def test_a_deep_colour_camera_on_its_side(rig, frames, tmp_path):
@@ -79,7 +84,7 @@ def test_a_deep_colour_camera_on_its_side(rig, frames, tmp_path):
     rig.pixel_format = "BayerRG12"
     with fleeting.Session("sim", out=tmp_path, rotate=90) as session:
         assert [event.aus for event in session if event.kind == "micro"] == ["4", "L12"]
-    assert np.array_equal(pictures(session.folder), rig.pictures)
+    assert np.array_equal(recorded_frames(session.folder), rig.pictures)
     assert fleeting.analyze(session.folder).events.equals(fleeting.load(session.folder).events)
 
 
@@ -90,8 +95,14 @@ def test_a_replay_stops_at_its_length_and_can_keep_no_video(video, tmp_path):
     assert time.perf_counter() - started > 1.6
     assert len(fleeting.load(session.folder).frames) == 160
     assert not list(session.folder.rglob("*.nut"))
-    with pytest.raises(ValueError, match="--no-record"):
+    with pytest.raises(FleetingError, match="--no-record"):
         fleeting.analyze(session.folder)
+
+
+def test_numpy_scalars_are_taken_as_options(rig, tmp_path):
+    with fleeting.Session("sim", out=tmp_path, seconds=np.float32(0.5), record=np.True_) as session:
+        list(session)
+    assert len(recorded_frames(session.folder)) == 50
 
 
 def test_nothing_need_be_stored(rig, tmp_path, monkeypatch):
@@ -112,7 +123,7 @@ def test_markers_land_on_their_frames_and_stay_text(rig, tmp_path):
             session.mark(text)
             bounds.append((before, rig.now + 1))
             time.sleep(0.07)
-        with pytest.raises(ValueError, match="2000 characters"):
+        with pytest.raises(FleetingError, match="2000 characters"):
             session.mark("x" * 2001)
     with pytest.raises(fleeting.SessionError, match="ended"):
         session.mark("late")
@@ -125,7 +136,7 @@ def test_markers_land_on_their_frames_and_stay_text(rig, tmp_path):
 def test_the_example_marks_its_trials_from_a_bare_python(rig, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        with pytest.raises(ValueError, match="another --marker-port"):
+        with pytest.raises(FleetingError, match="another --marker-port"):
             fleeting.Session("sim", out=tmp_path, marker_port=port)
     rig.speed = 1
     rig.count = 6000
@@ -140,10 +151,12 @@ def test_the_example_marks_its_trials_from_a_bare_python(rig, tmp_path):
 
 def test_lsl_carries_events_out_and_markers_in(video, tmp_path):
     """LSL broadcasts, so this runs only where a network of nothing but loopback can be made."""
-    apart = ["unshare", "--map-root-user", "--net", sys.executable, "-m", "tests.app.live.lsl_peer"]
-    if not shutil.which("unshare") or subprocess.run([*apart[:3], "true"], capture_output=True).returncode:
+    in_namespace = ["unshare", "--map-root-user", "--net", sys.executable, "-m", "tests.app.live.lsl_peer"]
+    if not shutil.which("unshare") or subprocess.run([*in_namespace[:3], "true"], capture_output=True).returncode:
         pytest.skip("no network namespace can be made here")
-    done = subprocess.run([*apart, video, tmp_path], capture_output=True, text=True, cwd=Path(__file__).parents[3])
+    done = subprocess.run(
+        [*in_namespace, video, tmp_path], capture_output=True, text=True, cwd=Path(__file__).parents[3]
+    )
     assert done.returncode == 0, done.stderr
     peer = json.loads(done.stdout)
     result = fleeting.load(peer["folder"])
@@ -158,16 +171,22 @@ def test_lsl_carries_events_out_and_markers_in(video, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "words"),
-    [({"seconds": 1e9}, "minutes, and 16666666.7 are planned. Free"), ({"out": __file__}, "Choose another --out")],
+    ("options", "message"),
+    [
+        ({"seconds": 1e9}, "minutes, and 16666666.7 are planned. Free"),
+        ({"seconds": "60"}, "must last over 0 seconds"),
+        ({"out": __file__}, "Choose another --out"),
+        ({"out": "no\0folder"}, "Choose another --out"),
+        ({"marker_port": "5577"}, "Choose another --marker-port"),
+    ],
 )
-def test_what_cannot_work_is_refused_before_the_start(rig, tmp_path, options, words):
-    with pytest.raises(ValueError, match=words):
+def test_what_cannot_work_is_refused_before_the_start(rig, tmp_path, options, message):
+    with pytest.raises(FleetingError, match=message):
         fleeting.Session("sim", **{"out": tmp_path} | options)
     assert (list(tmp_path.iterdir()), rig.open_now, rig.started) == ([], 0, None)
 
 
 def test_a_camera_too_fast_to_record_is_refused(rig, tmp_path, monkeypatch):
     monkeypatch.setattr(recorder, "recording_cost", lambda *_: (1000, 0.02))
-    with pytest.raises(ValueError, match="records 50 such frames a second"):
+    with pytest.raises(FleetingError, match="records 50 such frames a second"):
         fleeting.Session("sim", out=tmp_path)

@@ -3,6 +3,7 @@ import socket
 import pytest
 
 from fleeting.app.live.markers import MarkerPort
+from fleeting.errors import FleetingError
 
 
 def test_a_stimulus_program_cannot_connect_before_the_recording_starts():
@@ -11,5 +12,5 @@ def test_a_stimulus_program_cannot_connect_before_the_recording_starts():
             socket.create_connection(port.server_address, 5)
         port.server_activate()
         socket.create_connection(port.server_address, 5).close()
-        with pytest.raises(ValueError, match="Choose another --marker-port"):
+        with pytest.raises(FleetingError, match="Choose another --marker-port"):
             MarkerPort(port.server_address[1], print)
