@@ -14,11 +14,10 @@ from typing import Any
 
 from fleeting.analysis.events import Event, EventState
 from fleeting.app import messages
-from fleeting.app.cli.terminal import hold_log, say, spinner, status_line, warn
+from fleeting.app.cli.terminal import hold_log, print_results, say, spinner, status_line, warn
 from fleeting.app.live.config import SessionConfig
 from fleeting.app.live.controller import Health, SessionController
 from fleeting.app.live.threads import SessionError
-from fleeting.app.study.run import report
 from fleeting.storage.tables import MAX_CHARACTERS
 
 ENDING_SIGNALS = "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"
@@ -71,7 +70,7 @@ def _print_outcome(controller: SessionController, folder: Path) -> bool:
     if controller.run is None:
         warn(f"What was stored is in {folder}, and opens as it is.")
         return False
-    face_was_measured = report(controller.run, folder)
+    face_was_measured = print_results(controller.run, folder)
     if not controller.run.frames_lost:
         say("  No frame was lost.")
     if not face_was_measured:
