@@ -3,7 +3,7 @@
 import logging
 import platform
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import asdict
 from pathlib import Path
@@ -45,8 +45,8 @@ class Engine:
     """The backend, the classifier, the face models and the settings, loaded once for any number of videos.
 
     `backend` is "auto", "cpu" or "cuda", and the choice is logged. A `ChosenBackend` is taken as it is, and is not
-    logged again. `settings` may be a mapping of only those fields that the user set. `say` takes the messages in place
-    of the log. One engine cannot analyze two videos at once.
+    logged again. `settings` may be a mapping of only those fields that the user set.
+    One engine cannot analyze two videos at once.
     """
 
     def __init__(
@@ -54,7 +54,6 @@ class Engine:
         backend: str | ChosenBackend = "auto",
         model: Path | None = None,
         settings: Settings | Mapping[str, Any] | None = None,
-        say: Callable[[str], None] = log.info,
     ) -> None:
         self._given_settings = asdict(settings) if isinstance(settings, Settings) else dict(settings or {})
         self.settings = Settings(**self._given_settings)
@@ -63,12 +62,12 @@ class Engine:
             self.backend, _ = choose_backend(backend.name)
             self.backend_reason = backend.reason
         else:
-            self.backend, self.backend_reason = choose_backend(backend, say)
+            self.backend, self.backend_reason = choose_backend(backend, log.info)
         self.model, self.model_sha256 = load_model(model or DEFAULT_MODEL)
         self.model.adopt(self.settings)  # raises if the settings do not suit the model
-        self.landmarker = FaceLandmarker(*face_models.load(say))
+        self.landmarker = FaceLandmarker(*face_models.load())
         if not isinstance(backend, ChosenBackend):
-            say(f"Backend: {self.chosen_backend}")
+            log.info("Backend: %s", self.chosen_backend)
 
     @property
     def chosen_backend(self) -> ChosenBackend:

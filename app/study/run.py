@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleeting.app import messages
-from fleeting.app.cli import terminal
 from fleeting.app.dask_pool import ClusterError, DaskPool
 from fleeting.app.engine import ChosenBackend
 from fleeting.app.study.inputs import AnalysisTask, StudyInputs
@@ -25,10 +24,6 @@ from fleeting.storage.study import StudyMember, read_study, write_study
 GPU_BUFFERS_MB = 190  # of one job, at 640x480
 GPU_CONTEXT_MB = 600  # of one process. It varies with the card and driver, so this is a generous estimate
 CRASHED = "the analysis crashed. The file may be damaged, or memory ran out: try fewer --jobs."
-
-# For callers that have yet to import these from the terminal module.
-COMPILING = terminal.COMPILING
-report = terminal.print_results
 
 FinishedTasks = Generator[Task[AnalysisTask, RunInfo], None, None]
 
