@@ -55,7 +55,7 @@ def format_without_sides(actions: Iterable[Action]) -> str:
     return _format_terms(_Term(unit) for unit, _ in actions)
 
 
-def parse_units(text: str) -> tuple[Action, ...]:
+def parse_annotation(text: str) -> tuple[Action, ...]:
     """Return the actions in a free-form annotation, such as `A1B+A2C` or `(R6 or R12) + R15`, in order of unit.
 
     Of several alternatives, the first is taken. Intensities, references such as `ref(24)`, question marks and other

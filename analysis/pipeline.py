@@ -31,7 +31,7 @@ from fleeting.analysis.face.regions import REGIONS
 from fleeting.analysis.settings import Settings, Status
 from fleeting.analysis.spotter import Classifier, Spotter, SpotterOutput
 from fleeting.analysis.tracking.identity import FaceSelector, IdentityMatcher
-from fleeting.analysis.tracking.segment import Measurements
+from fleeting.analysis.tracking.measurements import Measurements
 from fleeting.analysis.tracking.tracker import Tracked, Tracker, Unmeasured
 from fleeting.arrays import Float32Array, Float64Array
 from fleeting.camera.chunk import Chunk, FaceSelection, without_pixels

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fleeting.analysis.events import Event
 from fleeting.analysis.settings import Settings
-from fleeting.analysis.tracking.segment import Measurements
+from fleeting.analysis.tracking.measurements import Measurements
 from fleeting.arrays import Float32Array
 from fleeting.errors import FleetingError
 from fleeting.kernels.backends.base import Backend

@@ -17,7 +17,7 @@ from fleeting.analysis.face.geometry import EYE_PX
 from fleeting.analysis.face.regions import FLOW_POINTS, REGION_NAMES
 from fleeting.analysis.time_course import TimeCourse, fit_time_course, order_boundaries
 from fleeting.analysis.tracking.flow import REGION_MEMBERS, STEP_U
-from fleeting.analysis.tracking.segment import Measurements
+from fleeting.analysis.tracking.measurements import Measurements
 from fleeting.arrays import Float32Array, Float64Array
 from fleeting.kernels.backends.cpu_compiler import kernel
 

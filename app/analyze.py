@@ -16,7 +16,7 @@ from fleeting.app.arguments import validate_flag, validate_path
 from fleeting.app.engine import Engine
 from fleeting.app.job import AnalysisJob
 from fleeting.camera.chunk import Source
-from fleeting.camera.files.inputs import open_input, stem
+from fleeting.camera.files.inputs import input_name, open_input
 from fleeting.camera.files.options import FACE_CHOICES, InputOptions
 from fleeting.camera.files.stack import ArraySource
 from fleeting.errors import FleetingError
@@ -122,19 +122,19 @@ def analyze(
             updates = list(job.updates())
             results = ResultsInMemory(job.account(), updates, source, job.columns())
         else:
-            name = "array" if isinstance(source, ArraySource) else stem(Path(source.name))
+            name = "array" if isinstance(source, ArraySource) else input_name(Path(source.name))
             folder = out_folder / name
             check_free(folder, overwrite)
             job.write(folder, pictures=pictures)
             results = ResultsFolder(folder)
 
     result = Result(results)
-    cause = messages.no_face(results.run)
+    cause = messages.explain_no_face(results.run)
     if cause:
         error = NoFaceError(cause)
         error.result = result
         raise error
-    for message in messages.losses(results.run) + messages.retimed(results.run):
+    for message in messages.list_loss_warnings(results.run) + messages.list_retiming_warnings(results.run):
         warnings.warn(f"{source.name}: {message}", stacklevel=2)
     return result
 

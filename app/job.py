@@ -19,7 +19,7 @@ from fleeting.camera.chunk import FaceSelection, Source, prefetch
 from fleeting.camera.files.duplicates import DuplicateDetector, FilteredChunk, unfiltered
 from fleeting.camera.files.options import InputOptions
 from fleeting.camera.files.recording import Recording
-from fleeting.camera.files.retiming import SHARED_FPS
+from fleeting.camera.files.retiming import MAX_PHONE_EXPORT_FPS
 from fleeting.camera.files.stack import ArraySource, StackSource
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.results_writer import ResultsWriter
@@ -101,7 +101,7 @@ class AnalysisJob:
         """Return the content of run.json, for the frames that have been analyzed so far."""
         wall_s = time.perf_counter() - self._started_s
         run = self._engine.account(self._source, self._statistics, self._skipper.choices, wall_s)
-        may_be_slow_motion = self._source.fps <= SHARED_FPS and not isinstance(self._source, Recording)
+        may_be_slow_motion = self._source.fps <= MAX_PHONE_EXPORT_FPS and not isinstance(self._source, Recording)
         if may_be_slow_motion and self._statistics.blinks_slowed and not run.retimed:
             run = run.updated(retimed="its blinks are several times too slow")
         return run.updated(

@@ -29,7 +29,7 @@ MIN_HIDDEN_FRACTION = 0.05  # of all frames: a region that was hidden for longer
 FALSE_ALARM_SENSITIVITY = 0.5  # the sensitivity at which a model's false-alarm rate is measured
 
 
-def no_face(run: RunInfo) -> str | None:
+def explain_no_face(run: RunInfo) -> str | None:
     """Explain why no frame could be measured. Return None if any was."""
     if run.measured_share:
         return None
@@ -38,7 +38,7 @@ def no_face(run: RunInfo) -> str | None:
     return f"No face could be measured in {run.input}, so nothing is known of its expressions: {cause}."
 
 
-def measured(run: RunInfo) -> str:
+def describe_coverage(run: RunInfo) -> str:
     """Say how many frames were measured, such as "590 of 600 frames measured (10 no_face) at 200 fps"."""
     message = f"{run.frames_by_status['ok']} of {run.frames} frames measured"
     missed = [f"{count} {status}" for status, count in run.frames_by_status.items() if count and status != "ok"]
@@ -47,11 +47,11 @@ def measured(run: RunInfo) -> str:
     return f"{message} at {run.fps:.5g} fps"
 
 
-def findings(run: RunInfo) -> str:
+def describe_findings(run: RunInfo) -> str:
     """Summarize the events and the frames in one line. Micro-expressions come first, even if there are none."""
     counts = {"micro": 0, **run.events_by_kind}
     events = ", ".join(f"{count} {kind}" for kind, count in counts.items())
-    return f"{events}; {measured(run)}"
+    return f"{events}; {describe_coverage(run)}"
 
 
 def describe_event(event: Event) -> str:
@@ -63,7 +63,7 @@ def describe_event(event: Event) -> str:
     return f"{event.kind:6} {name:12} {duration_ms:5.0f} ms"
 
 
-def camera_setup(settings: CameraSettings) -> str:
+def describe_camera(settings: CameraSettings) -> str:
     """Describe what a camera is set to, leaving out what it does not report."""
     height, width = settings.shape[:2]
     parts = [f"{width}x{height} {settings.pixel_format} at {settings.fps:.5g} fps"]
@@ -76,18 +76,20 @@ def camera_setup(settings: CameraSettings) -> str:
     return ", ".join(parts)
 
 
-def causes(frames_by_cause: dict[str, int]) -> str:
+def describe_loss_causes(frames_by_cause: dict[str, int]) -> str:
     """List how many frames were lost to each cause."""
     return ", ".join(f"{frames} {cause.replace('_', ' ')}" for cause, frames in frames_by_cause.items() if frames)
 
 
-def losses(run: RunInfo) -> list[str]:
+def list_loss_warnings(run: RunInfo) -> list[str]:
     """Return a warning for each way in which the source failed to deliver frames."""
     notes = []
     if run.truncated:
         notes.append(f"The file is truncated. It was analysed as far as it goes, {run.duration_s:.2f} s.")
     if run.frames_lost and run.frames_lost_by_cause:
-        notes.append(f"{run.frames_lost} frames were lost ({causes(run.frames_lost_by_cause)}). losses.csv says where.")
+        notes.append(
+            f"{run.frames_lost} frames were lost ({describe_loss_causes(run.frames_lost_by_cause)}). losses.csv says where."
+        )
     elif run.frames_lost:
         notes.append(f"Frames that are missing or would not decode: {run.frames_lost}. No event spans a gap.")
     if run.missing_pictures:
@@ -99,7 +101,7 @@ def losses(run: RunInfo) -> list[str]:
     return notes
 
 
-def rate(info: InputInfo) -> str:
+def describe_rate(info: InputInfo) -> str:
     """Give the capture rate and where it came from, such as "200 fps, from its header"."""
     message = f"{info.fps:.6g} fps"
     if info.saved_every > 1:
@@ -108,26 +110,26 @@ def rate(info: InputInfo) -> str:
     return f"{message}, from {source}"
 
 
-def retimed(info: InputInfo) -> list[str]:
+def list_retiming_warnings(info: InputInfo) -> list[str]:
     """Return a warning if the clip looks like slow motion that was saved at its playback rate, or else none."""
     if not info.retimed:
         return []
     return [f"This clip looks retimed: {info.retimed}. {_SLOW_MOTION_ADVICE}"]
 
 
-def timing(info: InputInfo) -> list[str]:
+def list_timing_warnings(info: InputInfo) -> list[str]:
     """Return a warning if the clip looks retimed or a phone may have retimed it, or else none."""
     if info.retimed:
-        return retimed(info)
+        return list_retiming_warnings(info)
     if info.from_phone:
         doubt = f"A phone saved this at {info.fps:.3g} fps, as it does ordinary video, but also shared slow motion."
         return [f"{doubt} {_SLOW_MOTION_ADVICE}"]
     return []
 
 
-def warnings(run: RunInfo) -> list[str]:
+def list_warnings(run: RunInfo) -> list[str]:
     """Return every warning about the input that the reader of a result should see."""
-    notes = losses(run) + timing(run)
+    notes = list_loss_warnings(run) + list_timing_warnings(run)
     if run.frames_repeated:
         notes.append(
             f"{run.frames_repeated} frames only repeat the one before, and were not taken for stillness. "
@@ -143,7 +145,7 @@ def warnings(run: RunInfo) -> list[str]:
     return notes
 
 
-def false_alarms(run: RunInfo) -> str:
+def describe_false_alarms(run: RunInfo) -> str:
     """Give the model's rate of false micro-expressions, and say how it was measured."""
     per_minute = run.model.false_alarms_a_minute
     if per_minute is None:
@@ -155,7 +157,7 @@ def false_alarms(run: RunInfo) -> str:
     return message
 
 
-def hidden_regions(run: RunInfo) -> list[str]:
+def list_hidden_region_warnings(run: RunInfo) -> list[str]:
     """Return a warning that names the regions that were often hidden while the face was measured, or else none."""
     hidden = []
     for name, measured_fraction in run.measured_share_by_region.items():
@@ -167,7 +169,7 @@ def hidden_regions(run: RunInfo) -> list[str]:
     return [f"Covered or out of the frame, so not measured: {', '.join(hidden)}."]
 
 
-def error_message(error: Exception | str) -> str:
+def describe_error(error: Exception | str) -> str:
     """Return an error as one line for the user. An error from the operating system gets advice on what to check."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename or 'Writing failed'}: {error.strerror}. Check the path, rights and free space."

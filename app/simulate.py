@@ -17,12 +17,12 @@ from numpy.typing import NDArray
 from fleeting.analysis.face.geometry import Face
 from fleeting.analysis.face.landmarks import FaceLandmarker
 from fleeting.analysis.settings import Settings
-from fleeting.analysis.simulation.overlay import overlay, script_over
+from fleeting.analysis.simulation.overlay import draw_overlay_script, overlay_script
 from fleeting.analysis.simulation.render import Scene
 from fleeting.analysis.simulation.rig import Rig
-from fleeting.analysis.simulation.script import Movement, posed_script, script_for
+from fleeting.analysis.simulation.script import Movement, draw_posed_script, draw_script
 from fleeting.analysis.tracking.identity import IdentityMatcher
-from fleeting.analysis.tracking.segment import Measurements
+from fleeting.analysis.tracking.measurements import Measurements
 from fleeting.analysis.tracking.tracker import Tracker, Unmeasured
 from fleeting.app.stages import StageCallback, begin_stage, ignore_progress
 from fleeting.arrays import Float64Array
@@ -133,9 +133,9 @@ def _animate_portraits(landmarker: FaceLandmarker, folder: Path, config: Simulat
             else:
                 rig = Rig.drawn(rng, config.fps, config.eye_px)
             if config.posed_px:
-                script = posed_script(rng, config.seconds, number, config.posed_px / rig.eye_px)
+                script = draw_posed_script(rng, config.seconds, number, config.posed_px / rig.eye_px)
             else:
-                script = script_for(rng, config.seconds, rig.eye_px)
+                script = draw_script(rng, config.seconds, rig.eye_px)
             scene = Scene(rng, portrait, script, rig, config.seconds)
             yield _Clip(
                 name=_clip_name(portrait.name, number),
@@ -160,11 +160,13 @@ def _overlay_video(
         raise SourceError(f"No face could be measured in {path}, so there is nothing to move.")
     for number in range(config.clips):
         rng = np.random.default_rng([config.seed, number])
-        script = script_over(rng, poses, video.fps, face.eye_px)
+        script = draw_overlay_script(rng, poses, video.fps, face.eye_px)
         frames = _read_frames(path, config.fps)
         yield _Clip(
             name=_clip_name(path.stem, number),
-            frames=overlay(rng, frames, poses=poses.astype(float), shape=face.shape, script=script, fps=video.fps),
+            frames=overlay_script(
+                rng, frames, poses=poses.astype(float), shape=face.shape, script=script, fps=video.fps
+            ),
             frame_count=len(poses),
             fps=video.fps,
             eye_px=face.eye_px,

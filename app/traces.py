@@ -17,7 +17,8 @@ from fleeting.analysis.face.regions import REGION_NAMES
 from fleeting.analysis.pipeline import ROW, Update
 from fleeting.analysis.settings import Status
 from fleeting.arrays import Float32Array, Float64Array
-from fleeting.storage.results_reader import ResultsFolder, RowColumns
+from fleeting.storage.frame_columns import RowColumns
+from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.tables import BIN_NAMES, CENTRES, DISPLACEMENTS, PHASES
 
 ACTIVITY_S = 0.1  # a region's activity is how far it moved in this time
@@ -182,7 +183,7 @@ def _compute_activity(displacements: Float32Array, eye_distance_px: Float32Array
     return activity
 
 
-def traces_of(results: ResultsFolder) -> Traces:
+def load_traces(results: ResultsFolder) -> Traces:
     """Return the per-frame results of a folder, ready to be drawn."""
     return Traces(results.columns.times_s, results.columns.statuses, results.fps, results.columns)
 

@@ -17,8 +17,8 @@ from PySide6.QtCore import QEvent, QEventLoop, QObject, QSettings, QTimer
 from PySide6.QtWidgets import QApplication
 
 import fleeting
-from benchmarks.harness import FPS, face_frames, row
-from benchmarks.live import ASKED_FPS, emulated
+from benchmarks.harness import FPS, print_row, render_face_frames
+from benchmarks.live import ASKED_FPS, set_up_emulator
 from benchmarks.speed import H264
 from fleeting.analysis.pipeline import ROW, Update
 from fleeting.app.dashboard.widgets import theme
@@ -95,14 +95,16 @@ def record(window, features, seconds):
     wall_s = until(lambda: page.phase is not SessionPhase.RECORDING, 50)
     until(lambda: page.phase is SessionPhase.ENDED, 50)
     run = fleeting.load(page.folder).run
-    row("frames; lost; skipped", f"{run['frames']:,}; {run['frames_lost']}; {run['frames_by_status']['skipped']}")
-    row("rate", f"{run['frames'] / run['duration_s']:.1f} fps")
-    row("latency p99", f"{run['timings']['latency_p99_ms']} ms")
+    print_row("frames; lost; skipped", f"{run['frames']:,}; {run['frames_lost']}; {run['frames_by_status']['skipped']}")
+    print_row("rate", f"{run['frames'] / run['duration_s']:.1f} fps")
+    print_row("latency p99", f"{run['timings']['latency_p99_ms']} ms")
     for name, painted in paints.items():
         elapsed_s = np.array(painted.times) - painted.times[0]
         paints_per_second = np.bincount(elapsed_s.astype(int))
         worst = paints_per_second[: int(wall_s)].min()
-        row(f"redraws of the {name}", f"{len(painted.times) / wall_s:.1f} a second", f"{worst} in the worst second")
+        print_row(
+            f"redraws of the {name}", f"{len(painted.times) / wall_s:.1f} a second", f"{worst} in the worst second"
+        )
     return page.folder
 
 
@@ -159,7 +161,7 @@ def time_seeks(page, name, check):
         times.append(1000 * (time.perf_counter() - start))
         if not check(frame, page.face.view.picture):
             raise SystemExit(f"Frame {frame} is wrong.")
-    row(f"seek, {name}", f"{np.median(times):.0f} ms", f"at most {max(times):.0f} ms")
+    print_row(f"seek, {name}", f"{np.median(times):.0f} ms", f"at most {max(times):.0f} ms")
 
 
 def time_review(window, hour, frames):
@@ -169,10 +171,10 @@ def time_review(window, hour, frames):
     until(lambda: is_drawn(window.page))
     page = window.page
     view = window.page.timelines.view
-    row(f"open an hour ({len(page.model.events):,} events)", f"{time.perf_counter() - start:.2f} s")
+    print_row(f"open an hour ({len(page.model.events):,} events)", f"{time.perf_counter() - start:.2f} s")
     start = time.perf_counter()
     subprocess.run([sys.executable, "-c", OPEN_AND_EXIT, hour], check=True)
-    row("the same from the command, with Python's start", f"{time.perf_counter() - start:.2f} s")
+    print_row("the same from the command, with Python's start", f"{time.perf_counter() - start:.2f} s")
     steps = []
     while view.length_s > 0.05:
         start = time.perf_counter()
@@ -180,11 +182,11 @@ def time_review(window, hour, frames):
         view.refresh()
         view.viewport().repaint()
         steps.append(1000 * (time.perf_counter() - start))
-    row("a step of zoom, from the hour to 8 frames", f"{np.median(steps):.0f} ms", f"at most {max(steps):.0f} ms")
+    print_row("a step of zoom, from the hour to 8 frames", f"{np.median(steps):.0f} ms", f"at most {max(steps):.0f} ms")
     start = time.perf_counter()
     page.timelines.choose_region(3)
     until(lambda: is_drawn(page))
-    row("another region's bins", f"{time.perf_counter() - start:.2f} s")
+    print_row("another region's bins", f"{time.perf_counter() - start:.2f} s")
     count = len(page.traces.times_s) // REPEATS
     time_seeks(page, "a session", lambda frame, image: np.array_equal(image, frames[frame % count % len(frames)]))
 
@@ -194,14 +196,14 @@ def main():
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
-    frames = face_frames((640, 480), 112, SESSION_S)
+    frames = render_face_frames((640, 480), 112, SESSION_S)
     with tempfile.TemporaryDirectory(dir=arguments.out) as name:
         place = Path(name)
         application = QApplication([])
         QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, name)
         theme.apply(application)
         window = Window(StudyFolder(place))
-        features = emulated(place, frames)
+        features = set_up_emulator(place, frames)
         window.setGeometry(application.primaryScreen().geometry())
         window.show()
         print(f"Recording, in a window of {window.width()}x{window.height()}")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from benchmarks.harness import best_s, row
-from fleeting.analysis.face.masks import PATCH, RegionLayout, head_model
+from benchmarks.harness import best_time_s, print_row
+from fleeting.analysis.face.masks import PATCH_SHAPE, RegionLayout, make_head_model
 from fleeting.analysis.tracking.flow import OpticalFlow
 from fleeting.kernels.backends.cpu_compiler import kernel
 from fleeting.kernels.backends.portable import zero_vector
@@ -73,7 +73,7 @@ class Floors:
             turns = 10**6
             self.operations_per_s = CHAINS * turns * WIDTH / self.seconds(lambda: _multiply_add(source[:CHAINS], turns))
         arithmetic = f"{self.operations_per_s / 1e9:,.0f} G multiply-adds a second"
-        row("ceilings", f"{self.bytes_per_s / 1e9:,.0f} GB/s", arithmetic)
+        print_row("ceilings", f"{self.bytes_per_s / 1e9:,.0f} GB/s", arithmetic)
 
     def seconds(self, work, repeats=5):
         """Return the best time of `work`, including what it leaves running on a GPU."""
@@ -83,7 +83,7 @@ class Floors:
             if self._on_gpu:
                 self._backend.xp.cuda.Device().synchronize()
 
-        return best_s(work_and_wait, repeats)
+        return best_time_s(work_and_wait, repeats)
 
     def report(self, name, work, *, items, nbytes, operations, unit="frames"):
         """Time `work`, print its rate beside its floor, and return the rate. `nbytes` and `operations` are per item."""
@@ -92,7 +92,7 @@ class Floors:
         arithmetic_floor_s = operations / self.operations_per_s
         bound = "bytes" if memory_floor_s > arithmetic_floor_s else "operations"
         ratio = item_s / max(memory_floor_s, arithmetic_floor_s)
-        row(name, f"{1 / item_s:,.0f} {unit}/s", f"{ratio:.1f}x the floor that its {bound} set")
+        print_row(name, f"{1 / item_s:,.0f} {unit}/s", f"{ratio:.1f}x the floor that its {bound} set")
         return 1 / item_s
 
     def report_pipeline_stages(self, frames, face, fps):
@@ -101,13 +101,13 @@ class Floors:
         count = len(frames)
         forwards = frames[: count // 2]
         frames = backend.xp.concatenate([forwards, forwards[::-1]])  # so that they loop with no jump
-        patch_pixels = PATCH[0] * PATCH[1]
+        patch_pixels = PATCH_SHAPE[0] * PATCH_SHAPE[1]
         face_pixels = patch_pixels * (face.eye_px / 64) ** 2
-        head = head_model(face, fps)
+        head = make_head_model(face, fps)
         layout = RegionLayout.of(face.shape)
 
         stabilizer = Stabilizer(backend, head, face.pose.astype(np.float32), 1 / 255)
-        patches = backend.xp.empty((count, *PATCH), np.float32)
+        patches = backend.xp.empty((count, *PATCH_SHAPE), np.float32)
         fits = backend.xp.empty((count, FIT_SIZE), np.float32)
         self.report(
             "stabilizing",
@@ -117,7 +117,9 @@ class Floors:
             operations=face_pixels * PYRAMID + patch_pixels * (SAMPLING + len(head.tolerances) * REGISTRATION / 4),
         )
 
-        describe = RegionHistograms(backend, PATCH, patches.dtype, DescriptorParams(), masks=layout.masks, cells=True)
+        describe = RegionHistograms(
+            backend, PATCH_SHAPE, patches.dtype, DescriptorParams(), masks=layout.masks, cells=True
+        )
         _, cells = describe(patches, 0, count)
         region_pixels = sum(mask.weights.size for mask in layout.masks)
         self.report(

@@ -14,7 +14,7 @@ from scipy import ndimage, signal
 
 from fleeting.analysis.face.geometry import Face, landmark_position
 from fleeting.analysis.face.landmarks import warp_crop
-from fleeting.analysis.simulation.portrait import flatten, view
+from fleeting.analysis.simulation.portrait import flatten_face, grid_to_image
 
 # The flow is computed on an upright crop of the face.
 CROP_EYE_PX = 64
@@ -77,8 +77,8 @@ class KeyFrame:
     """A frame from which flow is measured. `displacement` is how far each box had already moved by then."""
 
     def __init__(self, frame, landmarks, displacement):
-        pose, shape = flatten(Face.from_landmarks(landmarks))
-        self._crop_to_frame = view(pose, CROP_CORNER, CROP_EYE_PX)
+        pose, shape = flatten_face(Face.from_landmarks(landmarks))
+        self._crop_to_frame = grid_to_image(pose, CROP_CORNER, CROP_EYE_PX)
         self._image = self._crop(frame)
         self._displacement = displacement
         self._boxes = []

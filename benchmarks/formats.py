@@ -52,7 +52,7 @@ def save_video(
         container.mux(stream.encode())
 
 
-exact_h264 = partial(save_video, codec="libx264", options={"qp": "0", "preset": "ultrafast"})
+save_exact_h264 = partial(save_video, codec="libx264", options={"qp": "0", "preset": "ultrafast"})
 
 
 def keep_at_variable_rate(index):
@@ -67,7 +67,7 @@ def keep_at_variable_rate(index):
 
 def save_slow_motion(path, frames, fps):
     """Save a video that plays at 30 fps, with its capture rate in Android's tag."""
-    exact_h264(path, frames, fps, tags={"com.android.capture.fps": f"{fps:f}"}, rate=30)
+    save_exact_h264(path, frames, fps, tags={"com.android.capture.fps": f"{fps:f}"}, rate=30)
 
 
 def save_tiff(path, frames, _, bits, packed=False):
@@ -78,7 +78,7 @@ def save_tiff(path, frames, _, bits, packed=False):
             stack.write(scaled, bitspersample=bits if packed else 16, metadata=None)
 
 
-def images(path, frames, _, suffix):
+def save_images(path, frames, _, suffix):
     """Save a folder of images, whose numbers are not padded."""
     path.mkdir()
     for number, frame in enumerate(frames, 1):
@@ -179,18 +179,18 @@ class Form(NamedTuple):
 
 LOSSY = {"crf": "18", "preset": "veryfast"}
 FORMS = {
-    "rotated MOV": Form("turned.mov", partial(exact_h264, turn=(90, False))),
-    "mirrored MOV": Form("mirrored.mov", partial(exact_h264, turn=(0, True))),
+    "rotated MOV": Form("turned.mov", partial(save_exact_h264, turn=(90, False))),
+    "mirrored MOV": Form("mirrored.mov", partial(save_exact_h264, turn=(0, True))),
     "variable-rate MKV": Form("variable.mkv", partial(save_video, keep=keep_at_variable_rate)),
     "tagged slow motion": Form("slow.mov", save_slow_motion),
     "TIFF, 10 bits packed": Form("10.tif", partial(save_tiff, bits=10, packed=True), needs_fps=True),
     "TIFF, 12 bits in 16": Form("12.tif", partial(save_tiff, bits=12), needs_fps=True),
     "TIFF, 16 bits": Form("16.tif", partial(save_tiff, bits=16), needs_fps=True),
-    "unpadded PNG": Form("png", partial(images, suffix=".png"), needs_fps=True),
+    "unpadded PNG": Form("png", partial(save_images, suffix=".png"), needs_fps=True),
     "Phantom": Form("a.cine", save_cine),
     "Photron": Form("a.mraw", save_mraw),
     "StreamPix": Form("a.seq", save_seq),
-    "JPEG": Form("jpeg", partial(images, suffix=".jpg"), lossless=False, needs_fps=True),
+    "JPEG": Form("jpeg", partial(save_images, suffix=".jpg"), lossless=False, needs_fps=True),
     "H.264": Form("h264.mp4", partial(save_video, codec="libx264", layout="yuv420p", options=LOSSY), lossless=False),
     "HEVC": Form(
         "hevc.mp4",
@@ -200,7 +200,7 @@ FORMS = {
 }
 
 
-def agreement(ours, theirs):
+def measure_agreement(ours, theirs):
     """Compare two tables of events, matching only events of the same kind.
 
     Return the F1 score, the largest difference in a boundary (in seconds), and whether all action units are the same.
@@ -232,7 +232,7 @@ def compare(frames, fps, folder, scores):
         form.save(path, frames, fps)
         with warnings.catch_warnings(action="ignore"):
             events = fleeting.analyze(path, fps if form.needs_fps else None).events
-        f1, worst_s, same_units = agreement(reference, events)
+        f1, worst_s, same_units = measure_agreement(reference, events)
         scores[name].append((f1, len(reference) + len(events)))
         units = "the same" if same_units else "other"
         print(f"  {name:24}F1 {f1:.2f}   within {worst_s * fps:.2f} frames   {units} units", flush=True)

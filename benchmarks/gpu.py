@@ -10,7 +10,16 @@ import numpy as np
 
 import fleeting
 from benchmarks import composed, floors, gpu_checks
-from benchmarks.harness import CLIP, FPS, apart, best_s, face_frames, pipeline_fps, row, updates
+from benchmarks.harness import (
+    FPS,
+    LBP_CLIP_SHAPE,
+    best_time_s,
+    describe_difference,
+    measure_pipeline_fps,
+    print_row,
+    render_face_frames,
+    run_pipeline,
+)
 from fleeting.app.engine import Engine
 from fleeting.app.live.processor import LiveProcessor, warm_up
 from fleeting.camera.interface import CameraSettings
@@ -54,11 +63,11 @@ def _time_hog3d(floor, cupy, cube):
         operations=pixels * (floors.SMOOTHING + floors.BINNING),
     )
     their_rate = 200 / floor.seconds(lambda: composed.ndimage_hog3d(cube[:200], cupy, ndimage), 2)
-    row("  cupyx.scipy.ndimage", f"{their_rate:,.0f} frames/s", f"ours is {our_rate / their_rate:.0f}x")
+    print_row("  cupyx.scipy.ndimage", f"{their_rate:,.0f} frames/s", f"ours is {our_rate / their_rate:.0f}x")
 
 
 def _time_lbp_top(floor, cupy, cube):
-    length, height, width = CLIP
+    length, height, width = LBP_CLIP_SHAPE
     clips = cupy.stack([cube[k : k + length, 150 : 150 + height, 250 : 250 + width] for k in range(1000)])
 
     def array_calls():
@@ -70,11 +79,11 @@ def _time_lbp_top(floor, cupy, cube):
         items=len(clips),
         unit="clips",
         nbytes=clips[0].size,
-        operations=np.prod(np.subtract(CLIP, 6)) * floors.LBP_CODING,
+        operations=np.prod(np.subtract(LBP_CLIP_SHAPE, 6)) * floors.LBP_CODING,
     )
     their_rate = len(clips) / floor.seconds(array_calls, 2)
-    difference = apart(array_calls(), fleeting.lbp_top(clips))
-    row("  CuPy array calls", f"{their_rate:,.0f} clips/s", f"ours is {our_rate / their_rate:.1f}x; {difference}")
+    difference = describe_difference(array_calls(), fleeting.lbp_top(clips))
+    print_row("  CuPy array calls", f"{their_rate:,.0f} clips/s", f"ours is {our_rate / their_rate:.1f}x; {difference}")
 
 
 def time_against_torch(engine, frames):
@@ -82,7 +91,7 @@ def time_against_torch(engine, frames):
     try:
         import torch
     except ImportError:
-        row("torch.compile", "not measured", "PyTorch is not installed")
+        print_row("torch.compile", "not measured", "PyTorch is not installed")
         return
     cube = engine.backend.xp.asarray(frames)
     padded = torch.as_tensor(cube, device="cuda")[np.arange(-4, len(cube) + 4).clip(0, len(cube) - 1)]
@@ -95,14 +104,14 @@ def time_against_torch(engine, frames):
     def in_slabs(describe):
         return torch.cat([describe(padded[start : start + 208]) for start in range(0, len(cube), 200)]).cpu()
 
-    our_rate = len(cube) / best_s(ours, 5)
-    row("hog3d, 2,000 frames of 640x480", f"{our_rate:,.0f} frames/s")
+    our_rate = len(cube) / best_time_s(ours, 5)
+    print_row("hog3d, 2,000 frames of 640x480", f"{our_rate:,.0f} frames/s")
     for name, by_scatter in ("scatter_add", True), ("masked sums", False):
         theirs = partial(in_slabs, torch.compile(composed.torch_hog3d(torch, by_scatter), dynamic=False))
-        their_rate = len(cube) / best_s(theirs)
-        difference = apart(theirs().numpy()[1:-1], ours().get()[1:-1])
+        their_rate = len(cube) / best_time_s(theirs)
+        difference = describe_difference(theirs().numpy()[1:-1], ours().get()[1:-1])
         comparison = f"ours is {our_rate / their_rate:.1f}x; {difference}"
-        row(f"  torch.compile, by {name}", f"{their_rate:,.0f} frames/s", comparison)
+        print_row(f"  torch.compile, by {name}", f"{their_rate:,.0f} frames/s", comparison)
 
 
 def time_pipeline(engine, frames):
@@ -115,30 +124,34 @@ def time_pipeline(engine, frames):
         backend.copy(on_device, pinned)
         backend.xp.cuda.Device().synchronize()
 
-    upload_fps = len(frames) / best_s(upload)
-    row("the upload alone, pinned", f"{upload_fps:,.0f} frames/s")
+    upload_fps = len(frames) / best_time_s(upload)
+    print_row("the upload alone, pinned", f"{upload_fps:,.0f} frames/s")
     for name, source, count, repeats in (
         ("1 s, pinned", pinned, FPS, 3),
         ("1 min, pinned", pinned, MINUTE, 3),
         ("10 min, pinned", pinned, 10 * MINUTE, 1),
         ("1 min, pageable", frames, MINUTE, 3),
     ):
-        fps = pipeline_fps(engine, source, count, repeats)
-        row(f"640x480, {name}", f"{fps:,.0f} frames/s", f"{fps / upload_fps:.2f} of the upload alone")
-    row("640x480, 1 min, on this host's CPU", f"{pipeline_fps(Engine('cpu'), frames, MINUTE, 1):,.0f} frames/s")
+        fps = measure_pipeline_fps(engine, source, count, repeats)
+        print_row(f"640x480, {name}", f"{fps:,.0f} frames/s", f"{fps / upload_fps:.2f} of the upload alone")
+    print_row(
+        "640x480, 1 min, on this host's CPU", f"{measure_pipeline_fps(Engine('cpu'), frames, MINUTE, 1):,.0f} frames/s"
+    )
 
     def analyze_a_minute(own_engine):
-        for _ in updates(own_engine, pinned, MINUTE):
+        for _ in run_pipeline(own_engine, pinned, MINUTE):
             pass
 
     engines = [Engine("cuda") for _ in range(4)]
     with ThreadPoolExecutor(len(engines)) as pool:
-        seconds = best_s(lambda: list(pool.map(analyze_a_minute, engines)), 1)
-    row("four videos in threads, pinned", f"{len(engines) * MINUTE / seconds:,.0f} frames/s")
+        seconds = best_time_s(lambda: list(pool.map(analyze_a_minute, engines)), 1)
+    print_row("four videos in threads, pinned", f"{len(engines) * MINUTE / seconds:,.0f} frames/s")
 
     for size, eye_px in ((320, 240), 60), ((2040, 1088), 300):
-        resized = _copy_to_pinned(backend, face_frames(size, eye_px, 0.6))
-        row(f"{size[0]}x{size[1]}, 1 min, pinned", f"{pipeline_fps(engine, resized, MINUTE, 1):,.0f} frames/s")
+        resized = _copy_to_pinned(backend, render_face_frames(size, eye_px, 0.6))
+        print_row(
+            f"{size[0]}x{size[1]}, 1 min, pinned", f"{measure_pipeline_fps(engine, resized, MINUTE, 1):,.0f} frames/s"
+        )
 
 
 def _copy_to_pinned(backend, frames):
@@ -167,7 +180,7 @@ def time_live(engine, frames, seconds):
         thread.join()
     median, p99, worst = processor.latencies.figures().values()
     detail = f"median {median} ms, at most {worst} ms; {processor.skipped} of {processor.frames:,} frames skipped"
-    row("from a frame's arrival to its result", f"p99 {p99} ms", detail)
+    print_row("from a frame's arrival to its result", f"p99 {p99} ms", detail)
 
 
 def report_checks(checks):
@@ -175,11 +188,11 @@ def report_checks(checks):
     failed = []
     for name, passed, detail in checks:
         if passed is None:
-            row(name, "not run", detail)
+            print_row(name, "not run", detail)
         elif passed:
-            row(name, "ok", detail)
+            print_row(name, "ok", detail)
         else:
-            row(name, "FAILED", detail)
+            print_row(name, "FAILED", detail)
             failed.append(name)
     return failed
 
@@ -198,7 +211,7 @@ def main():
         raise SystemExit(str(error)) from error
     versions = ", ".join(f"{name} {version}" for name, version in engine.backend.versions().items())
     print(f"{engine.backend.device_name}, {versions}. The face's motion is simulated.")
-    frames = face_frames((640, 480), 112, 10)
+    frames = render_face_frames((640, 480), 112, 10)
     failed = []
     for part in options.parts or PARTS:
         print(part, flush=True)

@@ -33,14 +33,14 @@ def check_kernels(cuda):
 def check_pipeline(frames):
     """Check whole analyses on CUDA: against the CPU, in other chunk sizes, in threads, and on a full GPU."""
     # Imported here, so that the sanitizers, which run this module, load only the kernels.
-    from benchmarks.harness import analysed
+    from benchmarks.harness import analyze_frames
     from fleeting.app.engine import Engine
 
     frames = frames.copy()
     frames[530:560] = 0  # the face is lost, and found again
     engine = Engine("cuda")
-    got = analysed(engine, frames)
-    want = analysed(Engine("cpu"), frames)
+    got = analyze_frames(engine, frames)
+    want = analyze_frames(Engine("cpu"), frames)
 
     if len(want.final) >= 3 and _event_labels(got) == _event_labels(want):
         frames_apart = np.abs(_event_boundaries(got) - _event_boundaries(want)).max()
@@ -51,16 +51,16 @@ def check_pipeline(frames):
     yield "statuses are the CPU's", np.array_equal(got.rows[0]["status"], want.rows[0]["status"]), ""
 
     for size in 1, 7, 200:
-        yield f"chunks of {size} change no bit", _are_identical(got, analysed(engine, frames, size)), ""
+        yield f"chunks of {size} change no bit", _are_identical(got, analyze_frames(engine, frames, size)), ""
     with ThreadPoolExecutor(3) as pool:
-        concurrent = list(pool.map(lambda size: analysed(Engine("cuda"), frames, size), (1, 64, 2048)))
+        concurrent = list(pool.map(lambda size: analyze_frames(Engine("cuda"), frames, size), (1, 64, 2048)))
     yield "three videos at once change no bit", all(_are_identical(got, other) for other in concurrent), ""
 
     memory = engine.backend.xp.get_default_memory_pool()
     memory.free_all_blocks()
     memory.set_limit(memory.total_bytes() + (1 << 20))
     try:
-        analysed(engine, frames)
+        analyze_frames(engine, frames)
         message = ""
     except BackendError as error:
         message = str(error)

@@ -17,7 +17,7 @@ from fleeting.app.engine import Engine
 from fleeting.camera.chunk import Chunk
 
 FPS = 200
-CLIP = 30, 176, 144  # the frames, height and width of a clip for LBP-TOP
+LBP_CLIP_SHAPE = 30, 176, 144  # the frames, height and width of a clip for LBP-TOP
 SCRIPT = [  # four events in five seconds, which is more than people make
     Movement("micro", ((4, BOTH_SIDES),), 0.015, 1.0, 1.11, 1.15, 1.32),
     Movement("micro", ((12, (LEFT,)),), 0.02, 2.2, 2.29, 2.31, 2.45),
@@ -27,7 +27,7 @@ SCRIPT = [  # four events in five seconds, which is more than people make
 MAX_CHUNK_FRAMES = 2048
 
 
-def best_s(work, repeats=3):
+def best_time_s(work, repeats=3):
     """Return the shortest time that `work()` takes, in seconds. A first call compiles and warms the caches."""
     work()
     times_s = []
@@ -38,18 +38,18 @@ def best_s(work, repeats=3):
     return min(times_s)
 
 
-def apart(actual, expected):
+def describe_difference(actual, expected):
     """Describe the relative difference between two arrays."""
     difference = float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
     return f"differs by {difference:.0e}"
 
 
-def row(name, value, note=""):
+def print_row(name, value, note=""):
     """Print one row of a table of figures."""
     print(f"  {name:46}{value:>16}  {note}", flush=True)
 
 
-def face_frames(size, eye_px, seconds):
+def render_face_frames(size, eye_px, seconds):
     """Render `SCRIPT` on a portrait, as (T, H, W) frames at `FPS`. `size` is (width, height).
 
     The second half is the first played backwards, so that the frames loop with no jump.
@@ -61,7 +61,7 @@ def face_frames(size, eye_px, seconds):
     return np.array(frames + frames[::-1])
 
 
-def updates(engine, frames, count=None, size=MAX_CHUNK_FRAMES):
+def run_pipeline(engine, frames, count=None, size=MAX_CHUNK_FRAMES):
     """Push `count` frames through a pipeline in chunks of at most `size`, and yield its updates.
 
     The frames loop as often as is needed. By default, each is pushed once.
@@ -80,16 +80,16 @@ def updates(engine, frames, count=None, size=MAX_CHUNK_FRAMES):
     yield pipeline.finish()
 
 
-def analysed(engine, frames, size=MAX_CHUNK_FRAMES):
+def analyze_frames(engine, frames, size=MAX_CHUNK_FRAMES):
     """Return all of the pipeline's rows and events for `frames`, as one update."""
-    return Update.joined(list(updates(engine, frames, size=size)))
+    return Update.joined(list(run_pipeline(engine, frames, size=size)))
 
 
-def pipeline_fps(engine, frames, count, repeats=3):
+def measure_pipeline_fps(engine, frames, count, repeats=3):
     """Return the pipeline's frames per second, timed from making it and finding the face to the last row and event."""
 
     def run():
-        for _ in updates(engine, frames, count):
+        for _ in run_pipeline(engine, frames, count):
             pass
 
-    return count / best_s(run, repeats)
+    return count / best_time_s(run, repeats)

@@ -13,7 +13,7 @@ from skimage.feature import local_binary_pattern
 
 import fleeting
 from benchmarks import composed, floors
-from benchmarks.harness import CLIP, FPS, apart, best_s, face_frames, row
+from benchmarks.harness import FPS, LBP_CLIP_SHAPE, best_time_s, describe_difference, print_row, render_face_frames
 from fleeting.analysis.methods.window.features import FEATURES
 from fleeting.analysis.methods.window.network import Network
 from fleeting.app.engine import Engine
@@ -30,12 +30,12 @@ ONE_CORE_ENVIRONMENT = {
 
 def report_baseline(name, ours, theirs, *, items, unit, note=""):
     """Print a baseline's rate, and ours against it. They take turns, so that other load on the machine hits both."""
-    timings = [(best_s(ours, 1), best_s(theirs, 1)) for _ in range(4)]
+    timings = [(best_time_s(ours, 1), best_time_s(theirs, 1)) for _ in range(4)]
     our_s, their_s = np.min(timings, 0)
     comparison = f"ours is {their_s / our_s:.1f}x"
     if note:
         comparison += f"; {note}"
-    row(f"  {name}", f"{items / their_s:,.1f} {unit}/s", comparison)
+    print_row(f"  {name}", f"{items / their_s:,.1f} {unit}/s", comparison)
 
 
 def time_hog3d(floor, frames):
@@ -46,7 +46,9 @@ def time_hog3d(floor, frames):
         opencv = partial(composed.opencv_hog3d, cube)
         operations = width * height * (floors.SMOOTHING + floors.BINNING)
         floor.report(f"hog3d, {width}x{height}", ours, items=count, nbytes=width * height, operations=operations)
-        report_baseline("OpenCV + NumPy", ours, opencv, items=count, unit="frames", note=apart(opencv(), ours()))
+        report_baseline(
+            "OpenCV + NumPy", ours, opencv, items=count, unit="frames", note=describe_difference(opencv(), ours())
+        )
     few = frames[:24]
     scipy = partial(composed.ndimage_hog3d, few, np, ndimage)
     report_baseline("SciPy + NumPy", partial(fleeting.hog3d, few), scipy, items=len(few), unit="frames")
@@ -59,10 +61,17 @@ def time_lbp_top(floor, clip):
 
     ours = partial(fleeting.lbp_top, clip)
     array_calls = partial(composed.array_lbp_top, clip[None], np)
-    operations = np.prod(np.subtract(CLIP, 6)) * floors.LBP_CODING
+    operations = np.prod(np.subtract(LBP_CLIP_SHAPE, 6)) * floors.LBP_CODING
     floor.report("lbp_top, 144x176x30", ours, items=1, unit="clips", nbytes=clip.size, operations=operations)
     report_baseline("scikit-image, the codes alone", ours, scikit_image, items=1, unit="clips")
-    report_baseline("NumPy array calls", ours, array_calls, items=1, unit="clips", note=apart(array_calls()[0], ours()))
+    report_baseline(
+        "NumPy array calls",
+        ours,
+        array_calls,
+        items=1,
+        unit="clips",
+        note=describe_difference(array_calls()[0], ours()),
+    )
 
 
 def time_tim(floor, clip):
@@ -92,7 +101,7 @@ def time_on_one_core(frames):
     cv2.setNumThreads(1)
     engine = Engine("cpu")
     floor = floors.Floors(engine.backend)
-    length, height, width = CLIP
+    length, height, width = LBP_CLIP_SHAPE
     clip = frames[:length, 150 : 150 + height, 250 : 250 + width].copy()
     face = next(engine.landmarker.search(frames[0]))[0]
     time_hog3d(floor, frames)
@@ -103,7 +112,7 @@ def time_on_one_core(frames):
 
 
 def main():
-    frames = face_frames((640, 480), 112, 2)[:200]
+    frames = render_face_frames((640, 480), 112, 2)[:200]
     spawn = multiprocessing.get_context("spawn")
     with patch.dict(os.environ, ONE_CORE_ENVIRONMENT), ProcessPoolExecutor(1, spawn) as process:
         process.submit(time_on_one_core, frames).result()

@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 import fleeting
-from benchmarks.speed import FPS, face_frames, row
+from benchmarks.speed import FPS, print_row, render_face_frames
 from fleeting.app.cli.train import PRINTED_MEASURES
 from fleeting.app.report.evaluation import format_score
 from fleeting.camera.files.video_writer import write_video
@@ -35,17 +35,17 @@ def print_scores(folder):
 
 def time_model(model, folder, seconds):
     """Print a model's speed on frames in memory, and whether it keeps up with a live session of this length."""
-    frames = face_frames((640, 480), 112, 5)
+    frames = render_face_frames((640, 480), 112, 5)
     fleeting.analyze(frames[:200], FPS, model=model)  # compiles the kernels
     rate = fleeting.analyze(frames, FPS, model=model).run["timings"]["frames_a_second"]
-    row("API, 640x480 from memory", f"{rate:,.0f} fps")
+    print_row("API, 640x480 from memory", f"{rate:,.0f} fps")
     video = folder / "replayed.avi"
     if not video.exists():
         write_video(video, islice(cycle(frames), seconds * FPS), FPS)
     time_command("live", "--camera", f"replay:{video}", "--model", model, "--headless", "--out", folder / model.stem)
     run = json.loads(next((folder / model.stem).glob("*/run.json")).read_text())
     losses = f"{run['frames_lost']} lost, {run['frames_by_status']['skipped']} skipped"
-    row(f"live, {run['frames']} frames at {run['fps']:.0f} fps", losses, json.dumps(run["timings"]))
+    print_row(f"live, {run['frames']} frames at {run['fps']:.0f} fps", losses, json.dumps(run["timings"]))
 
 
 def benchmark_method(method, corpus, folder, live_seconds):
@@ -53,11 +53,11 @@ def benchmark_method(method, corpus, folder, live_seconds):
     model = folder / f"{method}.npz"
     common = corpus, "--method", method, "--cache", folder / "cache"
     print(method)
-    row("train and evaluate, nothing cached", time_command("train", *common, "--out", model))
+    print_row("train and evaluate, nothing cached", time_command("train", *common, "--out", model))
     print_scores(folder / f"{method}-evaluation")
-    row("train alone, cached", time_command("train", *common, "--out", model, "--no-score", "--overwrite"))
+    print_row("train alone, cached", time_command("train", *common, "--out", model, "--no-score", "--overwrite"))
     control = folder / "control"
-    row("shuffled, cached", time_command("evaluate", *common, "--shuffle", "--no-spotting", "--out", control))
+    print_row("shuffled, cached", time_command("evaluate", *common, "--shuffle", "--no-spotting", "--out", control))
     print_scores(control)
     time_model(model, folder, live_seconds)
 

@@ -16,13 +16,13 @@ import numpy as np
 import psutil
 
 import fleeting
-from benchmarks.harness import face_frames, row
+from benchmarks.harness import print_row, render_face_frames
 from fleeting.camera.files.recording import Recording
 
 ASKED_FPS = 225  # the emulator sleeps between frames, and so gives 5 to 10% fewer than it is asked for
 
 
-def emulated(folder, frames):
+def set_up_emulator(folder, frames):
     """Save frames in `folder`, turn the emulator on, and return the camera features that make it loop them."""
     os.environ["PYLON_CAMEMU"] = "1"
     images = folder / "images"
@@ -37,7 +37,7 @@ def record(folder, frames, seconds):
     command = [sys.executable, "-m", "fleeting", "live", "--headless", "--backend", "cpu"]
     command += ["--camera", "basler", "--fps", str(ASKED_FPS), "--region", "0,0,640,480"]
     command += ["--seconds", str(seconds), "--out", str(folder / "sessions")]
-    command += [f"--feature={name}={value}" for name, value in emulated(folder, frames).items()]
+    command += [f"--feature={name}={value}" for name, value in set_up_emulator(folder, frames).items()]
     process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
     samples = []
     while process.poll() is None:
@@ -50,15 +50,15 @@ def record(folder, frames, seconds):
 
 def report_session(run, samples):
     """Print the session's rate, losses, latency and use of the computer."""
-    row("frames", f"{run['frames']:,}", f"at {run['frames'] / run['duration_s']:.1f} fps")
-    row("lost; skipped", f"{run['frames_lost']}; {run['frames_by_status']['skipped']}")
+    print_row("frames", f"{run['frames']:,}", f"at {run['frames'] / run['duration_s']:.1f} fps")
+    print_row("lost; skipped", f"{run['frames_lost']}; {run['frames_by_status']['skipped']}")
     latencies_ms = [run["timings"][f"latency_{name}_ms"] for name in ("median", "p99", "most")]
-    row("latency: median, p99, most (ms)", ", ".join(map(str, latencies_ms)))
+    print_row("latency: median, p99, most (ms)", ", ".join(map(str, latencies_ms)))
     tenths = np.array([np.median(part, axis=0) for part in np.array_split(samples, 10)])
     memory_mb, threads, _ = tenths[[1, 4, -1]].T
-    row("memory in the 2nd, 5th and last tenth (MB)", ", ".join(f"{mb:.0f}" for mb in memory_mb))
-    row("threads, likewise", ", ".join(f"{count:.0f}" for count in threads))
-    row("cores used", f"{np.median(samples[:, 2]) / 100:.2f}")
+    print_row("memory in the 2nd, 5th and last tenth (MB)", ", ".join(f"{mb:.0f}" for mb in memory_mb))
+    print_row("threads, likewise", ", ".join(f"{count:.0f}" for count in threads))
+    print_row("cores used", f"{np.median(samples[:, 2]) / 100:.2f}")
 
 
 def check_replay(session, live, out):
@@ -66,7 +66,7 @@ def check_replay(session, live, out):
     started = time.perf_counter()
     again = fleeting.analyze(session, out=out, backend="cpu")
     speed = f"{live.run['duration_s'] / (time.perf_counter() - started):.1f}x real time"
-    row(f"analyze repeats the {len(live.events)} events", str(again.events.equals(live.events)), speed)
+    print_row(f"analyze repeats the {len(live.events)} events", str(again.events.equals(live.events)), speed)
 
 
 def check_recording(session, frames):
@@ -75,7 +75,7 @@ def check_recording(session, frames):
     _, first = next(recording.pictures())
     start = next(n for n, frame in enumerate(frames) if np.array_equal(frame, first))
     same = sum(np.array_equal(pixels, frames[(start + n) % len(frames)]) for n, pixels in recording.pictures())
-    row("recorded frames that equal the source's", f"{same:,}")
+    print_row("recorded frames that equal the source's", f"{same:,}")
 
 
 def main():
@@ -83,7 +83,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
-    frames = face_frames((640, 480), 112, 10)
+    frames = render_face_frames((640, 480), 112, 10)
     with tempfile.TemporaryDirectory(dir=arguments.out) as name:
         folder = Path(name)
         samples = record(folder, frames, 60 * arguments.minutes)

@@ -17,13 +17,13 @@ import tifffile
 
 import fleeting
 from benchmarks.formats import FORMS, Form
-from benchmarks.speed import command
+from benchmarks.speed import run_command
 from fleeting.analysis.simulation.render import Scene
 from fleeting.analysis.simulation.rig import Rig
 from fleeting.app.demo import SCRIPT, astronaut
 from fleeting.app.engine import Engine
 from fleeting.app.exports.export import FORMATS, export
-from fleeting.camera.files.images import numbered_images
+from fleeting.camera.files.images import find_numbered_images
 from fleeting.camera.files.inputs import open_input
 from fleeting.camera.files.video_writer import write_video
 
@@ -51,7 +51,7 @@ def repeat_video(path, longer, times):
     """Write a video or a folder of images `times` over to `longer`, without encoding it again."""
     if path.is_dir():
         longer.mkdir()
-        for number, image in enumerate(list(numbered_images(path).values()) * times):
+        for number, image in enumerate(list(find_numbered_images(path).values()) * times):
             (longer / f"{number}{image.suffix}").hardlink_to(image)
         return
     with av.open(str(longer), "w") as out:
@@ -101,7 +101,7 @@ def read(path, fps):
 def read_with_library(path):
     """Read every frame with the format's own library, on one thread, and keep nothing."""
     if path.is_dir():
-        for image in numbered_images(path).values():
+        for image in find_numbered_images(path).values():
             cv2.imread(str(image), cv2.IMREAD_GRAYSCALE)
     elif path.suffix == ".tif":
         with tifffile.TiffFile(path) as stack:
@@ -136,7 +136,7 @@ def time_readers(folder, arguments):
             library_s = best_seconds(partial(read_with_library, path), arguments.repeats)
             read_s = best_seconds(partial(read, path, fps), arguments.repeats)
             api_s = best_seconds(partial(fleeting.analyze, path, fps), arguments.repeats)
-            command_s = best_seconds(partial(command, "analyze", path, *options), arguments.repeats)
+            command_s = best_seconds(partial(run_command, "analyze", path, *options), arguments.repeats)
             ratio = read_s / library_s
             print(f"  {name:24}{library_s:9.2f}{read_s:9.2f}{ratio:7.2f}{api_s:8.2f}{command_s:9.2f}", flush=True)
             remove(path)
@@ -159,7 +159,7 @@ def time_exporters(folder, arguments):
         results = folder / path.stem
         for name in FORMATS:
             from_python = partial(export, results, name)
-            by_command = partial(command, "export", results, "--to", name)
+            by_command = partial(run_command, "export", results, "--to", name)
             api_s = best_seconds(partial(export_afresh, results, from_python), arguments.repeats)
             command_s = best_seconds(partial(export_afresh, results, by_command), arguments.repeats)
             print(f"  {name:24}{api_s:8.2f}{command_s:9.2f}", flush=True)
@@ -175,13 +175,13 @@ def time_growth(folder, _):
         short = folder / form.file
         form.save(short, [*frames, *frames[::-1]], FPS)  # forward and back, so that it loops with no jump
         options = analyze_options(folder, form)
-        command("analyze", short, *options)
+        run_command("analyze", short, *options)
         previous = None
         for times in lengths:
             path = folder / f"{times}-{form.file}"
             repeat_video(short, path, times)
             start = time.perf_counter()
-            peak_mb = command("analyze", path, *options)
+            peak_mb = run_command("analyze", path, *options)
             took_s = time.perf_counter() - start
             ratios = ""
             if previous:
@@ -202,7 +202,7 @@ def time_study(folder, _):
     print("A study of twenty H.264 videos of 5 s, 640x480")
     runs = {"one at a time": ["--overwrite", "--jobs", 1], "as usual": ["--overwrite"], "resumed": []}
     for name, options in runs.items():
-        took_s = best_seconds(partial(command, "analyze", videos, "--out", folder / "study", *options), 1)
+        took_s = best_seconds(partial(run_command, "analyze", videos, "--out", folder / "study", *options), 1)
         print(f"  {name:24}{took_s:8.2f} s", flush=True)
 
 

@@ -13,10 +13,10 @@ import pandas as pd
 
 from fleeting.analysis.events import match_by_overlap
 from fleeting.analysis.face.landmarks import warp_crop
-from fleeting.analysis.simulation.portrait import view
+from fleeting.analysis.simulation.portrait import grid_to_image
 from fleeting.analysis.simulation.render import Scene
 from fleeting.analysis.simulation.rig import Rig
-from fleeting.analysis.simulation.script import LOWER_FACE, UPPER_FACE, expression, pick
+from fleeting.analysis.simulation.script import LOWER_FREQUENCIES, UPPER_FREQUENCIES, draw_expression, pick
 from fleeting.app.cli.pretrain import TEST_PEOPLE
 from fleeting.app.engine import Engine
 from fleeting.app.job import AnalysisJob
@@ -39,7 +39,7 @@ SKIN_LEVEL_EDGES = (0, 90, 130, 160, 255)
 def draw_micro_expression(rng, onset_s):
     """Draw random expressions until one is brief enough to be a micro-expression."""
     while True:
-        movement = expression(rng, pick(rng, UPPER_FACE | LOWER_FACE), onset_s, 100)
+        movement = draw_expression(rng, pick(rng, UPPER_FREQUENCIES | LOWER_FREQUENCIES), onset_s, 100)
         if movement.kind == "micro":
             return movement
 
@@ -57,7 +57,7 @@ def draw_movements(rng):
 
 def measure_skin_level(portrait):
     """Return the mean grey level of the cheeks and nose."""
-    return float(warp_crop(portrait.picture, view(portrait.pose, (-0.7, 0.3), 32), (45, 12)).mean())
+    return float(warp_crop(portrait.picture, grid_to_image(portrait.pose, (-0.7, 0.3), 32), (45, 12)).mean())
 
 
 def run_trials(engine, seed, portrait, rig):

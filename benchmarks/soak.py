@@ -12,8 +12,8 @@ from PySide6.QtCore import QSettings, QTimer
 from PySide6.QtWidgets import QApplication
 
 from benchmarks.dashboard import record
-from benchmarks.harness import face_frames
-from benchmarks.live import emulated
+from benchmarks.harness import render_face_frames
+from benchmarks.live import set_up_emulator
 from fleeting.app.dashboard.widgets import theme
 from fleeting.app.dashboard.window import Window
 from fleeting.storage.study import StudyFolder
@@ -48,7 +48,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=60)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        features = emulated(Path(name), face_frames((640, 480), 112, 10))
+        features = set_up_emulator(Path(name), render_face_frames((640, 480), 112, 10))
         QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, name)
         theme.apply(QApplication([]))
         window = Window(StudyFolder(Path(name)))

@@ -11,7 +11,7 @@ RING_S = 4.0  # seconds of frames that the buffer holds,
 MAX_BYTES = 2 << 30  # unless that would take more memory than this
 
 
-def slots_for(fps: float, frame_bytes: int) -> int:
+def count_slots(fps: float, frame_bytes: int) -> int:
     """Return how many frames the ring buffer should hold."""
     return min(round(RING_S * fps), MAX_BYTES // frame_bytes)
 

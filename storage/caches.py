@@ -18,8 +18,8 @@ from platformdirs import user_cache_path
 from fleeting.analysis.evaluation.samples import FeatureArrays
 from fleeting.analysis.methods.window.examples import SimulatedClip
 from fleeting.analysis.simulation.script import Movement
-from fleeting.analysis.tracking.segment import PER_FRAME, Measurements
-from fleeting.camera.files.images import numbered_images
+from fleeting.analysis.tracking.measurements import PER_FRAME_FIELDS, Measurements
+from fleeting.camera.files.images import find_numbered_images
 from fleeting.camera.files.recording import TIMES, VIDEO, is_recording
 from fleeting.storage.files import StorageError, atomic_write, check_version
 
@@ -27,7 +27,7 @@ FEATURE_CACHE_VERSION = 1
 CLIP_CACHE_VERSION = 1
 NAME_LENGTH = 40  # of a feature file, in hexadecimal digits
 # The key in a clip's file of each per-frame field of `Measurements`.
-_CLIP_KEYS = {name: name for name in PER_FRAME} | {"flow": "sites"}
+_CLIP_KEYS = {name: name for name in PER_FRAME_FIELDS} | {"flow": "sites"}
 _DAMAGE_ERRORS = (EOFError, ValueError, zipfile.BadZipFile)  # what NumPy raises for a damaged .npz
 
 
@@ -40,13 +40,13 @@ def _video_files(video: Path) -> tuple[list[Path], list[int]]:
     """Return the files that hold a video and, if they are numbered images, their numbers."""
     if is_recording(video):
         return [video / TIMES, *sorted((video / VIDEO).glob("*"))], []
-    images = numbered_images(video)
+    images = find_numbered_images(video)
     if images:
         return list(images.values()), list(images)
     return [video], []
 
 
-def cache_files(folder: Path, video: Path, dependencies: Iterable[object]) -> list[Path]:
+def feature_cache_paths(folder: Path, video: Path, dependencies: Iterable[object]) -> list[Path]:
     """Return the path of a video's cached features under each of `dependencies`. The video is read only once.
 
     Each of `dependencies` is a JSON value that holds everything, apart from the video, that some features depend on.

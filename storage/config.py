@@ -12,21 +12,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from fleeting.analysis.face.regions import REGION_NAMES, RegionAdjustment, RegionAdjustments, validate_regions
 from fleeting.analysis.settings import Settings
 from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.files.options import InputOptions
 from fleeting.errors import FleetingError
-from fleeting.storage.files import (
-    PARSE_ERRORS,
-    StorageError,
-    check_version,
-    decode_text,
-    describe_error,
-    is_valid_path,
-    read_versioned_json,
-    write_json,
-)
+from fleeting.storage.files import PARSE_ERRORS, StorageError, check_version, decode_text, describe_error, is_valid_path
+from fleeting.storage.regions_file import load_regions
 from fleeting.storage.run_info import FORMAT_VERSION, RUN
 
 SETTINGS = [field.name for field in fields(Settings)]
@@ -34,7 +25,6 @@ INPUT_OPTIONS = [field.name for field in fields(InputOptions)]
 KEYS = [*SETTINGS, *INPUT_OPTIONS, "model", "manifest", "trials", "backend", "pictures"]
 PATH_KEYS = "model", "regions", "manifest", "trials"  # these name files, relative to the TOML file's folder
 MAX_BYTES = 1 << 20
-REGIONS_VERSION = 1
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -135,22 +125,3 @@ def _parse_run(path: Path, text: str) -> dict[str, Any]:
             FaceSelection(int(choice["frame"]), float(choice["x"]), float(choice["y"])) for choice in run["choices"]
         ]
     return config
-
-
-def save_regions(path: Path, adjustments: RegionAdjustments) -> None:
-    """Write a regions file, with each region's shift and size under its name."""
-    regions = {name: adjustment._asdict() for name, adjustment in zip(REGION_NAMES, adjustments, strict=True)}
-    write_json(path, {"format_version": REGIONS_VERSION, "regions": regions})
-
-
-def load_regions(path: Path) -> RegionAdjustments:
-    """Read and check a regions file."""
-    try:
-        regions = read_versioned_json(path, REGIONS_VERSION)["regions"]
-        return validate_regions([RegionAdjustment(**regions[name]) for name in REGION_NAMES])
-    except StorageError:
-        raise
-    except PARSE_ERRORS as error:
-        raise StorageError(
-            f"{path} does not hold regions ({describe_error(error)}). Save them again from the dashboard."
-        ) from error

@@ -56,7 +56,7 @@ MODELS = (
 )
 
 
-def folder() -> Path:
+def models_folder() -> Path:
     """Return the folder of the models: the one that FLEETING_MODELS names, or else one in the user's cache."""
     if named := os.environ.get("FLEETING_MODELS"):
         return Path(named)
@@ -65,9 +65,9 @@ def folder() -> Path:
     return user_cache_path("fleeting", appauthor=False) / "models"
 
 
-def stored() -> list[bytes] | None:
+def read_cached() -> list[bytes] | None:
     """Return the detector and the landmark model from their folder, or None if either is missing or damaged."""
-    paths = [folder() / model.name for model in MODELS]
+    paths = [models_folder() / model.name for model in MODELS]
     if not all(path.is_file() for path in paths):
         return None
     contents = [path.read_bytes() for path in paths]
@@ -79,13 +79,13 @@ def load(say: Callable[[str], None] = log.info) -> list[bytes]:
 
     The cache is filled on first use. A folder that the user named with FLEETING_MODELS is only read.
     """
-    if contents := stored():
+    if contents := read_cached():
         return contents
     if os.environ.get("FLEETING_MODELS"):
         raise StorageError(
-            f"The face models in {folder()} (FLEETING_MODELS) are missing or damaged. Run: fleeting models"
+            f"The face models in {models_folder()} (FLEETING_MODELS) are missing or damaged. Run: fleeting models"
         )
-    say(f"Fetching the face models into {folder()}. This happens once.")
+    say(f"Fetching the face models into {models_folder()}. This happens once.")
     return fetch("auto")
 
 
@@ -117,9 +117,9 @@ def _checksums_match(contents: list[bytes]) -> bool:
 
 
 def _save(contents: list[bytes]) -> None:
-    folder().mkdir(parents=True, exist_ok=True)
+    models_folder().mkdir(parents=True, exist_ok=True)
     for model, content in zip(MODELS, contents, strict=True):
-        with atomic_write(folder() / model.name) as draft:
+        with atomic_write(models_folder() / model.name) as draft:
             draft.write_bytes(content)
 
 

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from fleeting.camera.files.csv_log import csv_line
+from fleeting.camera.files.csv_log import format_csv_line
 from fleeting.errors import FleetingError
 
 TEXT_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what text editors and spreadsheets save
@@ -50,8 +50,8 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
     """Write a CSV file atomically. It starts with a byte order mark, by which Excel recognizes UTF-8."""
     with atomic_write(path) as draft, draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
-        file.write(csv_line(header))
-        file.writelines(map(csv_line, rows))
+        file.write(format_csv_line(header))
+        file.writelines(map(format_csv_line, rows))
 
 
 def decode_text(content: bytes) -> str | None:

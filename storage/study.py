@@ -113,7 +113,7 @@ def write_study(folder: Path, members: StudyMembers) -> None:
     write_json(folder / STUDY, {"format_version": FORMAT_VERSION, "inputs": inputs})
 
 
-def results_in(folder: Path) -> StudyMembers:
+def find_results(folder: Path) -> StudyMembers:
     """Return the members of the study in a folder, together with any other results at any depth under it."""
     members = read_study(folder)
     for parent, subfolders, files in os.walk(folder):
@@ -131,7 +131,7 @@ def without_demos(members: StudyMembers) -> StudyMembers:
     }
 
 
-def member_of(results_folder: Path) -> StudyMember:
+def find_member(results_folder: Path) -> StudyMember:
     """Return what the nearest study above a results folder knows of it, or an empty member if none knows it."""
     folder = results_folder.resolve()
     for parent in folder.parents:
@@ -145,13 +145,13 @@ def is_openable(folder: Path) -> bool:
     return is_recording(folder) or all((folder / name).is_file() for name in (EVENTS, RUN))
 
 
-def folder_contents(folder: Path) -> list[Path]:
+def list_folder_contents(folder: Path) -> list[Path]:
     """Return the videos, sessions and results under a folder, or the folder itself if it is a series of images."""
 
     def is_analysis(path: Path) -> bool:
         return (path / RUN).exists() and not is_recording(path)
 
-    candidates = [folder / name for name in results_in(folder)]
+    candidates = [folder / name for name in find_results(folder)]
     analyses = [path for path in candidates if is_openable(path) and not is_recording(path)]
     videos_and_sessions = find_inputs(folder, is_analysis)  # which skips the folders of analyses
     return sorted([*analyses, *videos_and_sessions])
@@ -177,7 +177,7 @@ class StudyFolder:
         """Return all the sessions and analyses, by their paths relative to `root`."""
         members = {}
         for subfolder in self.sessions, self.results:
-            for name, member in results_in(subfolder).items():
+            for name, member in find_results(subfolder).items():
                 members[f"{subfolder.name}/{name}"] = member
         return members
 

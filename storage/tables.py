@@ -20,7 +20,7 @@ from fleeting.analysis.face.geometry import HEAD_COLUMNS
 from fleeting.analysis.face.regions import REGION_NAMES
 from fleeting.analysis.pipeline import ROW
 from fleeting.analysis.settings import Status
-from fleeting.camera.files.csv_log import csv_line, read_csv_log
+from fleeting.camera.files.csv_log import format_csv_line, read_csv_log
 from fleeting.errors import FleetingError
 from fleeting.storage.files import write_csv
 from fleeting.validation import MAX_AMOUNT
@@ -49,7 +49,7 @@ FRAMES_SCHEMA = pa.schema(
 
 # The table of markers.
 MARKERS = "markers.csv"
-MAX_CHARACTERS = 2000  # of a marker's text
+MAX_MARKER_CHARACTERS = 2000  # of a marker's text
 
 
 class Marker(NamedTuple):
@@ -78,8 +78,8 @@ def event_cells(event: Event) -> tuple[Any, ...]:
 def write_events(file: TextIO, events: Iterable[Event], header: bool = True) -> None:
     """Write events as lines of events.csv."""
     if header:
-        file.write(csv_line(EVENT_COLUMNS))
-    file.writelines(csv_line(event_cells(event)) for event in events)
+        file.write(format_csv_line(EVENT_COLUMNS))
+    file.writelines(format_csv_line(event_cells(event)) for event in events)
 
 
 def read_events(path: Path) -> list[Event]:

@@ -28,7 +28,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def engine():
-    if not face_models.stored():
+    if not face_models.read_cached():
         face_models.fetch("pip")
     return Engine("cpu")
 

@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
-mortal = pytest.mark.skipif(sys.version_info >= (3, 12), reason="None, True and False are immortal here")
+skip_if_immortal = pytest.mark.skipif(sys.version_info >= (3, 12), reason="None, True and False are immortal here")
 
 
-def references_lost(work):
+def count_lost_references(work):
     """Return the most references that None, True or False loses when `work` is called a second time."""
 
     def count_after_work():

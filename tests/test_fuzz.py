@@ -21,14 +21,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fleeting
-from fleeting.analysis.action_units import format_units, normalize_facs_code, parse_units
+from fleeting.analysis.action_units import format_units, normalize_facs_code, parse_annotation
 from fleeting.analysis.pipeline import skipped_rows
 from fleeting.app.report.results import write_report
 from fleeting.camera.files.inputs import open_input
 from fleeting.errors import FleetingError
-from fleeting.storage.config import load_regions, read_config
+from fleeting.storage.config import read_config
 from fleeting.storage.corpora.detect import load_corpus
 from fleeting.storage.model_file import load_model
+from fleeting.storage.regions_file import load_regions
 from fleeting.storage.results_reader import ResultsFolder
 from tests.test_stored import STORED
 
@@ -203,7 +204,7 @@ def test_a_damaged_file_gives_a_result_or_a_clear_error(root, name):
 
 @given(st.text("0123456789LRABTU+/()?, orefau٣²", max_size=40) | st.text())
 def test_any_text_gives_units_or_says_how_to_write_them(text):
-    assert parse_units(format_units(parse_units(text))) == parse_units(text)
+    assert parse_annotation(format_units(parse_annotation(text))) == parse_annotation(text)
     try:
         assert normalize_facs_code(normalize_facs_code(text)) == normalize_facs_code(text)
     except FleetingError as error:

@@ -11,8 +11,8 @@ import pytest
 
 import fleeting
 from fleeting.analysis.face.regions import DEFAULT_REGIONS
-from fleeting.storage.config import load_regions
 from fleeting.storage.corpora.detect import load_corpus
+from fleeting.storage.regions_file import load_regions
 
 STORED = Path(__file__).with_name("stored") / "1"
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from fleeting.analysis.evaluation.corpus import Annotation
-from fleeting.analysis.evaluation.samples import LONGEST_S, FeatureArrays
+from fleeting.analysis.evaluation.samples import MAX_CLIP_S, FeatureArrays
 from fleeting.analysis.events import Event
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotter import Classifier, Spotter, SpotterOutput
-from fleeting.analysis.tracking.segment import AlignedFace, Measurements
+from fleeting.analysis.tracking.measurements import AlignedFace, Measurements
 from fleeting.arrays import Float64Array
 from fleeting.kernels.backends.base import Backend
 
@@ -52,7 +52,7 @@ class ClipExtractor:
         self._xp = xp
         # The pieces so far of each clip that is still awaited, by its index.
         self._pending: dict[int, list[_Piece]] = {
-            index: [] for index, annotation in enumerate(annotations) if annotation.duration_s <= LONGEST_S
+            index: [] for index, annotation in enumerate(annotations) if annotation.duration_s <= MAX_CLIP_S
         }
 
     def push(self, measured: Measurements) -> Iterator[tuple[int, ExtractedClip]]:

@@ -15,7 +15,7 @@ FALLBACK = "makeshift"
 FALLBACK_FRACTION = 0.2  # of the rise. By then the skin has moved about a tenth of its way.
 MIN_FALLBACK_FRAMES = 1.5
 
-LONGEST_S = 3.0  # a longer clip is not trained on
+MAX_CLIP_S = 3.0  # a longer clip is not trained on
 DEFAULT_NEGATIVE_S = 0.3  # the length of a negative that has no positive to match
 MAX_WHOLE_NEGATIVE_S = 1.0  # a NONE annotation this long or longer has a negative drawn from it
 CLEARANCE_S = 0.1  # between a negative and any micro-expression
@@ -88,7 +88,7 @@ def _fallback_negative(micro: Annotation, fps: float) -> Annotation:
     return Annotation(FALLBACK, boundaries_from_apex(micro.onset_s, None, micro.onset_s + length_s))
 
 
-def training_clips(video: LabelledVideo) -> list[Annotation]:
+def choose_training_clips(video: LabelledVideo) -> list[Annotation]:
     """Return each micro-expression of a video, then a negative as long as each, then those that a coder marked.
 
     Where the video has other movements, such as blinks, half of the negatives are put on those. A video that would

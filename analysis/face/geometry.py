@@ -124,7 +124,7 @@ class Face:
     @property
     def eye_px(self) -> float:
         """The distance between the eyes, in pixels, as it would be if the face looked at the camera."""
-        return float(head_pose(self.pose)[EYE_PX])
+        return float(to_head_columns(self.pose)[EYE_PX])
 
     def covers(self, x: float, y: float) -> bool:
         """Return whether a point in the frame is on this face, which is taken to be a disc."""
@@ -132,7 +132,7 @@ class Face:
         return bool(distance_px < _FACE_RADIUS * self.eye_px)
 
 
-def read_pose(out: DeviceArray, pose: DeviceArray) -> None:
+def write_head_columns(out: DeviceArray, pose: DeviceArray) -> None:
     """Write the `HEAD_COLUMNS` of a pose, flattened to eight numbers, to `out`. Compiled kernels call this."""
     top_row_squares = pose[0] * pose[0] + pose[1] * pose[1] + pose[2] * pose[2]
     scale = sqrt((top_row_squares + pose[4] * pose[4] + pose[5] * pose[5] + pose[6] * pose[6]) / 2) + 1e-9
@@ -146,10 +146,10 @@ def read_pose(out: DeviceArray, pose: DeviceArray) -> None:
 @kernel
 def _read_poses(out: DeviceArray, poses: DeviceArray) -> None:
     for frame in range(len(out)):
-        read_pose(out[frame], poses[frame])
+        write_head_columns(out[frame], poses[frame])
 
 
-def head_pose(poses: NDArray[Any]) -> Float64Array:
+def to_head_columns(poses: NDArray[Any]) -> Float64Array:
     """Convert (..., 2, 4) pose matrices to (..., 6) rows of `HEAD_COLUMNS`.
 
     Positive yaw is towards the image's right, positive pitch is up, and positive roll is clockwise.

@@ -14,7 +14,7 @@ from fleeting.analysis.face.landmarks import warp_crop
 from fleeting.arrays import Float64Array
 
 # The close-up's geometry, in its own pixels.
-SIZE = 208, 264  # width and height
+CLOSE_UP_SIZE = 208, 264  # width and height
 EYE_PX = 92
 BETWEEN_EYES = 104, 92  # x and y
 
@@ -22,14 +22,14 @@ FLOW_SIGMA_PX = 5
 _MARGIN_PX = 40  # the border that is left out of the estimate of head motion
 
 
-def close_up(frame: NDArray[Any], head: Float64Array) -> NDArray[np.uint8]:
+def crop_close_up(frame: NDArray[Any], head: Float64Array) -> NDArray[np.uint8]:
     """Crop the face from an 8-bit frame, upright and at a fixed size. `head` is a row of `HEAD_COLUMNS`."""
     x, y, eye_px, *_, roll_deg = head
     cos = np.cos(np.radians(roll_deg))
     sin = np.sin(np.radians(roll_deg))
     rotation = eye_px / EYE_PX * np.array([[cos, -sin], [sin, cos]])
     to_frame = np.column_stack([rotation, (x, y) - rotation @ BETWEEN_EYES])
-    return np.rint(warp_crop(frame, to_frame, SIZE)).astype(np.uint8)
+    return np.rint(warp_crop(frame, to_frame, CLOSE_UP_SIZE)).astype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Magnifier:
 
     def picture(self, index: int, gain: float) -> NDArray[Any]:
         """Draw one close-up with its motion multiplied by `gain`. A gain of 1 leaves it as it is."""
-        rows, columns = np.indices(SIZE[::-1], np.float32)
+        rows, columns = np.indices(CLOSE_UP_SIZE[::-1], np.float32)
         extra = np.float32(gain - 1) * self.flows[index]
         source_x = columns + extra[..., 0]
         source_y = rows + extra[..., 1]
@@ -63,8 +63,8 @@ class Magnifier:
 
 def _oval_mask() -> Float64Array:
     """Return weights that are 1 over the face, and fade to 0 at the edge of the close-up."""
-    half_width = SIZE[0] / 2
-    half_height = SIZE[1] / 2
-    rows, columns = np.indices(SIZE[::-1])
+    half_width = CLOSE_UP_SIZE[0] / 2
+    half_height = CLOSE_UP_SIZE[1] / 2
+    rows, columns = np.indices(CLOSE_UP_SIZE[::-1])
     radius = np.hypot((columns - half_width) / half_width, (rows - half_height) / half_height)
     return np.asarray(np.clip(5 * (1.05 - radius), 0, 1))

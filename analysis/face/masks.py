@@ -25,7 +25,7 @@ from fleeting.arrays import Float32Array, Float64Array
 from fleeting.kernels.params import CELL, HeadModel, Mask
 
 # The patch's geometry, in its own pixels.
-PATCH = (176, 128)  # height and width
+PATCH_SHAPE = (176, 128)  # height and width
 PATCH_EYE_PX = 64
 ORIGIN = (63.5, 52.0)  # the x and y of the point between the eyes
 
@@ -61,8 +61,8 @@ class RegionLayout:
         return cls(
             _region_masks(shape, regions),
             _flow_windows(shape, flow_points),
-            np.array([centre(shape, point) for point in flow_points]),
-            np.array([centre(shape, region) for region in regions]),
+            np.array([ellipse_centre(shape, point) for point in flow_points]),
+            np.array([ellipse_centre(shape, region) for region in regions]),
         )
 
     @cached_property
@@ -71,7 +71,7 @@ class RegionLayout:
         return np.column_stack([self.sites - self.sites.mean(0), np.ones(len(self.sites))])
 
 
-def centre(shape: Float64Array, ellipse: Ellipse) -> Float64Array:
+def ellipse_centre(shape: Float64Array, ellipse: Ellipse) -> Float64Array:
     """Return the (u, v, depth) of an ellipse's centre on a shape."""
     landmark_side = LEFT if ellipse.side == LEFT else RIGHT  # a landmark on the midline is the same on both sides
     offset_u = -ellipse.out if ellipse.side == RIGHT else ellipse.out
@@ -82,10 +82,10 @@ def depth_map(shape: Float64Array) -> Float32Array:
     """Return the depth at each pixel of the patch, in eye distances, interpolated from the landmarks."""
     u, v = _grid(CELL)
     coarse = interpolate_scattered(u.astype(np.float32), v.astype(np.float32), shape[:, :2], shape[:, 2], softness=0.12)
-    return np.asarray(cv2.resize(coarse, PATCH[::-1], interpolation=cv2.INTER_CUBIC), np.float32)
+    return np.asarray(cv2.resize(coarse, PATCH_SHAPE[::-1], interpolation=cv2.INTER_CUBIC), np.float32)
 
 
-def head_model(face: Face, fps: float) -> HeadModel:
+def make_head_model(face: Face, fps: float) -> HeadModel:
     """Build what the stabilizer needs to align this face at this frame rate."""
     depth = depth_map(face.shape)
     weights = _alignment_weights(face.shape)
@@ -103,8 +103,8 @@ def _alignment_weights(shape: Float64Array) -> Float32Array:
     """
     step = 2
     _, v = _grid(step)
-    face = _inside_face(shape, step, inset=0.08)
-    eyes = _outside_eyes(shape, step, margin=0.05)
+    face = inside_face(shape, step, inset=0.08)
+    eyes = outside_eyes(shape, step, margin=0.05)
     lips = np.clip(_squared_radius(shape, _LIPS, step) - 0.7, 0.1, 1)
     jaw = np.where(v > landmark_position(shape, "lip_line", RIGHT)[1], 0.5, 1)
     weights = face * eyes * lips * jaw
@@ -113,7 +113,7 @@ def _alignment_weights(shape: Float64Array) -> Float32Array:
 
 def _region_masks(shape: Float64Array, regions: list[Ellipse]) -> list[Mask]:
     """Return each region's soft-edged mask, cropped to its bounding box."""
-    face = _inside_face(shape, 1, inset=0.02) + _WEIGHT_FLOOR
+    face = inside_face(shape, 1, inset=0.02) + _WEIGHT_FLOOR
     masks = []
     for region in regions:
         squared_radius = _squared_radius(shape, region, 1)
@@ -127,8 +127,8 @@ def _region_masks(shape: Float64Array, regions: list[Ellipse]) -> list[Mask]:
 
 def _flow_windows(shape: Float64Array, flow_points: list[Ellipse]) -> Float32Array:
     """Return each flow point's truncated Gaussian window, over cells. Only the eyes' own windows include the eyes."""
-    face = _inside_face(shape, CELL, inset=0) + _WEIGHT_FLOOR
-    skin = face * (_outside_eyes(shape, CELL, margin=0) + _WEIGHT_FLOOR)
+    face = inside_face(shape, CELL, inset=0) + _WEIGHT_FLOOR
+    skin = face * (outside_eyes(shape, CELL, margin=0) + _WEIGHT_FLOOR)
     windows = []
     for point in flow_points:
         squared_radius = _squared_radius(shape, point, CELL)
@@ -146,7 +146,7 @@ def _shift(ellipse: Ellipse, adjustment: RegionAdjustment) -> Ellipse:
 
 
 def _grid_shape(step: int) -> tuple[int, int]:
-    return PATCH[0] // step, PATCH[1] // step
+    return PATCH_SHAPE[0] // step, PATCH_SHAPE[1] // step
 
 
 @cache
@@ -161,11 +161,11 @@ def _grid(step: int) -> tuple[Float64Array, Float64Array]:
 def _squared_radius(shape: Float64Array, ellipse: Ellipse, step: int) -> Float64Array:
     """Return each grid point's squared distance from an ellipse's centre, scaled to be 1 on its edge."""
     u, v = _grid(step)
-    centre_u, centre_v, _ = centre(shape, ellipse)
+    centre_u, centre_v, _ = ellipse_centre(shape, ellipse)
     return np.asarray(((u - centre_u) / ellipse.half_width) ** 2 + ((v - centre_v) / ellipse.half_height) ** 2)
 
 
-def _inside_face(shape: Float64Array, step: int, inset: float) -> Float32Array:
+def inside_face(shape: Float64Array, step: int, inset: float) -> Float32Array:
     """Return 1 at grid points more than `inset` eye distances inside the face's outline, and 0 elsewhere."""
     landmarks = np.rint((shape[:, :2] * PATCH_EYE_PX + ORIGIN) / step).astype(np.int32)
     outline = cv2.convexHull(landmarks)
@@ -176,7 +176,7 @@ def _inside_face(shape: Float64Array, step: int, inset: float) -> Float32Array:
     return inside.astype(np.float32)
 
 
-def _outside_eyes(shape: Float64Array, step: int, margin: float) -> Float64Array:
+def outside_eyes(shape: Float64Array, step: int, margin: float) -> Float64Array:
     """Return 0 in the openings of the eyes, widened by `margin` eye distances, and 1 well away from them."""
     weights = np.ones(_grid_shape(step))
     for side in (RIGHT, LEFT):

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
         TrainingData,
     )
 
-Method = Literal["window", "polikovsky", "pfister"]
+MethodName = Literal["window", "polikovsky", "pfister"]
 FEATURES_VERSION = 2  # raise it when a change to a collector, or to the pipeline before it, outdates cached features
 
 

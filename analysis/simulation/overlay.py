@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fleeting.analysis.face.geometry import Face
 from fleeting.analysis.simulation.muscles import Skin, skin_field
-from fleeting.analysis.simulation.script import EYELID_UNITS, Movement, script_for
+from fleeting.analysis.simulation.script import EYELID_UNITS, Movement, draw_script
 from fleeting.arrays import Float32Array, Float64Array
 
 # The grid over the face on which the skin's displacement is computed.
@@ -19,14 +19,14 @@ GRID_CORNER = (-1.6, -1.3)  # u and v at the top left
 GRID_SHAPE = (152, 128)  # rows and columns
 
 
-def script_over(rng: Generator, poses: Float64Array, fps: float, eye_px: float) -> list[Movement]:
+def draw_overlay_script(rng: Generator, poses: Float64Array, fps: float, eye_px: float) -> list[Movement]:
     """Draw a script for a real video, whose (frames, 2, 4) `poses` are NaN where the face was not tracked.
 
     It holds only expressions during which the face is tracked throughout, and none that needs the eyes redrawn.
     """
     tracked = np.append(np.isfinite(poses[:, 0, 0]), False)  # the extra frame rejects what runs past the end
     script = []
-    for movement in script_for(rng, len(poses) / fps, eye_px):
+    for movement in draw_script(rng, len(poses) / fps, eye_px):
         if movement.kind not in ("micro", "macro") or movement.units & EYELID_UNITS:
             continue
         frames = slice(int(movement.onset_s * fps), int(movement.offset_s * fps) + 2)
@@ -35,7 +35,7 @@ def script_over(rng: Generator, poses: Float64Array, fps: float, eye_px: float) 
     return script
 
 
-def overlay(
+def overlay_script(
     rng: Generator,
     frames: Iterable[NDArray[Any]],
     poses: Float64Array,

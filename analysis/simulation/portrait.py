@@ -45,7 +45,7 @@ class Portrait:
         cls, name: str, landmarker: FaceLandmarker, neutral: NDArray[Any], smiling: NDArray[Any] | None = None
     ) -> "Portrait":
         """Find the face in one or two photographs. Raise FleetingError if either holds none."""
-        pose, shape = flatten(_find_largest_face(name, landmarker, neutral))
+        pose, shape = flatten_face(_find_largest_face(name, landmarker, neutral))
         if smiling is None:
             return cls(name, neutral, pose, shape)
 
@@ -61,7 +61,7 @@ class Portrait:
         return cls(name, neutral, pose, shape, smile=Smile(smiling, smile_pose, flow))
 
 
-def flatten(face: Face) -> tuple[Float64Array, Float64Array]:
+def flatten_face(face: Face) -> tuple[Float64Array, Float64Array]:
     """Describe a face as the image shows it, with its yaw and pitch left in the shape.
 
     Return the (2, 3) similarity transform from axes in which the eyes are level and one unit apart to the image's
@@ -74,7 +74,7 @@ def flatten(face: Face) -> tuple[Float64Array, Float64Array]:
     return pose, shape
 
 
-def view(pose: Float64Array, corner: tuple[float, float], eye_px: float) -> Float64Array:
+def grid_to_image(pose: Float64Array, corner: tuple[float, float], eye_px: float) -> Float64Array:
     """Return the (2, 3) map from a grid to a photograph, for `warp_crop`.
 
     The grid's first pixel is at the (u, v) `corner`, and it has `eye_px` pixels per eye distance.
@@ -94,7 +94,7 @@ def _find_largest_face(name: str, landmarker: FaceLandmarker, image: NDArray[Any
 
 
 def _crop_to_flow_grid(image: NDArray[Any], pose: Float64Array) -> NDArray[np.uint8]:
-    return warp_crop(image, view(pose, FLOW_CORNER, FLOW_EYE_PX), FLOW_SIZE).astype(np.uint8)
+    return warp_crop(image, grid_to_image(pose, FLOW_CORNER, FLOW_EYE_PX), FLOW_SIZE).astype(np.uint8)
 
 
 def _measure_smile_flow(

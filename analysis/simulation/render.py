@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 
 from fleeting.analysis.face.geometry import LEFT, RIGHT, interpolate_scattered
 from fleeting.analysis.face.landmarks import warp_crop
-from fleeting.analysis.face.masks import centre
+from fleeting.analysis.face.masks import ellipse_centre
 from fleeting.analysis.face.regions import REGIONS
 from fleeting.analysis.simulation.animation import animate, gaze_path, head_path, smooth_noise
 from fleeting.analysis.simulation.eyes import Eye
 from fleeting.analysis.simulation.muscles import Skin
 from fleeting.analysis.simulation.occluders import Occluder, draw_glasses, draw_hair, draw_hand
-from fleeting.analysis.simulation.portrait import FLOW_CORNER, FLOW_EYE_PX, Portrait, view
+from fleeting.analysis.simulation.portrait import FLOW_CORNER, FLOW_EYE_PX, Portrait, grid_to_image
 from fleeting.analysis.simulation.rig import Rig
 from fleeting.analysis.simulation.script import Movement
 from fleeting.arrays import Float32Array, Float64Array
@@ -91,7 +91,10 @@ class Scene:
         offsets = np.array([(0, 0), *ring])
         shape = self._portrait.shape
         probes = np.concatenate(
-            [centre(shape, region)[:2] + offsets * (region.half_width, region.half_height) for region in REGIONS]
+            [
+                ellipse_centre(shape, region)[:2] + offsets * (region.half_width, region.half_height)
+                for region in REGIONS
+            ]
         )
         hidden = np.zeros((len(self.times), len(probes)))
         for occluder in self._occluders:
@@ -116,7 +119,7 @@ class Scene:
         rig = self._rig
         eye_px = OVERSAMPLING * rig.eye_px
         size = int(OVERSAMPLING * self._size[0]), int(OVERSAMPLING * self._size[1])
-        scaled = warp_crop(photograph, view(pose, tuple(self._corner), eye_px), size)
+        scaled = warp_crop(photograph, grid_to_image(pose, tuple(self._corner), eye_px), size)
         blurred = cv2.GaussianBlur(scaled, (0, 0), OVERSAMPLING * rig.blur_px)
         contrasted = 128 * (blurred / 128) ** rig.contrast
         v, u = np.indices(scaled.shape) / eye_px

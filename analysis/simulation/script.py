@@ -25,11 +25,11 @@ EYES_CLOSED = 43
 EYELID_UNITS = {LID_RAISER, EYES_CLOSED}  # these need the eyes redrawn, since they do more than move the skin
 
 # The relative frequency of each action unit, or common combination of units, in each half of the face.
-UPPER_FACE: dict[tuple[int, ...], float] = {
+UPPER_FREQUENCIES: dict[tuple[int, ...], float] = {
     (4,): 5, (7,): 3.5, (1,): 3, (2,): 3.5, (1, 2): 2, (5,): 1, (6,): 1, (43,): 0.4,
     (1, 4): 0.6, (4, 7): 0.8, (6, 7): 0.3, (1, 2, 5): 0.4, (4, 5): 0.2,
 }  # fmt: skip
-LOWER_FACE: dict[tuple[int, ...], float] = {
+LOWER_FREQUENCIES: dict[tuple[int, ...], float] = {
     (12,): 5, (14,): 2, (15,): 3, (17,): 3, (10,): 3, (24,): 3, (26,): 3, (9,): 1.3, (20,): 1.2, (13,): 0.8,
     (15, 17): 0.6, (17, 24): 0.4, (10, 17): 0.2, (12, 26): 0.2,
     (6, 12): 1.6, (6, 12, 26): 0.4, (4, 9): 0.4, (4, 15): 0.2, (1, 2, 26): 0.3,
@@ -109,17 +109,17 @@ class Movement:
         return np.asarray((rise - (1 - self.remains) * fall) * fade)
 
 
-def script_for(rng: Generator, seconds: float, eye_px: float) -> list[Movement]:
+def draw_script(rng: Generator, seconds: float, eye_px: float) -> list[Movement]:
     """Draw the script of a spontaneous clip, in order of onset, for a face whose eyes are `eye_px` apart.
 
     The lower face, the upper face and the eyelids are scripted one after another, so their movements can overlap.
     """
     talks = rng.random() < 0.3
     mean_pause_s = log_uniform(rng, 0.8, 4)
-    lower = _draw_half(rng, LOWER_FACE, seconds=seconds, eye_px=eye_px, mean_pause_s=mean_pause_s, talks=talks)
+    lower = _draw_half(rng, LOWER_FREQUENCIES, seconds=seconds, eye_px=eye_px, mean_pause_s=mean_pause_s, talks=talks)
     # Some of the lower face's combinations, such as 6+12, move the upper face too.
     busy = [movement for movement in lower if not movement.units.isdisjoint(UPPER_UNITS)]
-    upper = _draw_half(rng, UPPER_FACE, seconds=seconds, eye_px=eye_px, mean_pause_s=mean_pause_s, busy=busy)
+    upper = _draw_half(rng, UPPER_FREQUENCIES, seconds=seconds, eye_px=eye_px, mean_pause_s=mean_pause_s, busy=busy)
     script = lower + upper
 
     closures = [movement for movement in script if (EYES_CLOSED, BOTH_SIDES) in movement.actions]
@@ -129,7 +129,7 @@ def script_for(rng: Generator, seconds: float, eye_px: float) -> list[Movement]:
     return sorted(script, key=lambda movement: movement.onset_s)
 
 
-def posed_script(rng: Generator, seconds: float, clip_number: int, amplitude: float) -> list[Movement]:
+def draw_posed_script(rng: Generator, seconds: float, clip_number: int, amplitude: float) -> list[Movement]:
     """Draw the script of a posed clip: a micro-expression in one half of it, and often a blink in the other.
 
     Consecutive clip numbers take the `POSED_UNITS` in turn. `amplitude` is in eye distances.
@@ -164,7 +164,7 @@ def posed_script(rng: Generator, seconds: float, clip_number: int, amplitude: fl
     return sorted(script, key=lambda movement: movement.onset_s)
 
 
-def expression(rng: Generator, units: tuple[int, ...], onset_s: float, eye_px: float) -> Movement:
+def draw_expression(rng: Generator, units: tuple[int, ...], onset_s: float, eye_px: float) -> Movement:
     """Draw a micro- or macro-expression of these action units."""
     min_amplitude = max(MIN_AMPLITUDE, MIN_AMPLITUDE_PX / eye_px)
     macro_probability = 0.7 if {6, 12} <= set(units) else 0.17  # a full smile is mostly slow
@@ -240,7 +240,7 @@ def _draw_half(
         if talks and rng.random() < 0.65:
             movement = _draw_speech(rng, onset_s)
         else:
-            movement = expression(rng, pick(rng, frequencies), onset_s, eye_px)
+            movement = draw_expression(rng, pick(rng, frequencies), onset_s, eye_px)
         free_s = movement.offset_s + MIN_GAP_S
         if not any(onset_s < other.offset_s + MIN_GAP_S and other.onset_s < free_s for other in busy):
             movements.append(movement)

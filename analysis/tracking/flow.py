@@ -25,9 +25,9 @@ FLOW_CHANNELS = 5
 
 NEUTRAL_S = 10.0  # a region's displacement is high-pass filtered: a held expression decays with this time constant
 RECENT_S = 0.3  # the time constant of a point's recent displacement, which tells whether it is at rest
-FLAT = 1e-6  # added to the squared gradient, so a point with less texture than this reports little of its motion
+MIN_TEXTURE = 1e-6  # added to the squared gradient, so a point with less texture than this reports little of its motion
 ALONG_EDGE = 0.02  # the same for motion along a lone edge, as a fraction of the edge's contrast
-WEAK = 3e-5  # the contrast at which a point has half its weight in the fit of the head's motion
+HALF_WEIGHT_CONTRAST = 3e-5  # the contrast at which a point has half its weight in the fit of the head's motion
 MOVED = 0.006  # the recent displacement, in eye distances, at which it has half its weight
 
 FIRMNESS = np.array([point.firmness for point in FLOW_POINTS])
@@ -97,7 +97,7 @@ def _lucas_kanade(channels: Float32Array, sums: Float32Array, scratch: Float32Ar
     xt = sums[XT] - x * t
     yt = sums[YT] - y * t
     tt = sums[TT] - t * t
-    ridge = FLAT + ALONG_EDGE * (xx + yy)
+    ridge = MIN_TEXTURE + ALONG_EDGE * (xx + yy)
     reciprocal = 1 / ((xx + ridge) * (yy + ridge) - xy * xy)
     inverse_xx = (yy + ridge) * reciprocal
     inverse_xy = -xy * reciprocal
@@ -118,7 +118,7 @@ def _weigh_point(scratch: Float32Array, point: int, contrast: Number, firmness: 
     """Fill a point's weighted rows, so that the head is fitted to firm, textured points that are at rest."""
     u = recent[0] + scratch[_U, point]
     v = recent[1] + scratch[_V, point]
-    weight = firmness * contrast / ((contrast + WEAK) * (1 + (u * u + v * v) / (MOVED * MOVED)))
+    weight = firmness * contrast / ((contrast + HALF_WEIGHT_CONTRAST) * (1 + (u * u + v * v) / (MOVED * MOVED)))
     for row in range(_WEIGHTED):
         scratch[_WEIGHTED + row, point] = weight * scratch[row, point]
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.geometry import Face, head_pose
+from fleeting.analysis.face.geometry import Face, to_head_columns
 from fleeting.analysis.face.landmarks import FaceLandmarker, warp_crop
 from fleeting.analysis.settings import Settings, Status, pose_status
 from fleeting.arrays import Float32Array
@@ -96,7 +96,7 @@ class IdentityMatcher:
 
     def _judge(self, face: Face, seen: Float32Array) -> Status:
         """Return OK if a face is the subject's and can be measured, or else the reason to pass it over."""
-        status = Status(int(pose_status(head_pose(face.pose), self._settings)))
+        status = Status(int(pose_status(to_head_columns(face.pose), self._settings)))
         if status is Status.OK and self._subject:
             needed = max(SAME_PERSON, _best_correlation(seen, self._strangers))
             return Status.OK if _best_correlation(seen, self._subject) >= needed else Status.OTHER_PERSON

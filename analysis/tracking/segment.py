@@ -3,15 +3,14 @@
 from collections.abc import Generator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.geometry import EYE_PX, Face, head_pose, project
+from fleeting.analysis.face.geometry import EYE_PX, Face, project, to_head_columns
 from fleeting.analysis.face.landmarks import FaceLandmarker
-from fleeting.analysis.face.masks import head_model
+from fleeting.analysis.face.masks import make_head_model
 from fleeting.analysis.settings import Settings, Status, pose_status
 from fleeting.analysis.tracking.drift import (
     DriftCorrector,
@@ -22,51 +21,15 @@ from fleeting.analysis.tracking.drift import (
 )
 from fleeting.analysis.tracking.flow import OpticalFlow
 from fleeting.analysis.tracking.identity import IdentityMatcher
-from fleeting.arrays import DeviceArray, Float32Array, Float64Array
+from fleeting.analysis.tracking.measurements import AlignedFace, Measurements
+from fleeting.arrays import Float32Array, Float64Array
 from fleeting.kernels.backends.base import Backend
 from fleeting.kernels.batch import BatchProcessor, BatchResult
-from fleeting.kernels.params import GAIN, MEAN_LEVEL, MISMATCH, Mask
+from fleeting.kernels.params import GAIN, MEAN_LEVEL, MISMATCH
 
 MAX_MISMATCH = 0.7  # with the key frame. A followed face scores under 0.3, and a cut to anything else over 0.9
 MAX_ZOOM = 1.45  # a face that grows or shrinks by this factor starts a new segment, which is sampled to suit its size
 POSE_SLACK = 1.05  # a followed face may pass the settings' limits by this factor, so that its status does not flicker
-
-
-@dataclass(frozen=True)
-class AlignedFace:
-    """The stabilized pixels behind some measurements.
-
-    `patches` is valid only until the tracker is asked for the next measurements, so copy what you need to keep.
-    """
-
-    patches: DeviceArray  # (frames, *PATCH) float32, in the backend's memory
-    shape: Float64Array  # the landmarks that the regions were placed on, in eye distances
-    masks: list[Mask]  # one for each region
-    conditions: ImagingConditions
-
-
-@dataclass(frozen=True)
-class Measurements:
-    """What was measured in some consecutive frames of one segment. This is all that a spotter sees of a video."""
-
-    first_frame: int
-    times_s: Float64Array  # (frames,)
-    poses: Float32Array  # (frames, 2, 4): affine maps from the head's x, y and z in eye distances to pixels
-    bins: Float32Array  # (frames, regions, BINS): each region's gradient histogram
-    flow: Float32Array  # (frames, flow points, FLOW_CHANNELS)
-    displacements: Float32Array  # (frames, regions, 2): from the neutral face, in eye distances
-    in_view: NDArray[np.bool_]  # (frames, regions): whether the region lies inside the frame
-    centres: Float32Array  # (frames, regions, 2): where it lies, in pixels
-    aligned_face: AlignedFace | None = None
-
-    @cached_property
-    def head(self) -> Float64Array:
-        """The poses as (frames, HEAD_COLUMNS): the head's position, size and angles."""
-        return head_pose(self.poses)
-
-
-# The fields of `Measurements` that have an entry for each frame, in order.
-PER_FRAME = ("times_s", "poses", "bins", "flow", "displacements", "in_view", "centres")
 
 
 @dataclass(frozen=True)
@@ -107,7 +70,7 @@ class Segment:
         self._first_eye_px = face.eye_px
         self._no_frames = frame[None][:0].copy()
 
-        head = head_model(face, fps)
+        head = make_head_model(face, fps)
         level, noise = skin_level_and_noise(frame, face)
         conditions = ImagingConditions(fps, face.eye_px, head.halvings, noise)
         self._corrector = DriftCorrector(landmarker, settings, conditions, face=face, key_frames=head.key_frames)
@@ -185,7 +148,7 @@ class Segment:
 
     def _count_followed(self, fits: Float32Array) -> tuple[int, Status]:
         """Return for how many of a batch's frames the face was followed, and OK or the reason why it was then lost."""
-        head = head_pose(_poses_of(fits))
+        head = to_head_columns(_poses_of(fits))
         zoom = head[:, EYE_PX] / self._first_eye_px
         inside = ((head[:, :2] >= 0) & (head[:, :2] < self._frame_size)).all(1)
         followed = (fits[:, MISMATCH] < MAX_MISMATCH) & (zoom < MAX_ZOOM) & (zoom > 1 / MAX_ZOOM) & inside

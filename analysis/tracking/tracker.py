@@ -12,7 +12,8 @@ from fleeting.analysis.face.geometry import Face
 from fleeting.analysis.face.landmarks import FaceLandmarker
 from fleeting.analysis.settings import Settings, Status
 from fleeting.analysis.tracking.identity import IdentityMatcher
-from fleeting.analysis.tracking.segment import Measurements, Segment
+from fleeting.analysis.tracking.measurements import Measurements
+from fleeting.analysis.tracking.segment import Segment
 from fleeting.arrays import Float64Array
 from fleeting.camera.chunk import Chunk
 from fleeting.kernels.backends.base import Backend

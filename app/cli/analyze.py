@@ -133,7 +133,7 @@ def export(
 ) -> None:
     """Write results, as they were reviewed, for other tools. --to takes several formats, with commas between."""
     with failures_in_one_line():
-        from fleeting.app.cli.terminal import complain, say
+        from fleeting.app.cli.terminal import print_error, print_info
         from fleeting.app.exports.export import ExportRequest, export_all, parse_formats
 
         try:
@@ -144,11 +144,11 @@ def export(
         failures = []
         for file_or_failure in export_all(results, out, request):
             if isinstance(file_or_failure, Path):
-                say(str(file_or_failure))
+                print_info(str(file_or_failure))
             else:
                 failures.append(file_or_failure)
         for failure in failures:
-            complain(failure)
+            print_error(failure)
     if failures:
         raise typer.Exit(1)
 
@@ -166,13 +166,13 @@ def import_elan(
     with failures_in_one_line():
         from collections import Counter
 
-        from fleeting.app.cli.terminal import say
+        from fleeting.app.cli.terminal import print_info
         from fleeting.app.exports.elan import import_eaf
 
         events = import_eaf(results, eaf, coder, tier or [], overwrite)
         statuses = Counter(event.verdict for event in events)
         counts = ", ".join(f"{number} {status}" for status, number in statuses.items())
-        say(f"{coder}'s review of {results}: {counts or 'no event'}")
+        print_info(f"{coder}'s review of {results}: {counts or 'no event'}")
 
 
 COMMANDS: list[Callable[..., None]] = [analyze, export, import_elan]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleeting import __version__
-from fleeting.app.cli.terminal import say
+from fleeting.app.cli.terminal import print_info
 from fleeting.app.live.config import check_writable, trial_file
 from fleeting.app.workers import usable_cores
 from fleeting.camera.drivers import gentl
@@ -51,19 +51,21 @@ def run_doctor(out: Path) -> bool:
         "USB memory": check_usb,
         "Disk": lambda: check_disk(out),
     }
-    say(f"fleeting {__version__}, Python {platform.python_version()}, {platform.platform()}, {usable_cores()} cores")
+    print_info(
+        f"fleeting {__version__}, Python {platform.python_version()}, {platform.platform()}, {usable_cores()} cores"
+    )
     statuses = []
     for name, check in checks.items():
         finding = check()
-        say(f"{name:12} {finding.status:7}{finding.message}".rstrip())
+        print_info(f"{name:12} {finding.status:7}{finding.message}".rstrip())
         statuses.append(finding.status)
-    say("No camera was looked for. `fleeting cameras` does that.")
+    print_info("No camera was looked for. `fleeting cameras` does that.")
     return FAULT not in statuses
 
 
 def check_gpu() -> Finding:
     """Run the GPU's self-test afresh. A GPU that fails it is a fault, but having no GPU or no CuPy is not."""
-    passed, reason = run_gpu_self_test(say)
+    passed, reason = run_gpu_self_test(print_info)
     if passed:
         return Finding(OK, reason)
     message = f"{reason.rstrip('.')}. The CPU will be used."
@@ -85,14 +87,14 @@ def check_sdk(module: str, extra: str, details: Callable[[], str] = lambda: "") 
 
 
 def _list_producers() -> str:
-    return ", ".join(str(producer) for producer in gentl.loadable_producers())
+    return ", ".join(str(producer) for producer in gentl.check_producers())
 
 
 def check_models() -> Finding:
     """Check that the face models have been fetched."""
-    if face_models.stored():
-        return Finding(OK, f"in {face_models.folder()}")
-    return Finding(FAULT, f"Not in {face_models.folder()}. While there is a network, run: fleeting models")
+    if face_models.read_cached():
+        return Finding(OK, f"in {face_models.models_folder()}")
+    return Finding(FAULT, f"Not in {face_models.models_folder()}. While there is a network, run: fleeting models")
 
 
 def check_usb() -> Finding:
@@ -145,9 +147,9 @@ def list_cameras() -> None:
         try:
             cameras = list(search())
         except CameraError as error:
-            say(f"{driver}: not searched. {error}")
+            print_info(f"{driver}: not searched. {error}")
             continue
         if not cameras:
-            say(f"{driver}: none found")
+            print_info(f"{driver}: none found")
         for camera in cameras:
-            say(f"{camera.address:28} {camera.model}")
+            print_info(f"{camera.address:28} {camera.model}")

@@ -14,11 +14,11 @@ from typing import Any
 
 from fleeting.analysis.events import Event, EventState
 from fleeting.app import messages
-from fleeting.app.cli.terminal import hold_log, print_results, say, spinner, status_line, warn
+from fleeting.app.cli.terminal import hold_log, print_info, print_results, print_warning, spinner, status_line
 from fleeting.app.live.config import SessionConfig
 from fleeting.app.live.controller import Health, SessionController
 from fleeting.app.live.threads import SessionError
-from fleeting.storage.tables import MAX_CHARACTERS
+from fleeting.storage.tables import MAX_MARKER_CHARACTERS
 
 ENDING_SIGNALS = "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"
 PAUSING_SIGNALS = "SIGTSTP", "SIGTTIN"  # Ctrl-Z, and reading the keyboard from the background
@@ -54,27 +54,27 @@ def run_live(config: SessionConfig) -> bool:
 
 def _print_introduction(controller: SessionController, folder: Path) -> None:
     camera = controller.device_info
-    say(f"{camera.model} ({camera.address}): {messages.camera_setup(controller.camera_settings)}")
+    print_info(f"{camera.model} ({camera.address}): {messages.describe_camera(controller.camera_settings)}")
     for note in controller.camera_settings.notes:
-        warn(note)
+        print_warning(note)
     action = "Recording to" if controller.config.record else "Storing results, but no video, in"
-    say(f"{action} {folder}. The disk has room for {controller.health().disk_minutes:.0f} minutes.")
+    print_info(f"{action} {folder}. The disk has room for {controller.health().disk_minutes:.0f} minutes.")
 
 
 def _print_event(event: Event) -> None:
-    say(f"{event.onset_s:9.3f} s  {messages.describe_event(event)}  confidence {event.confidence:.2f}")
+    print_info(f"{event.onset_s:9.3f} s  {messages.describe_event(event)}  confidence {event.confidence:.2f}")
 
 
 def _print_outcome(controller: SessionController, folder: Path) -> bool:
     """Summarize a finished session, and return whether it went well."""
     if controller.run is None:
-        warn(f"What was stored is in {folder}, and opens as it is.")
+        print_warning(f"What was stored is in {folder}, and opens as it is.")
         return False
     face_was_measured = print_results(controller.run, folder)
     if not controller.run.frames_lost:
-        say("  No frame was lost.")
+        print_info("  No frame was lost.")
     if not face_was_measured:
-        say(f"  The session is in {folder}")
+        print_info(f"  The session is in {folder}")
     return face_was_measured and not controller.threads.problems
 
 
@@ -84,7 +84,7 @@ def _describe_health(health: Health) -> str:
         f"{health.time_s:.0f} s",
         f"{health.fps:.0f} fps",
         "CAMERA AWAY" if health.camera_away else f"face {health.face}",
-        f"lost {messages.causes(health.lost)}" if any(health.lost.values()) else "lost 0",
+        f"lost {messages.describe_loss_causes(health.lost)}" if any(health.lost.values()) else "lost 0",
         f"skipped {health.skipped}",
     ]
     if not math.isinf(health.disk_minutes):
@@ -95,7 +95,7 @@ def _describe_health(health: Health) -> str:
 def _start_keyboard_markers(controller: SessionController) -> None:
     """If there is a keyboard, store each line that is typed as a marker."""
     if sys.stdin and sys.stdin.isatty():
-        say("Type a marker and press Enter. Ctrl-C ends the session.")
+        print_info("Type a marker and press Enter. Ctrl-C ends the session.")
         threading.Thread(target=_read_keyboard_markers, args=[controller], daemon=True).start()
 
 
@@ -104,11 +104,11 @@ def _read_keyboard_markers(controller: SessionController) -> None:
     with suppress(OSError, SessionError):
         # The buffered stream has a lock, which this thread would be holding when Python exits. The raw one has none.
         for line in sys.stdin.buffer.raw:
-            text = line.decode(errors="replace").strip()[:MAX_CHARACTERS]
+            text = line.decode(errors="replace").strip()[:MAX_MARKER_CHARACTERS]
             if not text:
                 text = "marker"
             controller.mark(text, "keyboard")
-            say(f"{controller.health().time_s:9.3f} s  marker {text}")
+            print_info(f"{controller.health().time_s:9.3f} s  marker {text}")
 
 
 @contextmanager

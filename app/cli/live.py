@@ -173,7 +173,7 @@ def demo(
 ) -> None:
     """Animate a portrait at 200 fps, analyse it, and show what was put in beside what was found."""
     with failures_in_one_line():
-        from fleeting.app.cli.terminal import say
+        from fleeting.app.cli.terminal import print_info
         from fleeting.app.dashboard.launch import has_display, show
 
         folder = _run_and_print_demo(out)
@@ -182,13 +182,15 @@ def demo(
         if has_display():
             show(lambda window: window.open_results(folder))
         else:
-            say("There is no display, so the dashboard was not opened. --headless does the same without this line.")
+            print_info(
+                "There is no display, so the dashboard was not opened. --headless does the same without this line."
+            )
 
 
 def _run_and_print_demo(out: Path) -> Path:
     """Run the demo with progress bars, print what it found, and return its results folder."""
     from fleeting.app.cli.stages import stage_bars
-    from fleeting.app.cli.terminal import COMPILING, print_results, say
+    from fleeting.app.cli.terminal import COMPILING, print_info, print_results
     from fleeting.app.demo import ANIMATING, run_demo
 
     with stage_bars() as show_stage:
@@ -201,8 +203,8 @@ def _run_and_print_demo(out: Path) -> Path:
         result = run_demo(out, on_progress)
     print_results(result.run, result.folder)
     for line in "", *result.comparison, "":
-        say(line)
-    say(f"Timeline: {result.timeline}")
+        print_info(line)
+    print_info(f"Timeline: {result.timeline}")
     return result.folder
 
 

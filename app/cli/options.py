@@ -29,30 +29,31 @@ def failures_in_one_line() -> Iterator[None]:
 
     Any other exception is a bug in fleeting. It passes through, so that its traceback is shown.
     """
-    from fleeting.app.cli.terminal import complain
+    from fleeting.app.cli.terminal import print_error
 
     try:
         yield
     except typer.Exit:
         raise
     except KeyboardInterrupt:
-        complain("Interrupted. What was under way is not complete; run the command again.")
+        print_error("Interrupted. What was under way is not complete; run the command again.")
         raise typer.Exit(1) from None
     except (FleetingError, OSError) as error:
-        complain(error)
+        print_error(error)
         raise typer.Exit(1) from error
     except RuntimeError as error:
         from fleeting import NoFaceError, SessionError  # slow to import, so only where they may match
 
         if not isinstance(error, NoFaceError | SessionError):
             raise
-        complain(error)
+        print_error(error)
         raise typer.Exit(1) from error
 
 
 def given_settings(sensitivity: float | None, regions: Path | None, config: Path | None = None) -> dict[str, Any]:
     """Return the fields of `Settings` that the user set. An option overrides the value in the `config` file."""
-    from fleeting.storage.config import SETTINGS, load_regions, pick_keys, read_config
+    from fleeting.storage.config import SETTINGS, pick_keys, read_config
+    from fleeting.storage.regions_file import load_regions
 
     adjustments = load_regions(regions) if regions else None
     settings = pick_keys(read_config(config), SETTINGS) if config else {}

@@ -16,7 +16,7 @@ from fleeting.analysis.methods.window.spotter import WindowClassifier
 from fleeting.analysis.simulation.portrait import Portrait
 from fleeting.analysis.spotter import TrainedModel
 from fleeting.app.cli.options import failures_in_one_line
-from fleeting.app.cli.terminal import progress, say, show_log
+from fleeting.app.cli.terminal import print_info, progress, show_log
 from fleeting.app.workers import WorkerPool, usable_cores
 from fleeting.storage import face_models
 from fleeting.storage.caches import load_clip, save_clip
@@ -49,7 +49,7 @@ def rebuild(
         with WorkerPool(usable_cores()) as pool, progress("simulating", clips) as on_progress:
             clip_files = pool.map(simulate, range(clips), on_progress)
         save_model(out, _train_model(clip_files, people[:-CALIBRATION_PEOPLE], steps, seed))
-        say(f"Saved {out}")
+        print_info(f"Saved {out}")
 
 
 @cache

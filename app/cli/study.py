@@ -3,7 +3,15 @@
 from contextlib import closing
 
 from fleeting.app import messages
-from fleeting.app.cli.terminal import COMPILING, complain, print_results, print_traceback, progress, say, warn
+from fleeting.app.cli.terminal import (
+    COMPILING,
+    print_error,
+    print_info,
+    print_results,
+    print_traceback,
+    print_warning,
+    progress,
+)
 from fleeting.app.study.inputs import AnalysisTask, StudyInputs
 from fleeting.app.study.tasks import AnalysisConfig, analyze_task, find_earlier_run
 from fleeting.camera.files.inputs import open_input
@@ -32,7 +40,7 @@ def analyze_study(
     study = Study(inputs, config, overwrite=overwrite, on_bug=print_traceback)
     total = len(inputs.tasks)
     if study.done:
-        say(f"{study.done} of {total} inputs were analysed already. --overwrite does them again.")
+        print_info(f"{study.done} of {total} inputs were analysed already. --overwrite does them again.")
 
     with (
         progress("analysing", len(study.pending), COMPILING) as show,
@@ -40,27 +48,27 @@ def analyze_study(
     ):
         for task, run, failure in results:
             if run is None:
-                say(f"{task.path}: failed. The cause is given at the end.")
+                print_info(f"{task.path}: failed. The cause is given at the end.")
             elif failure:
-                say(f"{task.path}: no face could be measured. The cause is given at the end.")
+                print_info(f"{task.path}: no face could be measured. The cause is given at the end.")
             else:
                 print_results(run.updated(input=str(task.path)), config.out / task.name)
 
     study.write_tables()
     tables = f"{config.out / ALL_EVENTS} and {config.out / ALL_TRIALS}"
-    say(f"{study.done} of {total} inputs have results. The tables are {tables}.")
+    print_info(f"{study.done} of {total} inputs have results. The tables are {tables}.")
     for failure in study.failures:
-        complain(failure)
+        print_error(failure)
     return not study.failures
 
 
 def _print_introduction(inputs: StudyInputs) -> None:
     if inputs.manifest_columns:
-        say(f"From the manifest: {', '.join(inputs.manifest_columns)}.")
+        print_info(f"From the manifest: {', '.join(inputs.manifest_columns)}.")
     if inputs.skipped:
-        say(f"Passed over {len(inputs.skipped)} proxies, sidecars or other files. --dry-run lists them.")
+        print_info(f"Passed over {len(inputs.skipped)} proxies, sidecars or other files. --dry-run lists them.")
     for note in *inputs.notes, *inputs.faults:
-        warn(note)
+        print_warning(note)
 
 
 def print_dry_run(inputs: StudyInputs, config: AnalysisConfig) -> bool:
@@ -72,20 +80,20 @@ def print_dry_run(inputs: StudyInputs, config: AnalysisConfig) -> bool:
                 info = InputInfo.from_source(source)
                 length = f"about {source.frames_expected} frames" if source.frames_expected else "length unknown"
         except (FleetingError, OSError) as error:
-            failures.append(messages.error_message(error))
+            failures.append(messages.describe_error(error))
             continue
-        say(f"{task.path}: {messages.rate(info)}; {length} -> {_describe_folder(task, config)}")
+        print_info(f"{task.path}: {messages.describe_rate(info)}; {length} -> {_describe_folder(task, config)}")
         if options := _describe_options(task):
-            say(f"  {options}")
-        for note in messages.timing(info):
-            say(f"  {note}")
+            print_info(f"  {options}")
+        for note in messages.list_timing_warnings(info):
+            print_info(f"  {note}")
 
     for path, reason in inputs.skipped:
-        say(f"{path}: passed over ({reason})")
+        print_info(f"{path}: passed over ({reason})")
     for note in inputs.notes:
-        warn(note)
+        print_warning(note)
     for failure in failures:
-        complain(failure)
+        print_error(failure)
     return not failures
 
 

@@ -27,14 +27,14 @@ def _one_line(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
-def say(text: str) -> None:
+def print_info(text: str) -> None:
     """Print a line to standard output."""
     # Only the console that draws a bar can print without garbling it.
     console = _stderr if _stdout.is_terminal and _visible_bars else _stdout
     console.print(_one_line(text))
 
 
-def warn(text: str) -> None:
+def print_warning(text: str) -> None:
     """Print a warning to standard error."""
     # Where both streams are a terminal, only the console that draws the status line can print without garbling it.
     both_are_terminals = _stdout.is_terminal and _stderr.is_terminal
@@ -42,11 +42,11 @@ def warn(text: str) -> None:
     console.print(_one_line(text), style="yellow")
 
 
-def complain(error: Exception | str) -> None:
+def print_error(error: Exception | str) -> None:
     """Print an error to standard error, in one line."""
-    from fleeting.app.messages import error_message  # which imports NumPy, too slow for --help
+    from fleeting.app.messages import describe_error  # which imports NumPy, too slow for --help
 
-    _stderr.print(_one_line(f"error: {error_message(error)}"), style="red")
+    _stderr.print(_one_line(f"error: {describe_error(error)}"), style="red")
 
 
 def print_traceback(error: BaseException) -> None:
@@ -59,13 +59,13 @@ def print_results(run: "RunInfo", folder: Path) -> bool:
     """Print what an analysis found, and any warnings about its input. Return whether a face could be measured."""
     from fleeting.app import messages
 
-    no_face = messages.no_face(run)
+    no_face = messages.explain_no_face(run)
     if no_face:
-        complain(no_face)
+        print_error(no_face)
     else:
-        say(f"{run.input}: {messages.findings(run)} -> {folder}")
-    for note in messages.warnings(run) + messages.hidden_regions(run):
-        say(f"  {note}")
+        print_info(f"{run.input}: {messages.describe_findings(run)} -> {folder}")
+    for note in messages.list_warnings(run) + messages.list_hidden_region_warnings(run):
+        print_info(f"  {note}")
     return no_face is None
 
 
@@ -87,11 +87,11 @@ class _LogHandler(logging.Handler):
         if record.exc_info and record.exc_info[1]:
             print_traceback(record.exc_info[1])
         if record.levelno >= logging.ERROR:
-            complain(record.getMessage())
+            print_error(record.getMessage())
         elif record.levelno >= logging.WARNING:
-            warn(record.getMessage())
+            print_warning(record.getMessage())
         else:
-            say(record.getMessage())
+            print_info(record.getMessage())
 
 
 _log_handler = _LogHandler()

@@ -133,23 +133,23 @@ def _usage_errors() -> Iterator[None]:
 
 def _print_result(result: "TrainingResult") -> None:
     """Print each method's main scores, and where the files are."""
-    from fleeting.app.cli.terminal import say, warn
+    from fleeting.app.cli.terminal import print_info, print_warning
     from fleeting.app.report.evaluation import NOTES, format_score
     from fleeting.storage.evaluation_folder import REPORT
 
     for method, scores in result.scores.groupby("method", sort=False):
-        say(f"{method}, on simulated motion:" if result.simulated else f"{method}:")
+        print_info(f"{method}, on simulated motion:" if result.simulated else f"{method}:")
         for row in scores.to_dict("records"):
             printed_measures = ("accuracy",) if row["task"] == "detection" else PRINTED_MEASURES
             if row["measure"] in printed_measures:
                 name = f"{row['task']}, {row['measure']}"
-                say(f"  {name:40} {format_score(row)}")
+                print_info(f"  {name:40} {format_score(row)}")
     if result.model:
-        say(f"Saved {result.model}. Run it with --model.")
+        print_info(f"Saved {result.model}. Run it with --model.")
     if result.folder:
-        say(f"Tables and {REPORT} -> {result.folder}")
+        print_info(f"Tables and {REPORT} -> {result.folder}")
         if result.fallback_negatives:
-            warn(NOTES["makeshift_negatives"])
+            print_warning(NOTES["makeshift_negatives"])
 
 
 def simulate(
@@ -177,7 +177,7 @@ def simulate(
         raise BadParameter("--people and --posed-px need a folder of portraits.")
     with failures_in_one_line():
         from fleeting.app.cli.stages import stage_bars
-        from fleeting.app.cli.terminal import say
+        from fleeting.app.cli.terminal import print_info
         from fleeting.app.simulate import SimulationConfig, run_simulation
 
         config = SimulationConfig(
@@ -192,7 +192,7 @@ def simulate(
         )
         with stage_bars() as on_progress:
             counts = run_simulation(source, out, config, on_progress)
-        say(f"{counts.videos} videos with {counts.movements} simulated movements -> {out}")
+        print_info(f"{counts.videos} videos with {counts.movements} simulated movements -> {out}")
 
 
 def models(
@@ -202,13 +202,13 @@ def models(
 ) -> None:
     """Fetch the face models, and say where they are. The first analysis does this by itself."""
     with failures_in_one_line():
-        from fleeting.app.cli.terminal import say
+        from fleeting.app.cli.terminal import print_info
         from fleeting.storage import face_models
 
-        if not face_models.stored():
-            say("Fetching the face models...")
+        if not face_models.read_cached():
+            print_info("Fetching the face models...")
             face_models.fetch(origin)
-        say(f"The face models are in {face_models.folder()}")
+        print_info(f"The face models are in {face_models.models_folder()}")
 
 
 COMMANDS: list[Callable[..., None]] = [train, evaluate, simulate, models]

@@ -58,9 +58,9 @@ def show(begin: Callable[["Window"], object], study: Path | None = None) -> None
 
 def main() -> None:
     """Open the window from a desktop shortcut, which has no terminal and no working folder of its own."""
-    from fleeting.app.dashboard.widgets.common import remembered
+    from fleeting.app.dashboard.widgets.common import open_preferences
 
-    study = remembered().value("study", Path.home() / "fleeting")
+    study = open_preferences().value("study", Path.home() / "fleeting")
     show(lambda _: None, Path(str(study)))
 
 

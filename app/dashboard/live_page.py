@@ -16,20 +16,20 @@ from fleeting.analysis.events import Event, EventState
 from fleeting.analysis.face.regions import DEFAULT_REGIONS, RegionAdjustments
 from fleeting.analysis.tracking.image_quality import QualityCheck
 from fleeting.app import messages
-from fleeting.app.dashboard.widgets.camera import CameraForm, HealthStrip
+from fleeting.app.dashboard.widgets.camera import CameraForm, HealthBar
 from fleeting.app.dashboard.widgets.common import (
     Banner,
-    clock_words,
     column,
     field,
+    format_time,
     label,
-    remembered,
+    open_preferences,
     row,
     set_role,
     three_columns,
 )
 from fleeting.app.dashboard.widgets.face_panel import FacePanel
-from fleeting.app.dashboard.widgets.timeline_items import Drawn, short_name
+from fleeting.app.dashboard.widgets.timeline_items import EventMark, format_caption
 from fleeting.app.dashboard.widgets.timeline_panel import TimelinePanel
 from fleeting.app.live.config import SessionConfig
 from fleeting.app.live.remote import RemoteSession, SessionPhase, SessionReport
@@ -37,7 +37,7 @@ from fleeting.app.palette import KIND_COLOURS, YELLOW
 from fleeting.app.traces import SHOWN_S, LiveBuffer
 from fleeting.camera.drivers.connect import misses_requested_rate
 from fleeting.errors import FleetingError
-from fleeting.storage.tables import MAX_CHARACTERS
+from fleeting.storage.tables import MAX_MARKER_CHARACTERS
 
 QUALITY_TOPICS = "Face", "Focus", "Exposure", "Flicker"
 MAX_LOG_LINES = 500  # also limits the markers that the timeline keeps
@@ -67,7 +67,7 @@ class LivePage(QWidget):
         self.face = FacePanel(banner, self._set_regions, self._follow_face, close_up=False)
         self.timelines = TimelinePanel(banner, self.face.view, lambda: None)
         self.form = CameraForm(banner)
-        self.health = HealthStrip()
+        self.health = HealthBar()
         self._build_session_buttons()
         self._build_marker_controls()
         columns = three_columns("live", self._build_face_column(), column(self.timelines), self._build_control_column())
@@ -88,13 +88,13 @@ class LivePage(QWidget):
     def _build_marker_controls(self) -> None:
         shortcut = partial(self._banner.action, self, "")
         self.marker = field("Type a marker, then Enter", "It takes the time at which you press Enter (M)")
-        self.marker.setMaxLength(MAX_CHARACTERS)
+        self.marker.setMaxLength(MAX_MARKER_CHARACTERS)
         self.marker.returnPressed.connect(self._mark_typed_text)
         shortcut("Type a marker", self.marker.setFocus, keys="M")
 
         self.marker_keys = field("Keys 1 to 9: stimulus, question, …", "What the keys 1 to 9 mark, separated by commas")
-        self.marker_keys.setText(str(remembered().value("marker_keys", "")))
-        self.marker_keys.textEdited.connect(lambda text: remembered().setValue("marker_keys", text))
+        self.marker_keys.setText(str(open_preferences().value("marker_keys", "")))
+        self.marker_keys.textEdited.connect(lambda text: open_preferences().setValue("marker_keys", text))
         self.marker_keys.returnPressed.connect(self.setFocus)
         for digit in range(1, 10):
             action = shortcut(f"Marker {digit}", partial(self._mark_key, digit), keys=str(digit))
@@ -233,7 +233,7 @@ class LivePage(QWidget):
     def _describe_session(self, report: SessionReport) -> None:
         lines = []
         if report.setup:
-            lines.append(messages.camera_setup(report.setup))
+            lines.append(messages.describe_camera(report.setup))
         if report.progress:
             lines.append(report.progress)
         if self.folder:
@@ -284,7 +284,7 @@ class LivePage(QWidget):
 
     def _add_to_log(self, time_s: float, message: str, colour: str) -> None:
         one_line = " ".join(message.split())
-        item = QListWidgetItem(f"{clock_words(time_s)}   {one_line}")
+        item = QListWidgetItem(f"{format_time(time_s)}   {one_line}")
         item.setForeground(QColor(colour))
         self.log.insertItem(0, item)
         self.log.takeItem(MAX_LOG_LINES)  # the oldest, if the log is full
@@ -320,6 +320,6 @@ class LivePage(QWidget):
             self._open_results(self.folder)
 
 
-def _timeline_mark(event: Event) -> Drawn:
-    name = short_name(event.kind, event.aus, event.label)
-    return Drawn(str(event.id), event.kind, name, event.boundaries_s, faded=event.state is EventState.PROVISIONAL)
+def _timeline_mark(event: Event) -> EventMark:
+    name = format_caption(event.kind, event.aus, event.label)
+    return EventMark(str(event.id), event.kind, name, event.boundaries_s, faded=event.state is EventState.PROVISIONAL)

@@ -20,10 +20,10 @@ from fleeting.app.dashboard.widgets.coding import CodingPanel, EventTable
 from fleeting.app.dashboard.widgets.common import Banner, column, row, three_columns
 from fleeting.app.dashboard.widgets.comparison import CompareDialog
 from fleeting.app.dashboard.widgets.face_panel import FacePanel
-from fleeting.app.dashboard.widgets.playback import KeyFrames, Transport
+from fleeting.app.dashboard.widgets.playback import KeyFrames, PlaybackBar
 from fleeting.app.dashboard.widgets.timeline_panel import TimelinePanel
 from fleeting.app.report.results import refresh_report
-from fleeting.app.traces import Overlay, RegionTraces, traces_of
+from fleeting.app.traces import Overlay, RegionTraces, load_traces
 from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.files.frame_reader import FrameReader
 from fleeting.errors import FleetingError
@@ -63,7 +63,7 @@ class ReviewPage(QWidget):
     ) -> None:
         super().__init__()
         self.results = results
-        self.traces = traces_of(results)
+        self.traces = load_traces(results)
         self.shown: LoadedFrame | None = None
         self._banner = banner
         self._switch_coder = switch_coder
@@ -111,7 +111,7 @@ class ReviewPage(QWidget):
             zoom_button("All", "Show the whole recording", ZOOM_TO_ALL, keys="0"),
         ]
         self.timelines = TimelinePanel(self._banner, self.face.view, self._load_region, *zoom_buttons)
-        self.transport = Transport(self._banner, self._on_frame_change, self.jump)
+        self.transport = PlaybackBar(self._banner, self._on_frame_change, self.jump)
         return column(self.timelines, self.transport, grows=self.timelines)
 
     def _build_event_column(self) -> QLayout:

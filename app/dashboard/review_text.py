@@ -8,9 +8,9 @@ from PySide6.QtWidgets import QLabel
 from fleeting.analysis.coding import CodedEvent, ReviewStatus, Timebase
 from fleeting.analysis.events import Event
 from fleeting.app import messages
-from fleeting.app.dashboard.widgets.coding import Line
-from fleeting.app.dashboard.widgets.common import label, region_words
-from fleeting.app.dashboard.widgets.timeline_items import Drawn, short_name
+from fleeting.app.dashboard.widgets.coding import EventRow
+from fleeting.app.dashboard.widgets.common import format_region, label
+from fleeting.app.dashboard.widgets.timeline_items import EventMark, format_caption
 from fleeting.storage.run_info import RunInfo
 
 MAX_NAMED_REGIONS = 3
@@ -20,15 +20,15 @@ class EventDisplay(NamedTuple):
     """An event, with its row in the table and its mark on the timelines."""
 
     event: CodedEvent
-    line: Line
-    mark: Drawn
+    line: EventRow
+    mark: EventMark
 
 
 def display_event(event: CodedEvent, clock: Timebase) -> EventDisplay:
     """Build an event's table row and timeline mark."""
     boundaries_s = clock.seconds(event.moments)
     regions = event.detected.regions if event.detected else ""
-    line = Line(
+    line = EventRow(
         onset_s=boundaries_s[0],
         kind=event.kind,
         aus=event.aus,
@@ -39,10 +39,10 @@ def display_event(event: CodedEvent, clock: Timebase) -> EventDisplay:
         words=f"{event.label} {regions}",
         label=event.label,
     )
-    mark = Drawn(
+    mark = EventMark(
         key=event.key,
         kind=event.kind,
-        words=short_name(event.kind, event.aus, event.label),
+        words=format_caption(event.kind, event.aus, event.label),
         boundaries_s=boundaries_s,
         spans_ms=event.spans_ms(clock) if any(event.spans) else [],
         faded=event.verdict is ReviewStatus.REJECTED,
@@ -58,7 +58,7 @@ def describe_event(event: Event) -> str:
         phases = ", ".join(f"{name} {length_ms:.0f} ms" for name, length_ms in phases_ms.items())
         sentences.append(f"Phases: {phases}.")
     if not math.isnan(event.amplitude_px):
-        regions = ", ".join(region_words(name) for name in event.regions.split("+")[:MAX_NAMED_REGIONS])
+        regions = ", ".join(format_region(name) for name in event.regions.split("+")[:MAX_NAMED_REGIONS])
         sentences.append(f"Moved {event.amplitude_px:.2f} px: {regions}.")
     if event.cut:
         sentences.append("Cut short by a gap or an end.")
@@ -67,8 +67,8 @@ def describe_event(event: Event) -> str:
 
 def make_run_summary(run: RunInfo) -> QLabel:
     """Return a label that says how much was measured, followed by any warnings."""
-    warnings = [warning for warning in (messages.no_face(run), *messages.warnings(run)) if warning]
+    warnings = [warning for warning in (messages.explain_no_face(run), *messages.list_warnings(run)) if warning]
     if not run.complete:
         warnings.append("The session did not end; this is all that it stored.")
-    text = " ".join([f"{messages.measured(run)}.", *warnings])
+    text = " ".join([f"{messages.describe_coverage(run)}.", *warnings])
     return label(text, "warning" if warnings else "faint", wrap=True)

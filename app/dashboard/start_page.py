@@ -17,7 +17,16 @@ from PySide6.QtWidgets import (
 )
 
 from fleeting.app.dashboard.models.jobs import AnalysisQueue, QueuedAnalysis, Stage
-from fleeting.app.dashboard.widgets.common import Banner, column, field, label, number, panel, remembered, row
+from fleeting.app.dashboard.widgets.common import (
+    Banner,
+    column,
+    field,
+    label,
+    open_preferences,
+    panel,
+    read_number,
+    row,
+)
 from fleeting.storage.study import StudyFolder
 
 NAME, STATE, PROGRESS, BUTTON = range(4)  # the table's columns
@@ -116,7 +125,7 @@ class StartPage(QWidget):
     @property
     def fps(self) -> float | None:
         """The capture rate that the user typed, or None to take each file's own."""
-        return number(self._fps, "The capture rate")
+        return read_number(self._fps, "The capture rate")
 
     def relist(self) -> None:
         """Have the next tick read the study folder again."""
@@ -197,7 +206,7 @@ class StartPage(QWidget):
         name = QFileDialog.getExistingDirectory(self, "Keep sessions and results in", str(self._study.root))
         if name:
             self._study.root = Path(name)
-            remembered().setValue("study", name)
+            open_preferences().setValue("study", name)
             self.relist()
 
 

@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QComboBox, QLayout, QTableView, QWidget
 from fleeting.analysis.coding import KINDS
 from fleeting.app.dashboard.models.loader import LatestOnlyLoader
 from fleeting.app.dashboard.widgets.common import Banner, column, field, label, row
-from fleeting.app.study.tables import TRIAL_HEADER, Line, StudyTables
+from fleeting.app.study.tables import TRIAL_HEADER, StudyTables, TableRow
 from fleeting.storage.study import ALL_EVENTS, ALL_TRIALS, StudyMembers
 
 Index = QModelIndex | QPersistentModelIndex
@@ -28,9 +28,9 @@ class _TrialsModel(QAbstractTableModel):
 
     def __init__(self) -> None:
         super().__init__()
-        self._rows: list[Line] = []
+        self._rows: list[TableRow] = []
 
-    def set_rows(self, rows: list[Line]) -> None:
+    def set_rows(self, rows: list[TableRow]) -> None:
         self.beginResetModel()
         self._rows = rows
         self.endResetModel()
@@ -154,7 +154,7 @@ def _column_title(name: str) -> str:
     return title
 
 
-def _describe_false_alarms(trials: list[Line]) -> str:
+def _describe_false_alarms(trials: list[TableRow]) -> str:
     """Return the false alarm rate of each model that was used, as text."""
     rates = {
         (trial[FALSE_ALARM_RATE], trial[FALSE_ALARM_DATA])

@@ -14,14 +14,14 @@ from fleeting.app.dashboard.models.jobs import AnalysisQueue, QueuedAnalysis, St
 from fleeting.app.dashboard.review_page import ReviewPage
 from fleeting.app.dashboard.start_page import StartPage
 from fleeting.app.dashboard.study_page import StudyPage
-from fleeting.app.dashboard.widgets.common import Banner, column, field, label, panel, remembered, row
+from fleeting.app.dashboard.widgets.common import Banner, column, field, label, open_preferences, panel, row
 from fleeting.app.live.config import SessionConfig
 from fleeting.app.live.remote import RemoteSession
 from fleeting.camera.chunk import FaceSelection
 from fleeting.errors import FleetingError
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import ADJUDICATED
-from fleeting.storage.study import StudyFolder, folder_contents, is_openable, is_study, results_in, without_demos
+from fleeting.storage.study import StudyFolder, find_results, is_openable, is_study, list_folder_contents, without_demos
 
 TICK_MS = 10
 DEFAULT_SIZE_PX = 1340, 700
@@ -70,7 +70,7 @@ class Window(QWidget):
         self.setLayout(layout)
         self.setWindowTitle("fleeting")
         self.resize(*DEFAULT_SIZE_PX)
-        if geometry := remembered().value("geometry"):
+        if geometry := open_preferences().value("geometry"):
             self.restoreGeometry(geometry)
 
     def _build_top_bar(self) -> QLayout:
@@ -104,7 +104,7 @@ class Window(QWidget):
 
         self.blind = QCheckBox("Blind")
         self.blind.setToolTip("Code without seeing the detections, their scores or other coders")
-        self.blind.setChecked(remembered().value("blind") == "yes")
+        self.blind.setChecked(open_preferences().value("blind") == "yes")
         self.blind.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.blind.toggled.connect(lambda _: change_coder())
         return panel(row(label("Coder"), self.coder, self.blind))
@@ -150,7 +150,7 @@ class Window(QWidget):
             if not path.exists():
                 raise FleetingError(f"{path} does not exist. Check the path.")
         if paths:
-            self._opened_root = paths[0] if len(paths) == 1 and results_in(paths[0]) else None
+            self._opened_root = paths[0] if len(paths) == 1 and find_results(paths[0]) else None
         if len(paths) == 1 and is_study(paths[0]) and not self.blind.isChecked():
             self.open_table(paths[0])
             return
@@ -179,11 +179,11 @@ class Window(QWidget):
         if self.blind.isChecked():
             raise FleetingError("The study's table counts the detections. Untick Blind to see it.")
         root = root or self._opened_root or self._default_table_root()
-        members = results_in(root)
+        members = find_results(root)
         if not members:
             raise FleetingError(f"{self.study.root} holds no results yet. Open some videos, or record a session.")
         if root == self.study.results and not self._opened_root:
-            for name, session in results_in(self.study.sessions).items():
+            for name, session in find_results(self.study.sessions).items():
                 if name not in members:  # a session that was analyzed again counts only once
                     members[f"../{self.study.sessions.name}/{name}"] = session
         page = StudyPage(self.banner, root, without_demos(members) or members, self.open_results)
@@ -221,7 +221,7 @@ class Window(QWidget):
         self._timer.stop()
         self.go_home()
         self.queue.close()
-        remembered().setValue("geometry", self.saveGeometry())
+        open_preferences().setValue("geometry", self.saveGeometry())
         for session in self._ending_sessions:
             session.wait()
 
@@ -266,7 +266,7 @@ class Window(QWidget):
 
     def _default_table_root(self) -> Path:
         """Return the study's results folder, or its sessions folder if there are sessions and no results but demos."""
-        if results_in(self.study.sessions) and not without_demos(results_in(self.study.results)):
+        if find_results(self.study.sessions) and not without_demos(find_results(self.study.results)):
             return self.study.sessions
         return self.study.results
 
@@ -306,8 +306,8 @@ class Window(QWidget):
         name = self.coder.text().strip()
         blind = self.blind.isChecked()
         if name.casefold() != ADJUDICATED:
-            remembered().setValue("coder", name)
-        remembered().setValue("blind", "yes" if blind else "no")
+            open_preferences().setValue("coder", name)
+        open_preferences().setValue("blind", "yes" if blind else "no")
         if isinstance(self.page, ReviewPage) and (name, blind) != self.page.coder_and_blind:
             self.page.set_coder(name, blind)
 
@@ -348,7 +348,7 @@ class Window(QWidget):
 
 
 def _remembered_coder() -> str:
-    return str(remembered().value("coder", ""))
+    return str(open_preferences().value("coder", ""))
 
 
 def _find_items(path: Path) -> list[Path]:
@@ -356,7 +356,7 @@ def _find_items(path: Path) -> list[Path]:
     if path.is_file() and is_openable(path.parent):  # such as events.csv
         return [path.parent]
     if path.is_dir() and not is_openable(path):
-        return folder_contents(path)
+        return list_folder_contents(path)
     return [path]
 
 

@@ -39,7 +39,7 @@ def write_boris(path: Path, reviewed: ReviewedEvents, video: Path) -> None:
         "project_format_version": "7.0",
         "project_name": name,
         "project_date": now,
-        "project_description": f"Facial movements that fleeting found. {messages.false_alarms(results.run)}",
+        "project_description": f"Facial movements that fleeting found. {messages.describe_false_alarms(results.run)}",
         "time_format": "s",
         "subjects_conf": {"0": {"key": "", "name": subject, "description": ""}},
         "behaviors_conf": dict(enumerate(_make_ethogram(reviewed))),

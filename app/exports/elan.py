@@ -26,7 +26,7 @@ from fleeting.app.exports.events import (
     timeline_id,
 )
 from fleeting.app.report.results import refresh_report
-from fleeting.app.traces import traces_of
+from fleeting.app.traces import load_traces
 from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError
 from fleeting.storage.results_reader import ResultsFolder
@@ -64,7 +64,7 @@ def write_eaf(path: Path, reviewed: ReviewedEvents, video: Path | None) -> None:
         if not math.isnan(marker.time_s)
     ]
     unmeasured = [
-        make_interval(start_s, end_s, "not measured") for start_s, end_s in traces_of(results).unmeasured_s.tolist()
+        make_interval(start_s, end_s, "not measured") for start_s, end_s in load_traces(results).unmeasured_s.tolist()
     ]
     other_tiers = split_into_lanes("markers", markers) | split_into_lanes("not measured", unmeasured)
     for tier, annotations in other_tiers.items():

@@ -24,8 +24,8 @@ from fleeting.storage.study import (
     ALL_TRIALS,
     StudyMember,
     StudyMembers,
-    member_of,
-    results_in,
+    find_member,
+    find_results,
     without_demos,
 )
 from fleeting.validation import as_number
@@ -153,9 +153,9 @@ def export_all(folder: Path, out: Path | None, request: ExportRequest) -> Iterat
 
     Only a `FleetingError` or an `OSError` is yielded. Any other exception is a bug, and stops the export.
     """
-    members = {} if (folder / RUN).exists() else results_in(folder)
+    members = {} if (folder / RUN).exists() else find_results(folder)
     if not members:
-        yield from _FolderExporter(folder, out, request, member_of(folder)).run(request.formats)
+        yield from _FolderExporter(folder, out, request, find_member(folder)).run(request.formats)
         return
     members = without_demos(members) or members  # demos are exported only if there is nothing else
     yield from _catch_failure(_export_study_tables(folder, out, request, members))

@@ -15,7 +15,7 @@ from fleeting.analysis.face.regions import DEFAULT_REGIONS, RegionAdjustments, v
 from fleeting.analysis.settings import Status
 from fleeting.app.exports.events import ReviewedEvents, timeline_id
 from fleeting.app.palette import KIND_COLOURS, ORANGE, YELLOW
-from fleeting.app.traces import Overlay, traces_of
+from fleeting.app.traces import Overlay, load_traces
 from fleeting.camera.chunk import SourceError, prefetch
 from fleeting.camera.files.frame_reader import FrameReader
 from fleeting.camera.files.video_writer import write_mp4
@@ -50,7 +50,7 @@ def write_overlay(path: Path, reviewed: ReviewedEvents) -> None:
     results = reviewed.results
     times_s = results.clock.times_s
     adjustments = validate_regions(results.run.settings.regions or DEFAULT_REGIONS)
-    traces = traces_of(results)
+    traces = load_traces(results)
 
     def draw_frames(reader: FrameReader) -> Iterator[TimedImage]:
         upcoming = sorted(reviewed.events, key=lambda event: -event.onset_frame)  # the next one is last

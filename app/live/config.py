@@ -71,7 +71,7 @@ def set_up_camera(config: SessionConfig, camera: Camera) -> tuple[CameraSettings
     elif frame is None:
         bytes_per_frame = DEFAULT_COMPRESSION * settings.frame_bytes
     else:
-        bytes_per_frame, encoding_s = recorder.recording_cost(settings, frame)
+        bytes_per_frame, encoding_s = recorder.measure_recording_cost(settings, frame)
         if encoding_s * settings.fps > 1:
             raise CameraError(
                 f"This computer records {1 / encoding_s:.0f} such frames a second, and the camera gives "

@@ -37,7 +37,7 @@ from fleeting.camera.acquisition import Acquisition
 from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.drivers.connect import open_camera
 from fleeting.camera.files.recording import FRAME_RECORD, BackendChange, chunk_from_camera
-from fleeting.camera.ring_buffer import RingBuffer, slots_for
+from fleeting.camera.ring_buffer import RingBuffer, count_slots
 from fleeting.camera.timestamps import DISK
 from fleeting.kernels.params import BackendError
 from fleeting.storage.files import StorageError
@@ -235,7 +235,7 @@ class SessionController:
         """Make the ring buffer, its writer and its readers. The session's folder is made last."""
         config = self.config
         settings = self.camera_settings
-        slots = slots_for(settings.fps, settings.frame_bytes)
+        slots = count_slots(settings.fps, settings.frame_bytes)
         self.ring = RingBuffer(np.empty((slots, *settings.shape), settings.dtype))
         self._processor = LiveProcessor(
             engine,
@@ -384,7 +384,7 @@ class SessionController:
         before = self._last_reported
         now = self.health()
         self._last_reported = now
-        lost = messages.causes({cause: frames - before.lost[cause] for cause, frames in now.lost.items()})
+        lost = messages.describe_loss_causes({cause: frames - before.lost[cause] for cause, frames in now.lost.items()})
         if lost:
             self._notify(f"Frames lost by {now.time_s:.1f} s: {lost}.")
         skipped = now.skipped - before.skipped

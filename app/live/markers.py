@@ -25,9 +25,11 @@ from fleeting.analysis.events import Event
 from fleeting.app.live.threads import SessionError
 from fleeting.camera.interface import import_sdk
 from fleeting.errors import FleetingError
-from fleeting.storage.tables import MAX_CHARACTERS, Marker
+from fleeting.storage.tables import MAX_MARKER_CHARACTERS, Marker
 
-MAX_LINE_BYTES = 4 * MAX_CHARACTERS + 8  # the longest marker in UTF-8, and enough more to tell that one is too long
+MAX_LINE_BYTES = (
+    4 * MAX_MARKER_CHARACTERS + 8
+)  # the longest marker in UTF-8, and enough more to tell that one is too long
 
 EVENT_STREAM = "fleeting events"
 CLOCK_STREAM = "fleeting clock"
@@ -52,8 +54,8 @@ class MarkerRecorder:
         """Queue a marker at this time of the host's clock, which is the present by default."""
         if host_s is None:
             host_s = time.perf_counter()
-        if len(text) > MAX_CHARACTERS:
-            raise FleetingError(f"A marker holds at most {MAX_CHARACTERS} characters.")
+        if len(text) > MAX_MARKER_CHARACTERS:
+            raise FleetingError(f"A marker holds at most {MAX_MARKER_CHARACTERS} characters.")
         with self._lock:
             if not self._is_open:
                 raise SessionError("The session, or its storing of markers, has ended. The marker was not stored.")
@@ -219,7 +221,7 @@ class Lsl:
         A stream that comes back has two inlets: the old one recovers, and the resolver takes the stream for a new one.
         """
         channels = [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in sample]
-        text = " ".join(channels)[:MAX_CHARACTERS]
+        text = " ".join(channels)[:MAX_MARKER_CHARACTERS]
         key = hash((stream.name(), sender_s, text))
         with self._lock, suppress(SessionError):  # the marker came as the session ended
             first_stream = self._first_stream_by_marker.setdefault(key, stream)

@@ -20,7 +20,7 @@ from fleeting.analysis.pipeline import Update, skipped_rows
 from fleeting.analysis.time_course import fit_time_course
 from fleeting.app.engine import Engine
 from fleeting.camera.chunk import FaceSelection, without_pixels
-from fleeting.camera.files.recording import FRAME_RECORD, BackendChange, chunk_from_camera, frame_records
+from fleeting.camera.files.recording import FRAME_RECORD, BackendChange, chunk_from_camera, to_frame_records
 from fleeting.camera.interface import CameraSettings
 from fleeting.camera.ring_buffer import RingBuffer
 from fleeting.camera.timestamps import FrameMetadata
@@ -158,7 +158,7 @@ class LiveProcessor:
             self._skip_unanswered()
             return len(taken)
         self._apply_selections(first_frame)
-        chunk = chunk_from_camera(self._camera_settings, self._rotate, pixels, frame_records(taken))
+        chunk = chunk_from_camera(self._camera_settings, self._rotate, pixels, to_frame_records(taken))
         try:
             update = self._pipeline.push(chunk)
         except BackendError as error:

@@ -299,8 +299,8 @@ class _SessionHost:
         if row_arrays:
             self._add_frame(report, controller, row_arrays[-1][-1])
         if report.phase is SessionPhase.ENDED and controller.run:
-            no_face = messages.no_face(controller.run)
-            report.progress = messages.findings(controller.run) if no_face is None else no_face
+            no_face = messages.explain_no_face(controller.run)
+            report.progress = messages.describe_findings(controller.run) if no_face is None else no_face
 
     def _add_frame(self, report: SessionReport, controller: SessionController, row: Any) -> None:
         """Add the frame of a row of results to a report, and from time to time a check of its quality."""

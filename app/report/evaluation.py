@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fleeting.analysis.evaluation.cross_validation import Evaluation
-from fleeting.analysis.methods.polikovsky.tables import PHASES
+from fleeting.analysis.methods.polikovsky.tables import PHASE_NAMES
 from fleeting.app.palette import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION
 from fleeting.app.report.html import Html, image, table, tag, write_page
 from fleeting.arrays import Float64Array
@@ -161,7 +161,7 @@ def _polikovsky_section(tables: dict[str, pd.DataFrame]) -> Iterator[Html]:
 
 
 def _sort_by_phase(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.sort_values("phase", key=lambda phases: phases.map(list(PHASES).index), kind="stable")
+    return rows.sort_values("phase", key=lambda phases: phases.map(list(PHASE_NAMES).index), kind="stable")
 
 
 def _pfister_section(tables: dict[str, pd.DataFrame]) -> Iterator[Html]:

@@ -158,11 +158,16 @@ class _Report:
             facts.append(f"participant {run.participant}")
         if run.condition:
             facts.append(f"condition {run.condition}")
-        facts.append(messages.rate(run))
+        facts.append(messages.describe_rate(run))
         facts.append(f"made {datetime.now():%Y-%m-%d %H:%M}")
         yield tag("h1", self._results.folder.name)
         yield tag("p", " · ".join(facts), class_="faint")
-        warnings = [messages.no_face(run), *messages.warnings(run), *messages.hidden_regions(run), self._review_warning]
+        warnings = [
+            messages.explain_no_face(run),
+            *messages.list_warnings(run),
+            *messages.list_hidden_region_warnings(run),
+            self._review_warning,
+        ]
         for warning in warnings:
             if warning:
                 yield tag("p", warning, class_="note")
@@ -176,7 +181,7 @@ class _Report:
         caveat = " fleeting reports facial movement, and says nothing about lies."
         yield tag("h2", "What was found")
         yield table(header, rows)
-        yield tag("p", messages.false_alarms(self._run), caveat)
+        yield tag("p", messages.describe_false_alarms(self._run), caveat)
 
     def _render_timelines(self) -> Iterator[Html]:
         caption = (
@@ -195,7 +200,9 @@ class _Report:
             for first in range(0, len(rows), REGIONS_PER_TABLE)
         ]
         yield tag("h2", "How much could be measured")
-        yield tag("p", f"{self._measured_s:.2f} s of {self._analyzed_s:.2f} s: {messages.measured(self._run)}.")
+        yield tag(
+            "p", f"{self._measured_s:.2f} s of {self._analyzed_s:.2f} s: {messages.describe_coverage(self._run)}."
+        )
         yield tag("div", *tables, class_="row")
 
     def _render_methods(self) -> Iterator[Html]:
@@ -209,7 +216,7 @@ class _Report:
             f"An expression of at most {1000 * MAX_MICRO_S:.0f} ms from onset to offset counted as a micro-expression.",
             f"Of the {self._analyzed_s:.2f} s from {run.options.start:g} s on, {self._measured_s:.2f} s could be "
             "measured, and rates are over that time.",
-            messages.false_alarms(run),
+            messages.describe_false_alarms(run),
             self._describe_review(),
         ]
         yield tag("h2", "Methods")
@@ -277,7 +284,7 @@ class _Report:
 
 
 def _describe_video(run: RunInfo) -> str:
-    rates = messages.rate(run)
+    rates = messages.describe_rate(run)
     if run.fps_analysed and run.fps_analysed != run.fps:
         rates += f", and analysed at {run.fps_analysed:g} fps"
     return f"Facial movements were detected with fleeting {run.versions.fleeting} in video captured at {rates}."

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import count, takewhile
 from pathlib import Path, PurePosixPath
 
-from fleeting.camera.files.inputs import find_inputs, holds_inputs, stem
+from fleeting.camera.files.inputs import find_inputs, holds_inputs, input_name
 from fleeting.camera.files.options import InputOptions
 from fleeting.camera.files.recording import is_recording
 from fleeting.errors import FleetingError
@@ -80,7 +80,7 @@ def collect_inputs(paths: list[Path], out: Path, options: InputOptions) -> Study
 
 
 def _folder_name(subfolders: tuple[str, ...], path: Path) -> str:
-    return PurePosixPath(*subfolders, stem(path)).as_posix()
+    return PurePosixPath(*subfolders, input_name(path)).as_posix()
 
 
 def _make_names_unique(paths: list[Path], names: list[str]) -> list[str]:
@@ -113,7 +113,9 @@ def _lengthen_names(paths: list[Path], names: list[str]) -> list[str]:
         # No name may lose a subfolder that it has already.
         common_depth = min(common_depth, len(parts) - 1 - name.count("/"))
 
-    longer = ["/".join((*parts[common_depth:-1], stem(path))) for path, parts in zip(paths, all_parts, strict=True)]
+    longer = [
+        "/".join((*parts[common_depth:-1], input_name(path))) for path, parts in zip(paths, all_parts, strict=True)
+    ]
     uses = Counter(map(fold_name, longer))
     for index, (path, parts) in enumerate(zip(paths, all_parts, strict=True)):
         if uses[fold_name(longer[index])] > 1 and not path.is_dir():

@@ -103,7 +103,7 @@ class Study:
         earlier = None if overwrite else find_earlier_run(task, self._config)
         if earlier is None:
             self.pending.append(task)
-        elif no_face := messages.no_face(earlier):
+        elif no_face := messages.explain_no_face(earlier):
             self._failures[task.name] = no_face
         else:
             self.done += 1
@@ -112,7 +112,7 @@ class Study:
     def _record(self, task: AnalysisTask, call: Task[AnalysisTask, RunInfo]) -> TaskResult:
         """Count a finished analysis as done or failed."""
         if call.error is None:
-            failure = messages.no_face(call.result()) or ""
+            failure = messages.explain_no_face(call.result()) or ""
         else:
             failure = self._explain(task.path, call.error)
             self._members[task.name].failure = failure
@@ -129,7 +129,7 @@ class Study:
         if isinstance(error, ClusterError):
             return f"{path}: {error}"
         if isinstance(error, FleetingError | OSError):
-            return messages.error_message(error)
+            return messages.describe_error(error)
         self._on_bug(error)
         return f"{path}: something went wrong in fleeting itself ({error!r})."
 

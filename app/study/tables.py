@@ -31,7 +31,7 @@ TIME_DECIMALS = 4
 MAX_OVERRUN_S = 0.1  # a trial that ends later than this after its video gets a note
 MAX_MARKERS_LISTED = 5
 
-Line = tuple[Any, ...]  # the cells of one row
+TableRow = tuple[Any, ...]  # the cells of one row
 
 
 class _FalseAlarms(NamedTuple):
@@ -53,7 +53,7 @@ class _TrialTotals:
     models: set[_FalseAlarms] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
 
-    def cells(self) -> Line:
+    def cells(self) -> TableRow:
         """Return the trial's row, from its "video" column on."""
         videos = "; ".join(dict.fromkeys(self.videos))
         start_s = self.starts_s[0] if len(self.starts_s) == 1 else math.nan
@@ -91,7 +91,7 @@ class StudyTables:
         *,
         explain_bug: Callable[[str, Exception], str] | None = None,
     ) -> None:
-        self.events: list[Line] = []
+        self.events: list[TableRow] = []
         self._totals = defaultdict[tuple[str, str, str], _TrialTotals](_TrialTotals)  # by participant, condition, trial
         for name in sorted(members, key=_natural_order):
             member = members[name]
@@ -108,7 +108,7 @@ class StudyTables:
                 self._add_failed(name, member, explain_bug(name, error))
 
         keys = sorted(self._totals, key=lambda key: (_natural_order(key[0]), _natural_order(key[1])))
-        self.trials: list[Line] = [(*key, *self._totals[key].cells()) for key in keys]
+        self.trials: list[TableRow] = [(*key, *self._totals[key].cells()) for key in keys]
         self.videos = [self._totals[key].videos for key in keys]  # of each row of `trials`
 
     def write_events(self, path: Path) -> None:
@@ -197,7 +197,7 @@ class _Video:
         pairs = zip(self.coded_events, self._trials_by_event, strict=True)
         return sum(1 for coded, trials in pairs if not trials and coded.verdict is not ReviewStatus.REJECTED)
 
-    def event_rows(self) -> list[Line]:
+    def event_rows(self) -> list[TableRow]:
         """Return a row of the table of events for each event that was not rejected."""
         rows = []
         for event, coded, trials in zip(self._events, self.coded_events, self._trials_by_event, strict=True):
@@ -219,7 +219,7 @@ def _describe_false_alarms(run: RunInfo) -> _FalseAlarms:
 
 def _collect_notes(run: RunInfo, review_note: str, unpaired_markers: list[str]) -> list[str]:
     """Return the notes that every trial of one video gets."""
-    notes = [messages.no_face(run), review_note, *messages.losses(run)]
+    notes = [messages.explain_no_face(run), review_note, *messages.list_loss_warnings(run)]
     if run.retimed:
         notes.append("It looks retimed.")
     if unpaired_markers:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TypeAlias, get_args
 
 from fleeting.analysis.evaluation.corpus import ClassProtocol
-from fleeting.analysis.methods.registry import Method
-from fleeting.app.messages import error_message
+from fleeting.analysis.methods.registry import MethodName
+from fleeting.app.messages import describe_error
 from fleeting.app.stages import StageCallback, ignore_progress
 from fleeting.app.training.request import (
     OptionError,
@@ -33,7 +33,7 @@ AnyPath: TypeAlias = str | PathLike[str]
 def train(
     corpora: AnyPath | Iterable[AnyPath],
     *,
-    method: Method = "window",
+    method: MethodName = "window",
     out: AnyPath | None = None,
     score: bool = True,
     spotting: bool = True,
@@ -94,7 +94,7 @@ def train(
     corpus_paths = check_corpora(corpora)
     if not corpus_paths:
         raise OptionError("Name a corpus.")
-    method = check_choice("--method", method, Method)
+    method = check_choice("--method", method, MethodName)
     model_file = Path(f"{method}.npz") if out is None else check_path("out", out)
     with _translate_path_errors():
         if model_file.is_dir():
@@ -200,7 +200,7 @@ def evaluate(
     with _translate_path_errors():
         request = TrainingRequest(
             corpora=check_corpora(corpora),
-            methods=methods or list(get_args(Method)),
+            methods=methods or list(get_args(MethodName)),
             scores_folder=folder,
             settings=make_settings(sensitivity, regions),
             protocol=protocol if megc_list is None else "megc2019",
@@ -241,4 +241,4 @@ def _translate_path_errors() -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise StorageError(error_message(error)) from error
+        raise StorageError(describe_error(error)) from error

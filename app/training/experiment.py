@@ -23,8 +23,8 @@ from fleeting.analysis.evaluation.cross_validation import (
     one_fold,
 )
 from fleeting.analysis.evaluation.metrics import VideoDetections
-from fleeting.analysis.evaluation.samples import FALLBACK, LONGEST_S, Sample, balance_samples, training_clips
-from fleeting.analysis.methods.registry import METHODS, Method
+from fleeting.analysis.evaluation.samples import FALLBACK, MAX_CLIP_S, Sample, balance_samples, choose_training_clips
+from fleeting.analysis.methods.registry import METHODS, MethodName
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotter import MODEL_SETTINGS, TrainedModel
 from fleeting.app.engine import ChosenBackend
@@ -69,7 +69,7 @@ class Experiment:
     _result: CrossValidationResult
 
     def __init__(
-        self, config: ExperimentConfig, method: Method, backend: Backend, measured: list[MeasuredVideo]
+        self, config: ExperimentConfig, method: MethodName, backend: Backend, measured: list[MeasuredVideo]
     ) -> None:
         self.method = method
         self._config = config
@@ -135,15 +135,15 @@ class Experiment:
     def _make_samples(self, video: LabelledVideo, features: VideoFeatures) -> list[Sample]:
         """Return a sample of each training clip that was measured, and note each micro-expression that was not."""
         samples = []
-        for index, clip in enumerate(training_clips(video)):
+        for index, clip in enumerate(choose_training_clips(video)):
             is_micro = clip.kind == "micro"
             if self._spec.features_per_clip and index in features:
                 samples.append(Sample(video, clip, features[index], is_micro))
             elif not self._spec.features_per_clip and features:  # they are of whole segments, so a clip has none
                 samples.append(Sample(video, clip, {}, is_micro))
             elif is_micro:
-                if clip.duration_s > LONGEST_S:
-                    reason = f"it is over {LONGEST_S:g} s long"
+                if clip.duration_s > MAX_CLIP_S:
+                    reason = f"it is over {MAX_CLIP_S:g} s long"
                 else:
                     reason = "no face could be measured through it"
                 self.problems.append(f"{video.footage.path}, at {clip.onset_s:.2f} s: {reason}.")
@@ -171,7 +171,7 @@ def _shuffle_detection_labels(samples: list[Sample]) -> list[Sample]:
     return [replace(sample, called_micro=donor.positive) for sample, donor in zip(samples, donors, strict=True)]
 
 
-def start_experiments(config: ExperimentConfig, methods: list[Method], resources: Resources) -> list[Experiment]:
+def start_experiments(config: ExperimentConfig, methods: list[MethodName], resources: Resources) -> list[Experiment]:
     """Measure the corpus for all the methods in one pass, and return an untrained experiment for each."""
     for method in methods:
         for name in METHODS[method].tuned_settings:
@@ -187,7 +187,7 @@ def start_experiments(config: ExperimentConfig, methods: list[Method], resources
 
 def spot_left_out(
     config: ExperimentConfig, experiments: list[Experiment], resources: Resources
-) -> dict[Method, list[VideoDetections]]:
+) -> dict[MethodName, list[VideoDetections]]:
     """Return each method's events in each video, found by the fold that was not trained on that video's person."""
     groups = _group_by_test_folds(experiments)
     batch_size = math.ceil(sum(len(videos) for videos in groups.values()) / resources.pool.processes)
@@ -208,7 +208,7 @@ def spot_left_out(
 
     spot = partial(spot_batch, backend=resources.chosen_backend, settings=config.settings)
     on_batch = begin_stage(resources.on_progress, "spotting", len(batches))
-    detections: dict[Method, list[VideoDetections]] = {experiment.method: [] for experiment in experiments}
+    detections: dict[MethodName, list[VideoDetections]] = {experiment.method: [] for experiment in experiments}
     for batch_detections in resources.pool.map(spot, add_models(), on_batch):
         for method, found in batch_detections.items():
             detections[method].extend(found)

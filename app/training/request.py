@@ -9,10 +9,10 @@ from typing import Any, get_args
 import numpy as np
 
 from fleeting.analysis.evaluation.corpus import ClassProtocol
-from fleeting.analysis.methods.registry import Method
+from fleeting.analysis.methods.registry import MethodName
 from fleeting.analysis.settings import Settings
 from fleeting.errors import FleetingError
-from fleeting.storage.config import load_regions
+from fleeting.storage.regions_file import load_regions
 from fleeting.validation import as_number
 
 MIN_FPS = 10
@@ -28,7 +28,7 @@ class TrainingRequest:
     """The checked arguments of `train` or `evaluate`, which describe them."""
 
     corpora: list[Path]
-    methods: list[Method]
+    methods: list[MethodName]
     scores_folder: Path | None  # None measures no scores
     model_file: Path | None = None  # if given, the one method is also trained on everybody, and saved here
     settings: Settings
@@ -69,10 +69,10 @@ def check_choice(name: str, value: object, literal: Any) -> Any:
     return str(value)
 
 
-def check_methods(value: object) -> list[Method]:
+def check_methods(value: object) -> list[MethodName]:
     """Return the methods that are named, each once and in the standard order. The list is empty if none is."""
-    named = {check_choice("--method", name, Method) for name in _as_list(value)}
-    return [method for method in get_args(Method) if method in named]
+    named = {check_choice("--method", name, MethodName) for name in _as_list(value)}
+    return [method for method in get_args(MethodName) if method in named]
 
 
 def check_flag(name: str, value: object) -> bool:

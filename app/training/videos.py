@@ -13,15 +13,15 @@ from typing import NamedTuple, TypeAlias
 
 from fleeting.analysis.evaluation.corpus import Annotation, LabelledVideo
 from fleeting.analysis.evaluation.metrics import VideoDetections
-from fleeting.analysis.evaluation.samples import FeatureArrays, training_clips
-from fleeting.analysis.methods.registry import FEATURES_VERSION, METHODS, Method
+from fleeting.analysis.evaluation.samples import FeatureArrays, choose_training_clips
+from fleeting.analysis.methods.registry import FEATURES_VERSION, METHODS, MethodName
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotter import MultiClassifier, TrainedModel
 from fleeting.app.engine import ChosenBackend, Engine
 from fleeting.app.job import AnalysisJob
 from fleeting.camera.chunk import SourceError
 from fleeting.camera.files.inputs import open_input
-from fleeting.storage.caches import cache_files, load_features, save_features
+from fleeting.storage.caches import feature_cache_paths, load_features, save_features
 
 VideoFeatures: TypeAlias = dict[int, FeatureArrays]  # one method's, by the index of a training clip or of a segment
 
@@ -30,7 +30,7 @@ class MeasuredVideo(NamedTuple):
     """A video with each method's features of it, or else with the reason why it could not be read."""
 
     video: LabelledVideo
-    features: dict[Method, VideoFeatures]
+    features: dict[MethodName, VideoFeatures]
     problem: str | None = None
 
 
@@ -38,18 +38,18 @@ class SpottingBatch(NamedTuple):
     """Some videos, and each method's model that was not trained on their people."""
 
     videos: list[LabelledVideo]
-    models: dict[Method, TrainedModel]
+    models: dict[MethodName, TrainedModel]
 
 
 def measure_video(
-    video: LabelledVideo, *, methods: list[Method], backend: ChosenBackend, settings: Settings, cache: Path
+    video: LabelledVideo, *, methods: list[MethodName], backend: ChosenBackend, settings: Settings, cache: Path
 ) -> MeasuredVideo:
     """Return each method's features of a video. Those that are not in the cache are measured, and added to it."""
-    clips = {method: training_clips(video) if METHODS[method].features_per_clip else [] for method in methods}
+    clips = {method: choose_training_clips(video) if METHODS[method].features_per_clip else [] for method in methods}
     keys = [_cache_key(video, method, clips[method], settings) for method in methods]
-    features: dict[Method, VideoFeatures] = {}
+    features: dict[MethodName, VideoFeatures] = {}
     try:
-        paths = dict(zip(methods, cache_files(cache, video.footage.path, keys), strict=True))
+        paths = dict(zip(methods, feature_cache_paths(cache, video.footage.path, keys), strict=True))
         for method in methods:
             cached = load_features(paths[method])
             if cached is not None:
@@ -66,13 +66,13 @@ def measure_video(
 
 def spot_batch(
     batch: SpottingBatch, *, backend: ChosenBackend, settings: Settings
-) -> dict[Method, list[VideoDetections]]:
+) -> dict[MethodName, list[VideoDetections]]:
     """Return the events that each method's model finds in each video. Models with the same settings share a pass."""
     engine = _load_engine(backend, settings)
-    methods_by_settings: dict[str, list[Method]] = defaultdict(list)
+    methods_by_settings: dict[str, list[MethodName]] = defaultdict(list)
     for method, model in batch.models.items():
         methods_by_settings[repr(model.adopt(settings))].append(method)
-    detections: dict[Method, list[VideoDetections]] = {method: [] for method in batch.models}
+    detections: dict[MethodName, list[VideoDetections]] = {method: [] for method in batch.models}
     for video in batch.videos:
         for methods in methods_by_settings.values():
             models = [batch.models[method] for method in methods]
@@ -87,7 +87,7 @@ def _load_engine(backend: ChosenBackend, settings: Settings) -> Engine:
     return Engine(backend, settings=settings)
 
 
-def _cache_key(video: LabelledVideo, method: Method, clips: list[Annotation], settings: Settings) -> object:
+def _cache_key(video: LabelledVideo, method: MethodName, clips: list[Annotation], settings: Settings) -> object:
     """Return everything that a method's features depend on, apart from the video's content."""
     measuring_settings = asdict(settings) | {"sensitivity": None}  # which affects only what is spotted
     common = (FEATURES_VERSION, measuring_settings, asdict(video.footage.take), video.footage.choices)
@@ -96,8 +96,8 @@ def _cache_key(video: LabelledVideo, method: Method, clips: list[Annotation], se
 
 
 def _collect_features(
-    engine: Engine, video: LabelledVideo, clips: dict[Method, list[Annotation]]
-) -> dict[Method, VideoFeatures]:
+    engine: Engine, video: LabelledVideo, clips: dict[MethodName, list[Annotation]]
+) -> dict[MethodName, VideoFeatures]:
     """Measure a video for each method in `clips`, by running the methods' collectors in place of classifiers."""
     with engine.backend.translate_errors():
         collectors = {method: METHODS[method].make_collector(engine.backend, clips[method]) for method in clips}

@@ -42,7 +42,7 @@ def find_producers() -> list[Path]:
     return producers
 
 
-def loadable_producers() -> list[Path]:
+def check_producers() -> list[Path]:
     """Return the installed producers, or raise `CameraError` if one of them will not load.
 
     harvesters skips such a producer in silence, so that its cameras only seem to be unplugged.

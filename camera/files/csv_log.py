@@ -14,7 +14,7 @@ FORMULA_STARTS = "=", "+", "-", "@", "'"  # text that starts so is escaped with 
 MAX_HEADER_LINE = 20  # a user may have added notes above the header
 
 
-def csv_line(values: Iterable[Any]) -> str:
+def format_csv_line(values: Iterable[Any]) -> str:
     """Format one row, with its newline.
 
     NaN becomes an empty cell. Text is put on one line, and escaped so that no spreadsheet takes it for a formula.
@@ -46,7 +46,7 @@ class CsvAppender:
 
     def add(self, values: Iterable[Any]) -> None:
         """Append one row."""
-        line = csv_line(values).encode(errors="replace")
+        line = format_csv_line(values).encode(errors="replace")
         self._file.seek(self._size)  # overwrite any part of a row that a full disk left behind
         while (written := self._file.tell() - self._size) < len(line):
             self._file.write(line[written:])

@@ -37,7 +37,7 @@ def find_image_series(folder: Path) -> list[ImageSeries]:
     return sorted((sorted(series) for series in by_pattern.values()), key=len, reverse=True)
 
 
-def numbered_images(folder: Path) -> dict[int, Path]:
+def find_numbered_images(folder: Path) -> dict[int, Path]:
     """Return a folder's frames in order, by the last integer in each file's name.
 
     Other files, and a stray image such as `img3 (1).jpg`, are left out.
@@ -63,7 +63,7 @@ def numbered_images(folder: Path) -> dict[int, Path]:
 
 def open_images(folder: Path) -> Stack:
     """Open a folder of numbered images."""
-    images = numbered_images(folder)
+    images = find_numbered_images(folder)
     paths = list(images.values())
     if not paths:
         raise SourceError(

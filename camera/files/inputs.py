@@ -12,7 +12,7 @@ from typing import Any, Protocol, Self
 
 from fleeting.camera.chunk import Source, SourceError, check_file
 from fleeting.camera.files.fingerprint import fingerprint
-from fleeting.camera.files.images import find_image_series, numbered_images, open_images
+from fleeting.camera.files.images import find_image_series, find_numbered_images, open_images
 from fleeting.camera.files.recording import Recording, is_recording
 from fleeting.camera.files.stack import StackSource
 
@@ -104,13 +104,13 @@ def is_same_input(path: Path, run: Mapping[str, Any]) -> bool:
 
 def _list_pixel_files(path: Path) -> list[Path]:
     if path.is_dir():
-        return list(numbered_images(path).values())
+        return list(find_numbered_images(path).values())
     if path.suffix.casefold() in PHOTRON_HEADER_SUFFIXES:
         return [path.with_suffix(".mraw")]
     return [path]
 
 
-def stem(path: Path) -> str:
+def input_name(path: Path) -> str:
     """Return an input's name, which is also that of its results folder."""
     return path.resolve().name if path.is_dir() else path.stem
 

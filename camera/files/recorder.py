@@ -31,9 +31,9 @@ from fleeting.camera.files.recording import (
     VIDEO_TIME_BASE,
     BackendChange,
     Loss,
-    frame_records,
+    map_whole_rows,
     pts,
-    whole_rows,
+    to_frame_records,
 )
 from fleeting.camera.files.video_writer import LOSSLESS
 from fleeting.camera.interface import CameraSettings
@@ -82,7 +82,7 @@ class VideoPart:
             self._container.close()
 
 
-def recording_cost(settings: CameraSettings, pixels: NDArray[Any]) -> tuple[int, float]:
+def measure_recording_cost(settings: CameraSettings, pixels: NDArray[Any]) -> tuple[int, float]:
     """Measure the bytes and the seconds that it takes to record a frame like this one. No file is written."""
     part = VideoPart(Path("unwritten"), settings, 0)
     durations_s = []
@@ -133,7 +133,7 @@ class Recorder:
                     if self._with_video:
                         self._write_pixels(ring.slot(self.frames), metadata)
                     self._write_losses(metadata.lost, metadata.time_s)
-                    times_file.write(frame_records([metadata]).tobytes())
+                    times_file.write(to_frame_records([metadata]).tobytes())
                     times_file.flush()
                     self.frames += 1
                     ring.recorded = self.frames
@@ -151,7 +151,7 @@ class Recorder:
 
         Call this once the ring buffer is closed and `run` has ended. `lost` is the frame clock's total by cause.
         """
-        self.frames = len(whole_rows(self._folder / TIMES, FRAME_RECORD))
+        self.frames = len(map_whole_rows(self._folder / TIMES, FRAME_RECORD))
         self.unwritten = ring.published - self.frames
         not_yet_logged = Counter(lost | {DISK: self.unwritten}) - self._logged_losses
         self._write_losses(not_yet_logged, self._last_time_s + 1 / self._settings.fps)

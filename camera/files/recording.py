@@ -85,7 +85,7 @@ def is_recording(path: Path) -> bool:
     return (path / HEADER).is_file()
 
 
-def frame_records(metadata: list[FrameMetadata]) -> NDArray[Any]:
+def to_frame_records(metadata: list[FrameMetadata]) -> NDArray[Any]:
     """Convert frames' metadata to `FRAME_RECORD` rows. Their losses are left out, since `losses.csv` holds those."""
     return np.array([frame[:-1] for frame in metadata], FRAME_RECORD)
 
@@ -95,7 +95,7 @@ def pts(time_s: Any, start_s: float) -> Any:
     return np.rint((time_s - start_s) * VIDEO_TIME_BASE.denominator)
 
 
-def whole_rows(path: Path, dtype: np.dtype[Any]) -> NDArray[Any]:
+def map_whole_rows(path: Path, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Memory-map the rows of an append-only binary file, leaving out a last row that a crash cut short."""
     count = path.stat().st_size // dtype.itemsize
     if count == 0:
@@ -150,7 +150,7 @@ class Recording:
             self.fps = check_rate(self.name, self.setup.fps)
             check_size(self.name, *self.setup.shape)
             self._blank_frame = np.zeros(self.setup.shape, self.setup.dtype)
-            records = np.array(whole_rows(folder / TIMES, FRAME_RECORD))
+            records = np.array(map_whole_rows(folder / TIMES, FRAME_RECORD))
             lost_by_cause = total_losses(read_losses(folder))
             self.choices = _read_face_selections(folder)
             self.backend_changes = _read_backend_changes(folder)

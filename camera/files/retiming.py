@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 CAPTURE_TAG = "com.android.capture.fps"  # the true rate of Android's slow motion, whose timestamps are for playback
-SHARED_FPS = 61  # phones export slow motion at 30 or 60 fps, so never faster than this
+MAX_PHONE_EXPORT_FPS = 61  # phones export slow motion at 30 or 60 fps, so never faster than this
 
 # A speed ramp is a change of frame rate by at least this factor, for this many frames in a row. A webcam in poor light
 # only halves its rate, while slow motion is 4 or 8 times slower.
@@ -18,7 +18,7 @@ def may_be_phone_slow_motion(tags: Mapping[str, str], fps: float, fps_from: str)
     """
     has_phone_tag = any(name.startswith(("com.apple.quicktime", "com.android")) for name in tags)
     from_phone = has_phone_tag or tags.get("handler_name", "").startswith("Core Media")
-    return from_phone and fps_from == "timestamps" and fps <= SHARED_FPS and CAPTURE_TAG not in tags
+    return from_phone and fps_from == "timestamps" and fps <= MAX_PHONE_EXPORT_FPS and CAPTURE_TAG not in tags
 
 
 class RampDetector:

@@ -27,7 +27,7 @@ def read_only(array: DeviceArray) -> DeviceArray:
     return view
 
 
-def aligned(*shape: int) -> DeviceArray:
+def aligned_zeros(*shape: int) -> DeviceArray:
     """Return float32 zeros that start on a cache line."""
     size = math.prod(shape)
     padded = np.zeros(size + CACHE_LINE, np.float32)

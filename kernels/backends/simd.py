@@ -183,7 +183,7 @@ def load_sum(_: Any, array: Any, index: Any, other_index: Any, count: Any) -> An
 
 
 @_intrinsic
-def store_some(_: Any, array: Any, index: Any, vector: Any, count: Any) -> Any:
+def store_partial(_: Any, array: Any, index: Any, vector: Any, count: Any) -> Any:
     """Store the first `count` lanes of `vector`, from `index` on."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -265,7 +265,7 @@ def _load(array: Any, index: int) -> Any:
 
 
 def _store(array: Any, index: int, vector: Any) -> None:
-    store_some(array, index, vector, WIDTH)
+    store_partial(array, index, vector, WIDTH)
 
 
 @_intrinsic

@@ -12,14 +12,14 @@ import numpy as np
 
 from fleeting.arrays import DeviceArray
 from fleeting.kernels.backends.base import Backend
-from fleeting.kernels.backends.cpu import CACHE_LINE, aligned, read_only
+from fleeting.kernels.backends.cpu import CACHE_LINE, aligned_zeros, read_only
 from fleeting.kernels.backends.portable import HALF, Number, clamp, f32, load, store, zero_vector
 from fleeting.kernels.backends.simd import (
     WIDTH,
     load_partial,
     load_sum,
     shift_both_ways,
-    store_some,
+    store_partial,
     sum_groups_of_four,
 )
 from fleeting.kernels.hog3d import tiling
@@ -44,8 +44,8 @@ def describe(
     _, along_y, along_x = inputs.taps
     # The spare floats at the end are for whole vectors that are read past the last row.
     plane_size = (rows + len(along_y) + 1) * _row_stride(columns, along_x) + 4 * CACHE_LINE
-    planes = aligned(FILTER_PLANES + RING_PLANES, plane_size)
-    delay_line = aligned(DELAY_LINE_SIZE)
+    planes = aligned_zeros(FILTER_PLANES + RING_PLANES, plane_size)
+    delay_line = aligned_zeros(DELAY_LINE_SIZE)
     offsets = np.empty(max(map(len, inputs.taps)) + 2 * PAIRS_PER_PASS, np.int64)
     pixels = read_only(cube.reshape(-1))
     backend.run(describe_tiles, 1, pixels, cube.shape, first, *inputs, *outputs, planes, delay_line, offsets)
@@ -120,10 +120,10 @@ def _smooth(
         _filter(smoothed_t, row + start, stop - start, pixels, source_row + start, offsets, along_t)
         if left < halo_x:
             left_edge = zero_vector() + smoothed_t[row]
-            store_some(smoothed_t, row + left - halo_x, left_edge, halo_x - left)
+            store_partial(smoothed_t, row + left - halo_x, left_edge, halo_x - left)
         if stop < left + columns + halo_x:
             right_edge = zero_vector() + smoothed_t[row + stop - 1]
-            store_some(smoothed_t, row + stop, right_edge, left + columns + halo_x - stop)
+            store_partial(smoothed_t, row + stop, right_edge, left + columns + halo_x - stop)
 
     # Filter along y and x, with all rows as one long run.
     size = (rows + 2) * stride + MARGIN
@@ -153,7 +153,7 @@ def _repeat_edges(plane: DeviceArray, box: Box, height: int, width: int) -> None
 
 def _copy_within(plane: DeviceArray, to: int, start: int, size: int) -> None:
     for i in range(0, size, WIDTH):
-        store_some(plane, to + i, load(plane, start + i), size - i)
+        store_partial(plane, to + i, load(plane, start + i), size - i)
 
 
 def _set_offsets(offsets: DeviceArray, taps: DeviceArray, stride: int, centre: int, last: int) -> None:
@@ -203,7 +203,7 @@ def _filter(
             lanes = size - body
             tail = _apply_taps(source, start + body, lanes, pass_offsets, weights)
             earlier_passes = load_partial(out, to + body, lanes if pairs_done else 0)
-            store_some(out, to + body, tail + earlier_passes, lanes)
+            store_partial(out, to + body, tail + earlier_passes, lanes)
 
 
 def _filter_y_and_x(
@@ -277,4 +277,6 @@ def _sum_cells(out: DeviceArray, before: DeviceArray, now: DeviceArray, box: Box
             sums = (xx, xy, yy, xt, yt, tt, sum_x, sum_y, sum_t, level)
             cell_count = min(WIDTH, columns - x) // CELL
             for term in range(TERMS):
-                store_some(out[term, top // CELL + row], (left + x) // CELL, sum_groups_of_four(sums[term]), cell_count)
+                store_partial(
+                    out[term, top // CELL + row], (left + x) // CELL, sum_groups_of_four(sums[term]), cell_count
+                )

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fleeting.analysis.action_units import parse_units
+from fleeting.analysis.action_units import parse_annotation
 from fleeting.analysis.evaluation.corpus import (
     NONE,
     UNSURE,
@@ -24,7 +24,7 @@ from fleeting.analysis.evaluation.corpus import (
     VideoInfo,
     boundaries_from_apex,
 )
-from fleeting.camera.files.images import numbered_images
+from fleeting.camera.files.images import find_numbered_images
 from fleeting.camera.files.options import InputOptions
 from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError
@@ -85,7 +85,7 @@ class CorpusFolder:
             name = name_clip(folder)
             if not name:
                 continue
-            images = numbered_images(folder)
+            images = find_numbered_images(folder)
             if len(images) > 1:
                 cropped = images[min(images)].name.lower().startswith("reg_")
                 clips.append((name.casefold(), FrameFolder(folder, min(images), max(images), cropped)))
@@ -222,7 +222,7 @@ class CorpusBuilder:
         info = video.footage
         apex_s = None if frames.apex is None else info.time_s(frames.apex)
         boundaries_s = boundaries_from_apex(info.time_s(frames.onset), apex_s, info.time_s(frames.offset))
-        self.annotate(video, Annotation(kind, boundaries_s, parse_units(aus), label.casefold()))
+        self.annotate(video, Annotation(kind, boundaries_s, parse_annotation(aus), label.casefold()))
 
     def build(self, *sheets: Path, simulated: bool = False) -> Corpus:
         """Return the corpus. `sheets` are the files that its labels came from, whose digests it records."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from fleeting.analysis.action_units import parse_units
+from fleeting.analysis.action_units import parse_annotation
 from fleeting.analysis.coding import KINDS, CodedEvent, ReviewStatus, Timebase
 from fleeting.analysis.evaluation.corpus import (
     NONE,
@@ -19,7 +19,7 @@ from fleeting.analysis.evaluation.corpus import (
     VideoInfo,
     boundaries_from_apex,
 )
-from fleeting.camera.files.images import numbered_images
+from fleeting.camera.files.images import find_numbered_images
 from fleeting.camera.files.inputs import open_input
 from fleeting.camera.files.options import InputOptions
 from fleeting.errors import FleetingError
@@ -29,7 +29,7 @@ from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import choose_review
 from fleeting.storage.run_info import RUN
 from fleeting.storage.spreadsheets import Row, normalize_name, read_rows
-from fleeting.storage.study import member_of
+from fleeting.storage.study import find_member
 
 SIMULATION = "simulation.json"
 TRUTH = "truth.csv"
@@ -88,7 +88,7 @@ def make_video_finder(folder: Path, default_fps: float | None) -> VideoFinder:
 def _read_video_info(path: Path, fps: float | None) -> VideoInfo:
     """Open a video to learn its frame rate and its length."""
     with open_input(path, fps) as source:
-        images = numbered_images(path) if path.is_dir() else {}
+        images = find_numbered_images(path) if path.is_dir() else {}
         if images:
             frames = max(images) - min(images) + 1
         elif source.frames_expected:
@@ -159,7 +159,7 @@ def _annotation_from_row(row: Row, info: VideoInfo) -> Annotation:
         boundaries_s = boundaries_from_apex(onset, apex, offset)
     else:
         boundaries_s = onset, apex_start, apex_end, offset
-    return Annotation(kind, boundaries_s, parse_units(row["aus"]), row["label"].casefold())
+    return Annotation(kind, boundaries_s, parse_annotation(row["aus"]), row["label"].casefold())
 
 
 def _parse_kind(text: str) -> str:
@@ -199,7 +199,7 @@ def load_reviewed_sessions(corpus_folder: CorpusFolder, coder: str | None) -> Co
             review = choose_review(folder, coder)
             if review is None:
                 raise FleetingError("it has not been reviewed")
-            participant = member_of(folder).participant or results.run.participant
+            participant = find_member(folder).participant or results.run.participant
             if not participant:
                 raise FleetingError("it names no participant. Give one in a manifest, so that people can be kept apart")
             name = folder.resolve().name if folder == root else folder.relative_to(root).as_posix()
@@ -230,7 +230,7 @@ def _annotation_from_review(event: CodedEvent, timebase: Timebase) -> Annotation
     return Annotation(
         kind=kind,
         boundaries_s=(onset, apex_start, apex_end, offset),
-        actions=parse_units(event.aus),
+        actions=parse_annotation(event.aus),
         label=event.label.casefold(),
         spans_s=transitions_s,
     )

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 
-from fleeting.analysis.face.geometry import head_pose
+from fleeting.analysis.face.geometry import to_head_columns
 from fleeting.analysis.face.regions import REGION_NAMES
 from fleeting.analysis.pipeline import Pipeline, Update
 from fleeting.analysis.settings import Settings, Status, pose_status
@@ -153,7 +153,7 @@ def test_a_small_face_is_not_measured(engine, frames):
 def test_a_turned_face_is_not_measured(degrees, status):
     cos = np.cos(np.radians(degrees))
     sin = np.sin(np.radians(degrees))
-    head = head_pose(100 * np.array([[cos, 0, -sin, 1], [0, 1, 0, 1]]))
+    head = to_head_columns(100 * np.array([[cos, 0, -sin, 1], [0, 1, 0, 1]]))
     np.testing.assert_allclose(head[2:], (100, degrees, 0, 0), atol=1e-6)
     assert pose_status(head, Settings()) == status
 

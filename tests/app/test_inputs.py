@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import fleeting
-from benchmarks.formats import FORMS, agreement
+from benchmarks.formats import FORMS, measure_agreement
 from fleeting.camera.files.video_writer import write_video
 from fleeting.errors import FleetingError
 from tests.acts import FPS, blink, micro
@@ -36,7 +36,7 @@ def test_one_render_gives_the_same_events_in_any_form(short, plain, tmp_path, na
     form.save(tmp_path / form.file, short, FPS)
     with pytest.warns(UserWarning, match="came late") if "variable" in name else nullcontext():
         result = fleeting.analyze(tmp_path / form.file, FPS if form.needs_fps else None)
-    f1, worst_s, same_units = agreement(plain, result.events)
+    f1, worst_s, same_units = measure_agreement(plain, result.events)
     assert plain.aus.tolist() == ["4", "L12", "45"]
     assert f1 == 1
     assert same_units

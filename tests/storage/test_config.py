@@ -7,8 +7,9 @@ import pytest
 
 from fleeting.analysis.face.regions import DEFAULT_REGIONS
 from fleeting.camera.chunk import FaceSelection
-from fleeting.storage.config import load_regions, read_config, save_regions
+from fleeting.storage.config import read_config
 from fleeting.storage.files import StorageError
+from fleeting.storage.regions_file import load_regions, save_regions
 
 MINIMAL_RUN = {
     "format_version": 1,

@@ -16,7 +16,7 @@ def real_models(engine, tmp_path, monkeypatch):
     def offline(*_, **__):
         raise urllib.error.URLError("offline")
 
-    contents = face_models.stored()
+    contents = face_models.read_cached()
     monkeypatch.delenv("FLEETING_MODELS", raising=False)
     monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path)
     monkeypatch.setattr("urllib.request.urlopen", offline)
@@ -35,15 +35,15 @@ def test_first_use_fetches_from_the_store_once(real_models, monkeypatch, caplog)
 def test_the_wheel_stands_in_for_the_store_and_mends_a_damaged_cache(real_models, monkeypatch):
     monkeypatch.setattr(face_models, "_download_from_wheel", lambda: real_models)
     face_models.load()
-    next(face_models.folder().iterdir()).write_bytes(b"damaged")
-    assert face_models.load() == face_models.stored() == real_models
+    next(face_models.models_folder().iterdir()).write_bytes(b"damaged")
+    assert face_models.load() == face_models.read_cached() == real_models
 
 
 def test_a_wrong_download_is_not_kept(real_models, monkeypatch):
     monkeypatch.setattr("urllib.request.urlopen", lambda *_, **__: io.BytesIO(b"a login page"))
     with pytest.raises(StorageError, match=r"wrong checksum.*offline.*FLEETING_MODELS"):
         face_models.load()
-    assert not face_models.folder().exists()
+    assert not face_models.models_folder().exists()
 
 
 def test_a_named_folder_is_not_filled_unasked(real_models, tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fleeting.analysis.evaluation.corpus import DETECTION_CLASSES, boundaries_from_apex
 from fleeting.analysis.events import Event, EventState
-from fleeting.analysis.face.masks import PATCH
+from fleeting.analysis.face.masks import PATCH_SHAPE
 from fleeting.analysis.face.regions import FLOW_POINTS
 from fleeting.analysis.methods.pfister.classifiers import MAX_CLASSES, Forest, Svm, compute_kernels, squared_norms
 from fleeting.analysis.methods.pfister.features import (
@@ -28,7 +28,7 @@ from fleeting.analysis.methods.pfister.model_face import MESH_POINTS, crop_map
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotter import Spotter, SpotterOutput
 from fleeting.analysis.timing import MotionHistory, fit_event, make_event
-from fleeting.analysis.tracking.segment import Measurements
+from fleeting.analysis.tracking.measurements import Measurements
 from fleeting.arrays import DeviceArray, Float64Array
 from fleeting.errors import FleetingError
 from fleeting.kernels.backends.base import Backend
@@ -99,7 +99,7 @@ class _StageScorer:
         """Score one blank window, so that every kernel is compiled before the frames arrive."""
         xp = self._backend.xp
         crop = xp.asarray(crop_map(np.eye(MESH_POINTS, 3)))
-        self.score(xp.zeros((2, *PATCH), np.float32), [np.arange(2)], crop)
+        self.score(xp.zeros((2, *PATCH_SHAPE), np.float32), [np.arange(2)], crop)
 
 
 @dataclass(frozen=True)
@@ -179,7 +179,7 @@ class _PfisterSpotter:
 
         # Ring buffers of the latest frames.
         self._capacity = self._window_frames + BATCH_FRAMES
-        self._patches = backend.xp.empty((self._capacity, *PATCH), np.float32)
+        self._patches = backend.xp.empty((self._capacity, *PATCH_SHAPE), np.float32)
         self._times_s = np.empty(self._capacity)
         self._frame_count = 0
 

@@ -11,7 +11,7 @@ import numpy as np
 from fleeting.analysis.evaluation.clips import ExtractedClip
 from fleeting.analysis.evaluation.samples import FeatureArrays
 from fleeting.analysis.face.geometry import LEFT
-from fleeting.analysis.face.masks import PATCH
+from fleeting.analysis.face.masks import PATCH_SHAPE
 from fleeting.analysis.face.regions import REGIONS
 from fleeting.analysis.settings import Settings
 from fleeting.arrays import Float32Array, Float64Array
@@ -112,6 +112,6 @@ def extract_features(backend: Backend, settings: Settings, clip: ExtractedClip) 
     bins = []
     for candidate in CANDIDATE_SETTINGS:
         descriptor = face.conditions.descriptor(replace(settings, **candidate))
-        histograms = RegionHistograms(backend, PATCH, np.dtype(np.float32), descriptor, face.masks)
+        histograms = RegionHistograms(backend, PATCH_SHAPE, np.dtype(np.float32), descriptor, face.masks)
         bins.append(backend.to_host(histograms(face.patches, 0, len(clip.times_s))[0]))
     return {"times_s": clip.times_s, "bins": np.array(bins, np.float16)}

@@ -33,7 +33,7 @@ from fleeting.analysis.methods.polikovsky.voting import MAX_GAP_S, PHASE_WEIGHTS
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotter import Spotter, SpotterOutput, check_arrays
 from fleeting.analysis.timing import MotionHistory, fit_event, make_event, select_flow_points
-from fleeting.analysis.tracking.segment import Measurements
+from fleeting.analysis.tracking.measurements import Measurements
 from fleeting.arrays import Float64Array
 from fleeting.kernels.backends.base import Backend
 

@@ -14,7 +14,7 @@ from fleeting.analysis.methods.polikovsky.features import GROUPS, REGION_GROUPS
 from fleeting.analysis.methods.polikovsky.tagging import UNKNOWN, FrameTags
 from fleeting.analysis.methods.polikovsky.voting import Section, vote
 
-PHASES = np.array([phase.name.lower() for phase in Phase], object)  # the names, by Phase
+PHASE_NAMES = np.array([phase.name.lower() for phase in Phase], object)  # the names, by Phase
 MISSED = "missed"  # the result of a vote where no section was found, or nothing voted
 
 
@@ -29,7 +29,7 @@ def _display_name(tag: str) -> str:
 def _frame_classes(tags: NDArray[Any], phases: Indices) -> NDArray[np.object_]:
     """Return the name of each pair of a tag and a phase, such as "AU4 onset" or "neutral"."""
     distinct_tags, tag_indices = np.unique(tags.astype(str), return_inverse=True)
-    names = [["neutral", *(f"{_display_name(tag)} {phase}" for phase in PHASES[1:])] for tag in distinct_tags]
+    names = [["neutral", *(f"{_display_name(tag)} {phase}" for phase in PHASE_NAMES[1:])] for tag in distinct_tags]
     return np.array(names, object).reshape(-1, len(Phase))[tag_indices, phases]
 
 
@@ -49,7 +49,7 @@ class TableBuilder:
             "subject": np.full(scored.sum(), sample.person, object),
             "group": np.array(GROUPS, object)[REGION_GROUPS[regions]],
             "unit": np.array([_display_name(tag) if tag else "none" for tag in truth.tags[scored]], object),
-            "phase": PHASES[truth.phases[scored]],
+            "phase": PHASE_NAMES[truth.phases[scored]],
             "step": truth.steps[scored],
             "true": _frame_classes(truth.tags[scored], truth.phases[scored]),
             "neighbour": _frame_classes(truth.event_tags[scored], truth.other_phases[scored]),
@@ -82,7 +82,7 @@ class TableBuilder:
         """Record the error in the duration of each phase of the section found for a clip."""
         durations_s = np.diff(section.boundaries_s(sample.fps))
         errors_ms = 1000 * np.abs(durations_s - np.diff(sample.mark.boundaries_s))
-        for phase, error_ms in zip(PHASES[1:], errors_ms, strict=True):
+        for phase, error_ms in zip(PHASE_NAMES[1:], errors_ms, strict=True):
             self._timings.append((sample.person, phase, error_ms))
 
     def tables(self) -> dict[str, pd.DataFrame]:

@@ -14,7 +14,7 @@ from fleeting.analysis.face.geometry import LEFT, RIGHT
 from fleeting.analysis.face.regions import FLOW_POINTS, REGIONS, mirror_order
 from fleeting.analysis.methods.window.examples import Example
 from fleeting.analysis.methods.window.injection import EventInjector
-from fleeting.analysis.methods.window.resampling import HEAD_ZOOM, LEFTWARD, RIGHTWARD, STEP_HZ, split, step_times
+from fleeting.analysis.methods.window.resampling import HEAD_ZOOM, LEFTWARD, RIGHTWARD, STEP_HZ, split_steps, step_times
 from fleeting.analysis.simulation.rig import WEBCAM_FPS_LIMIT
 from fleeting.analysis.simulation.script import Movement, log_uniform
 from fleeting.analysis.tracking.flow import BRIGHTNESS, CONTRAST, STEP_U, STEP_V, UNEXPLAINED
@@ -61,7 +61,7 @@ def augment_example(rng: Generator, example: Example, injector: EventInjector) -
         example = _slow_blinks(rng, example)
     example = injector.inject(rng, example)
 
-    flow, regions, head = split(example.steps)
+    flow, regions, head = split_steps(example.steps)
     positions = flow[..., :2]
     positions += _draw_skin_coupling(rng, positions, injector.coordinates)
     _distort_directions(rng, positions)
@@ -80,7 +80,7 @@ def augment_example(rng: Generator, example: Example, injector: EventInjector) -
 def mirror_example(example: Example) -> Example:
     """Return a copy of an example with left and right swapped."""
     steps = example.steps.copy()
-    flow, regions, head = split(steps)
+    flow, regions, head = split_steps(steps)
     flow[:] = flow[:, _MIRRORED_POINTS]
     flow[..., STEP_U] *= -1
     regions[:] = regions[:, _MIRRORED_REGIONS]
@@ -139,7 +139,7 @@ def _slow_blinks(rng: Generator, example: Example) -> Example:
     times_s = step_times(0, len(example.steps))
     sources_s = np.interp(times_s, [*new_s, _FAR_FUTURE_S], [*original_s, _FAR_FUTURE_S])
     sources = np.clip(sources_s * STEP_HZ - 0.5, 0, len(times_s) - 1)
-    flow, regions, _ = split(example.steps)
+    flow, regions, _ = split_steps(example.steps)
     flow[:, _EYE_POINTS] = _interpolate(flow[:, _EYE_POINTS], sources)
     regions[:, _EYE_REGIONS] = _interpolate(regions[:, _EYE_REGIONS], sources)
 

@@ -9,7 +9,7 @@ from fleeting.analysis.events import Event
 from fleeting.analysis.methods.window.resampling import Resampler
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotter import Spotter, SpotterOutput
-from fleeting.analysis.tracking.segment import Measurements
+from fleeting.analysis.tracking.measurements import Measurements
 from fleeting.arrays import Float32Array
 from fleeting.kernels.backends.base import Backend
 

@@ -23,14 +23,14 @@ from fleeting.analysis.action_units import (
 from fleeting.analysis.face.geometry import LEFT, RIGHT
 from fleeting.analysis.face.landmarks import FaceLandmarker
 from fleeting.analysis.methods.window import outputs as out
-from fleeting.analysis.methods.window.features import RECENT
+from fleeting.analysis.methods.window.features import RECENT_DECAY
 from fleeting.analysis.methods.window.resampling import Resampler, step_times
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.simulation.portrait import Portrait
 from fleeting.analysis.simulation.render import Scene
 from fleeting.analysis.simulation.rig import Rig
-from fleeting.analysis.simulation.script import Movement, script_for
-from fleeting.analysis.tracking.segment import PER_FRAME, Measurements
+from fleeting.analysis.simulation.script import Movement, draw_script
+from fleeting.analysis.tracking.measurements import PER_FRAME_FIELDS, Measurements
 from fleeting.analysis.tracking.tracker import SegmentEnd, Tracker
 from fleeting.arrays import Float32Array, Float64Array
 from fleeting.camera.files.stack import ArraySource
@@ -108,7 +108,7 @@ def draw_clip(seed: int, number: int, landmarker: FaceLandmarker, portraits: lis
 def make_clip(rng: Generator, landmarker: FaceLandmarker, portrait: Portrait, rig: Rig) -> SimulatedClip | None:
     """Render a random script and track it. Return the longest segment, or None if it is shorter than MIN_CLIP_S."""
     seconds = min(MAX_CLIP_S, MAX_CLIP_FRAMES / rig.fps)
-    script = script_for(rng, seconds, rig.eye_px)
+    script = draw_script(rng, seconds, rig.eye_px)
     scene = Scene(rng, portrait, script, rig, seconds)
     batches = _track_longest_segment(scene, landmarker, rig.fps)
     if not batches:
@@ -146,7 +146,9 @@ def _track_longest_segment(scene: Scene, landmarker: FaceLandmarker, fps: float)
 
 
 def _concatenate(batches: list[Measurements]) -> Measurements:
-    arrays: dict[str, Any] = {name: np.concatenate([getattr(batch, name) for batch in batches]) for name in PER_FRAME}
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(batch, name) for batch in batches]) for name in PER_FRAME_FIELDS
+    }
     return replace(batches[0], **arrays)
 
 
@@ -157,7 +159,7 @@ def halves_moved(movement: Movement) -> set[int]:
     return {LOWER_FACE if unit in LOWER_UNITS else UPPER_FACE for unit in movement.units}
 
 
-def targets(example: Example) -> tuple[Float32Array, Float32Array]:
+def make_targets(example: Example) -> tuple[Float32Array, Float32Array]:
     """Return the wanted value of each output and its weight in the loss, both (steps, TRAINING_OUTPUTS).
 
     `outputs.py` says what each output means. A weight of 0 accepts any value.
@@ -202,10 +204,10 @@ class _TargetBuilder:
         """
         length_s = movement.offset_s - movement.onset_s
         onset_seen = movement.onset_s > 0
-        is_brief = length_s <= out.BRIEF_S
+        is_brief = length_s <= out.MAX_BRIEF_S
         if length_s > MAX_MICRO_S:
             self.add_long(out.HELD + half, half, movement, required=onset_seen and not is_brief)
-        if length_s < out.BRIEF_S + 0.15:
+        if length_s < out.MAX_BRIEF_S + 0.15:
             self.add_brief(half, movement, required=onset_seen and is_brief)
         if length_s <= MAX_MICRO_S:
             self._add_apex(half, movement, required=onset_seen)
@@ -226,7 +228,7 @@ class _TargetBuilder:
     def add_long(self, output: int, part: int, movement: Movement, required: bool) -> None:
         """Ask for HELD or SPEAKING, from when the movement is too long to be a micro-expression until it ends."""
         start_s = max(movement.onset_s + MAX_MICRO_S, movement.apex_start_s + 0.1)
-        stop_s = movement.offset_s + out.LETS_GO_S - 0.1
+        stop_s = movement.offset_s + out.RELEASE_DELAY_S - 0.1
         early_s = start_s - movement.onset_s - 0.2  # it may fire from 0.2 s after the onset
         tolerated = self._between(start_s - early_s, stop_s + 0.2)
         self._ask_to_fire(output, self._between(start_s, stop_s), tolerated, required)
@@ -238,7 +240,7 @@ class _TargetBuilder:
         """Ask how hard each unit pulls, and to which side. As in the network's inputs, a pull that is held decays."""
         levels = movement.levels(self._times_s - 0.02)
         changes = np.diff(levels, prepend=levels[0])
-        recent = np.convolve(changes, RECENT ** np.arange(100))[: len(levels)]
+        recent = np.convolve(changes, RECENT_DECAY ** np.arange(100))[: len(levels)]
         pull = np.tanh(recent * movement.amplitude / 0.01)
         for unit, sides in movement.actions:
             output = out.OUTPUTS + 2 * ACTION_UNITS.index(unit)

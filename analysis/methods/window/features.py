@@ -45,7 +45,7 @@ MEMORY_STEPS = 2.5 * STEP_HZ  # the time constant of the running estimates
 FIRST_NOISE = 4e-4  # in eye distances per time step
 MIN_NOISE = 3e-5
 FAINT = 0.004  # the displacement, in eye distances, that makes an input of about 1
-RECENT = math.exp(-1 / (0.35 * STEP_HZ))  # how much of a point's recent displacement is left after one time step
+RECENT_DECAY = math.exp(-1 / (0.35 * STEP_HZ))  # how much of a point's recent displacement is left after one time step
 MAX_APPEARANCE_DRIFT = 0.02 / STEP_HZ  # of a point's usual brightness and contrast, in log units per time step
 _MAX_LOG_EYE_PX = math.log(135)
 _DEFAULT_LOG_EYE_PX = math.log(80)
@@ -114,7 +114,7 @@ def _fill_point(inputs: Float32Array, channels: Float32Array, state: Float64Arra
         motion = channels[axis] - state[_POSITION + axis] if age > 0 else 0.0
         noise = state[_NOISE + axis]
         state[_POSITION + axis] = channels[axis]
-        state[_DISPLACEMENT + axis] = RECENT * state[_DISPLACEMENT + axis] + motion
+        state[_DISPLACEMENT + axis] = RECENT_DECAY * state[_DISPLACEMENT + axis] + motion
         inputs[axis] = _squash(motion / (3 * noise))
         inputs[2 + axis] = _squash(state[_DISPLACEMENT + axis] / (FAINT + 3 * noise))
         # The motion is clipped, so that a real movement raises the estimate of noise only slowly.

@@ -31,7 +31,7 @@ from fleeting.analysis.evaluation.samples import FeatureArrays, Sample
 from fleeting.analysis.face.regions import REGIONS
 from fleeting.analysis.methods.window import outputs as out
 from fleeting.analysis.methods.window.decoding import name_units, sigmoid
-from fleeting.analysis.methods.window.examples import Example, targets
+from fleeting.analysis.methods.window.examples import Example, make_targets
 from fleeting.analysis.methods.window.features import NetworkInputs
 from fleeting.analysis.methods.window.network import Network, Weights
 from fleeting.analysis.methods.window.resampling import STEP_HZ, step_times
@@ -125,7 +125,7 @@ class _Segment:
             script.append(Movement(annotation.kind, actions, 0.0, *boundaries_s))
 
         blank = np.zeros((len(self.times_s), len(REGIONS)), np.float32)
-        all_targets, all_loss_weights = targets(Example(STEP_HZ, blank, script, blank))
+        all_targets, all_loss_weights = make_targets(Example(STEP_HZ, blank, script, blank))
         loss_weights = all_loss_weights[:, REFITTED]
         for annotation, columns in ignored:
             around = (self.times_s > annotation.onset_s) & (self.times_s < annotation.offset_s + 2 * out.ENDED_S[1])

@@ -12,21 +12,21 @@ from numpy.random import Generator
 
 from fleeting.analysis.action_units import BOTH_SIDES, Action
 from fleeting.analysis.face.geometry import LEFT, RIGHT
-from fleeting.analysis.face.masks import centre
+from fleeting.analysis.face.masks import ellipse_centre
 from fleeting.analysis.face.regions import FLOW_POINTS
 from fleeting.analysis.methods.window.examples import Example, halves_moved
-from fleeting.analysis.methods.window.resampling import HEAD_ZOOM, split, step_times
+from fleeting.analysis.methods.window.resampling import HEAD_ZOOM, split_steps, step_times
 from fleeting.analysis.simulation.muscles import Skin, skin_field
 from fleeting.analysis.simulation.script import (
     EYELID_UNITS,
-    LOWER_FACE,
-    UPPER_FACE,
+    LOWER_FREQUENCIES,
+    UPPER_FREQUENCIES,
     Movement,
-    expression,
+    draw_expression,
     log_uniform,
     pick,
 )
-from fleeting.analysis.tracking.flow import CONTRAST, FIRMNESS, FLAT, WEAK
+from fleeting.analysis.tracking.flow import CONTRAST, FIRMNESS, HALF_WEIGHT_CONTRAST, MIN_TEXTURE
 from fleeting.arrays import Float32Array, Float64Array
 
 # How many expressions, and how many twitches, are tried in each half of the face.
@@ -53,7 +53,7 @@ class EventInjector:
 
     def __init__(self, shapes: list[Float64Array]) -> None:
         self._shapes = shapes
-        self._centres = [np.array([centre(shape, point) for point in FLOW_POINTS]) for shape in shapes]
+        self._centres = [np.array([ellipse_centre(shape, point) for point in FLOW_POINTS]) for shape in shapes]
         mean_centres = np.mean(self._centres, axis=0)
         # (flow points, 4), on the mean face: each point's u, v and depth about their means, and 1.
         self.coordinates = np.column_stack([mean_centres - mean_centres.mean(0), np.ones(len(FLOW_POINTS))])
@@ -66,7 +66,7 @@ class EventInjector:
         """
         if example.covered.any():
             return example
-        flow, _, head = split(example.steps)
+        flow, _, head = split_steps(example.steps)
         times_s = step_times(0, len(flow))
         eye_px = float(np.exp(head[0, HEAD_ZOOM]))
         script, added = _draw_movements(rng, example.script, times_s[-1], eye_px)
@@ -107,9 +107,9 @@ class EventInjector:
 
         The part that looks like the head's own motion is mostly removed, and the rest is weakened on smooth skin.
         """
-        weighted = (FIRMNESS * contrast / (contrast + WEAK))[:, None] * self.coordinates
+        weighted = (FIRMNESS * contrast / (contrast + HALF_WEIGHT_CONTRAST))[:, None] * self.coordinates
         head_motion = np.linalg.solve(weighted.T @ self.coordinates + _HEAD_FIT_RIDGE, weighted.T @ pattern)
-        texture_gain = contrast / (contrast + log_uniform(rng, 2, 12) * FLAT)
+        texture_gain = contrast / (contrast + log_uniform(rng, 2, 12) * MIN_TEXTURE)
         gain = texture_gain[:, None] * rng.uniform(0.7, 1, pattern.shape)
         removed_fraction = rng.uniform(0.6, 1)
         return np.asarray(gain * (pattern - removed_fraction * self.coordinates @ head_motion))
@@ -124,7 +124,7 @@ def _draw_movements(
     """
     script = list(script)
     added = []
-    for frequencies in (UPPER_FACE, LOWER_FACE):
+    for frequencies in (UPPER_FREQUENCIES, LOWER_FREQUENCIES):
         for movement in _draw_candidates(rng, frequencies, EXPRESSION_ATTEMPTS, end_s=end_s, eye_px=eye_px):
             if not any(_collide(movement, other) for other in script):
                 added.append(movement)
@@ -140,7 +140,7 @@ def _draw_candidates(
     """Draw expressions at random times, and yield those that can be injected without rendering."""
     for _ in range(attempts):
         units = pick(rng, frequencies)
-        movement = expression(rng, units, rng.uniform(0.1, end_s), eye_px)
+        movement = draw_expression(rng, units, rng.uniform(0.1, end_s), eye_px)
         if EYELID_UNITS.isdisjoint(units) and movement.amplitude <= MAX_AMPLITUDE:
             yield movement
 

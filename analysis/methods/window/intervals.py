@@ -96,7 +96,7 @@ class MacroDecoder:
             threshold *= HYSTERESIS
         if score <= threshold:
             self._overlong[half] = False
-        elif not self._overlong[half] and now.time_s <= self._context.end_s + out.LETS_GO_S:
+        elif not self._overlong[half] and now.time_s <= self._context.end_s + out.RELEASE_DELAY_S:
             self._runs.setdefault(half, Run()).add(now, score)
 
     def _end_run(self, half: int, now: NetworkOutput) -> Iterator[Event]:
@@ -122,7 +122,7 @@ class MacroDecoder:
         leading_run = runs[leading_half]
         onset_s, apex_start_s = leading_run.guess_s(leading_half)[:2]
         last_s = max(run.last_s for run in runs.values())
-        offset_s = max(last_s - out.LETS_GO_S, apex_start_s + MIN_GUESSED_FALL_S)
+        offset_s = max(last_s - out.RELEASE_DELAY_S, apex_start_s + MIN_GUESSED_FALL_S)
         apex_end_s = max(apex_start_s, offset_s - GUESSED_FALL_S)
         event = self._context.fit(
             now,
@@ -226,7 +226,7 @@ class SpeechDecoder(IntervalDecoder):
 
     kind = "speech"
     regions = "mouth"
-    lag_s = out.LETS_GO_S
+    lag_s = out.RELEASE_DELAY_S
     max_dip_s = 0.6
     min_length_s = 0.5  # less is a single syllable at most, which any movement of the jaw can pass for
 

@@ -16,10 +16,10 @@ from fleeting.analysis.methods.window.features import FEATURES
 from fleeting.analysis.methods.window.outputs import OUTPUTS
 from fleeting.arrays import Float32Array
 from fleeting.errors import FleetingError
-from fleeting.kernels.backends.cpu import aligned
+from fleeting.kernels.backends.cpu import aligned_zeros
 from fleeting.kernels.backends.cpu_compiler import kernel
 from fleeting.kernels.backends.portable import f32, load
-from fleeting.kernels.backends.simd import WIDTH, store_some
+from fleeting.kernels.backends.simd import WIDTH, store_partial
 
 TAPS = 3
 MAX_DILATION = 256
@@ -79,9 +79,9 @@ class Network:
         reach = (TAPS - 1) * max(model.dilations) + 1
         self._panels = model.panels
         self._dilations = np.array(model.dilations, np.int64)
-        self._past = aligned(len(model.dilations), reach, width)  # for each block, a ring buffer of its inputs
-        self._scratch = aligned(3, STEPS_PER_PASS, width)
-        self._taps = aligned(STEPS_PER_PASS, TAPS * width)
+        self._past = aligned_zeros(len(model.dilations), reach, width)  # for each block, a ring buffer of its inputs
+        self._scratch = aligned_zeros(3, STEPS_PER_PASS, width)
+        self._taps = aligned_zeros(STEPS_PER_PASS, TAPS * width)
         self._step_count = 0
 
     def __call__(self, features: Float32Array) -> Float32Array:
@@ -108,7 +108,7 @@ class Network:
 def _pack_panels(matrix: Float32Array) -> Float32Array:
     """Return (..., outputs, columns) as (..., panels, columns, PANEL_WIDTH), with zeros to fill the last panel."""
     *leading, outputs, columns = matrix.shape
-    panels = aligned(*leading, math.ceil(outputs / PANEL_WIDTH), columns, PANEL_WIDTH)
+    panels = aligned_zeros(*leading, math.ceil(outputs / PANEL_WIDTH), columns, PANEL_WIDTH)
     for index, start in enumerate(range(0, outputs, PANEL_WIDTH)):
         part = matrix[..., start : start + PANEL_WIDTH, :].swapaxes(-1, -2)
         panels[..., index, :, : part.shape[-1]] = part
@@ -133,7 +133,7 @@ def _multiply_add(sums: _FourVectors, weights: _FourVectors, value: float) -> _F
 def _store_sums(row: Float32Array, at: int, sums: _FourVectors) -> None:
     """Write a panel's outputs, as far as the row goes."""
     for k in range(4):
-        store_some(row, at + k * WIDTH, sums[k], len(row) - at - k * WIDTH)
+        store_partial(row, at + k * WIDTH, sums[k], len(row) - at - k * WIDTH)
 
 
 def _apply_layer(outputs: Float32Array, panels: Float32Array, inputs: Float32Array) -> None:

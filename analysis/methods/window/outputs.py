@@ -20,8 +20,8 @@ AGES = SIDES + 2 * 2
 OUTPUTS = AGES + 3 * 4
 
 # The longest brief movement. It is longer than a micro-expression, so the fitted length decides those near the limit.
-BRIEF_S = 0.7
+MAX_BRIEF_S = 0.7
 ENDED_S = (0.13, 0.21)  # from and to
 PEAKED_S = (0.07, 0.15)
-LETS_GO_S = 0.2  # HELD and SPEAKING fall this long after the offset
+RELEASE_DELAY_S = 0.2  # HELD and SPEAKING fall this long after the offset
 AGE_FLOOR_S = 0.2

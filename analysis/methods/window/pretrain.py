@@ -12,7 +12,7 @@ from torch.nn import functional
 from fleeting.analysis.methods.window import architecture
 from fleeting.analysis.methods.window import outputs as out
 from fleeting.analysis.methods.window.augment import augment_example
-from fleeting.analysis.methods.window.examples import TRAINING_OUTPUTS, Example, targets
+from fleeting.analysis.methods.window.examples import TRAINING_OUTPUTS, Example, make_targets
 from fleeting.analysis.methods.window.features import FEATURES, NetworkInputs
 from fleeting.analysis.methods.window.injection import EventInjector
 from fleeting.analysis.methods.window.network import TAPS, Weights
@@ -104,7 +104,7 @@ def make_batch(rng: Generator, examples: list[Example], injector: EventInjector)
         length = min(len(example.steps), STEPS_PER_EXAMPLE)
         is_kept = rng.random(FEATURES) >= MEAN_INPUT_DROPOUT * rng.random() * 2
         features[index, :length] = NetworkInputs(example.fps)(example.steps[:length]) * is_kept
-        example_wanted, example_weights = targets(example)
+        example_wanted, example_weights = make_targets(example)
         wanted[index, :length] = example_wanted[:length]
         weights[index, :length] = example_weights[:length]
     return Batch(torch.from_numpy(features), torch.from_numpy(wanted), torch.from_numpy(weights))

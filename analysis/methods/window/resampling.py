@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.geometry import EYE_PX, read_pose
+from fleeting.analysis.face.geometry import EYE_PX, write_head_columns
 from fleeting.analysis.face.regions import FLOW_POINTS, REGIONS
 from fleeting.analysis.tracking.flow import FLOW_CHANNELS, STEP_V
-from fleeting.analysis.tracking.segment import Measurements
+from fleeting.analysis.tracking.measurements import Measurements
 from fleeting.arrays import Float32Array, Float64Array
 from fleeting.kernels.backends.cpu_compiler import kernel
 from fleeting.kernels.backends.portable import dot, log
@@ -94,7 +94,7 @@ class Resampler:
         return Resampled(steps[:count], completed)
 
 
-def split(steps: Float32Array) -> tuple[Float32Array, Float32Array, Float32Array]:
+def split_steps(steps: Float32Array) -> tuple[Float32Array, Float32Array, Float32Array]:
     """Return views of (steps, flow points, FLOW_CHANNELS), (steps, regions, REGION_SIZE) and (steps, HEAD_SIZE)."""
     return (
         steps[:, :REGIONS_AT].reshape(len(steps), len(FLOW_POINTS), FLOW_CHANNELS),
@@ -125,7 +125,7 @@ def _read_head(state: Float64Array, pose: Float32Array, is_first_frame: bool) ->
     """Write one frame's head pose to the state's current row."""
     current = state[_CURRENT]
     head = state[_CURRENT_HEAD]
-    read_pose(head, pose)
+    write_head_columns(head, pose)
     for axis in range(2):
         current[HEAD_AT + axis] = state[_PREVIOUS, HEAD_AT + axis]
         if not is_first_frame:

@@ -12,7 +12,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.action_units import LOWER_FACE, UPPER_FACE, format_without_sides, parse_units
+from fleeting.analysis.action_units import LOWER_FACE, UPPER_FACE, format_without_sides, parse_annotation
 from fleeting.analysis.events import Event
 from fleeting.analysis.face.regions import REGIONS
 from fleeting.analysis.methods.window import outputs as out
@@ -25,7 +25,7 @@ from fleeting.analysis.methods.window.resampling import HEAD_AT, HEAD_SIZE, STEP
 from fleeting.analysis.settings import Settings
 from fleeting.analysis.spotter import Spotter, SpotterOutput
 from fleeting.analysis.timing import MotionHistory
-from fleeting.analysis.tracking.segment import Measurements
+from fleeting.analysis.tracking.measurements import Measurements
 from fleeting.arrays import Float32Array, Float64Array
 from fleeting.kernels.backends.base import Backend
 from fleeting.kernels.backends.cpu_compiler import kernel
@@ -187,5 +187,5 @@ class _LabellingSpotter:
     def _label(self, event: Event) -> Event:
         if event.kind != "micro":
             return event
-        units = format_without_sides(parse_units(event.aus))
+        units = format_without_sides(parse_annotation(event.aus))
         return replace(event, label=self._labels.get(units, ""))

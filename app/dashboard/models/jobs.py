@@ -13,7 +13,7 @@ from fleeting.app.engine import Engine
 from fleeting.app.job import AnalysisJob
 from fleeting.app.workers import Task, WorkerCrashError, WorkerPool, report_progress
 from fleeting.camera.chunk import FaceSelection
-from fleeting.camera.files.inputs import open_input, stem
+from fleeting.camera.files.inputs import input_name, open_input
 from fleeting.camera.files.options import InputOptions
 from fleeting.camera.files.recording import is_recording
 from fleeting.errors import FleetingError
@@ -82,7 +82,7 @@ class AnalysisQueue:
         A folder that holds the results of another video, rate or model is skipped for the next numbered one.
         """
         video = video.resolve()
-        for folder in numbered_paths(out, stem(video)):
+        for folder in numbered_paths(out, input_name(video)):
             queued = next((task for task in self.unfinished if task.folder == folder), None)
             if queued:
                 if queued.video == video:
@@ -110,7 +110,9 @@ class AnalysisQueue:
         folder = opened.folder
         if choices or is_other_model or is_recording(folder):
             taken = {task.folder for task in self.unfinished}
-            folder = next(path for path in numbered_paths(out, stem(video)) if not path.exists() and path not in taken)
+            folder = next(
+                path for path in numbered_paths(out, input_name(video)) if not path.exists() and path not in taken
+            )
 
         earlier_settings = asdict(run.settings)
         if is_other_model:
@@ -187,7 +189,7 @@ def _analyze(task: QueuedAnalysis) -> _Finished:
         expected = source.frames_expected
         job = AnalysisJob(engine, source, task.choices, task.take)
         run = job.write(folder, lambda frames: report_progress(frames / expected if expected else 0), task.pictures)
-    notes = [messages.no_face(run), *messages.warnings(run)]
+    notes = [messages.explain_no_face(run), *messages.list_warnings(run)]
     return _Finished(folder, " ".join(note for note in notes if note))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QMenu, QToolButton
 
-from fleeting.app.dashboard.widgets.common import remembered
+from fleeting.app.dashboard.widgets.common import open_preferences
 from fleeting.storage.tables import BIN_NAMES
 
 PLANE_BINS = {"XY": range(8), "YT": range(8, 20), "XT": range(20, 32)}
@@ -93,7 +93,7 @@ class BinMenu(QToolButton):
 
     def _build_menu(self) -> QMenu:
         default = " ".join(map(str, DEFAULT_BINS))
-        ticked = str(remembered().value("bins", default)).split()
+        ticked = str(open_preferences().value("bins", default)).split()
         menu = QMenu(self)
         for plane, bins in PLANE_BINS.items():
             submenu = menu.addMenu(describe_plane(plane, separator=": "))
@@ -106,5 +106,5 @@ class BinMenu(QToolButton):
         return menu
 
     def _on_toggled(self) -> None:
-        remembered().setValue("bins", " ".join(map(str, self.chosen)))
+        open_preferences().setValue("bins", " ".join(map(str, self.chosen)))
         self._on_change()

@@ -8,7 +8,16 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QFormLayout, QFrame, QLineEd
 
 from fleeting.app import messages
 from fleeting.app.dashboard.models.loader import LatestOnlyLoader
-from fleeting.app.dashboard.widgets.common import Banner, clock_words, field, label, number, remembered, row, set_role
+from fleeting.app.dashboard.widgets.common import (
+    Banner,
+    field,
+    format_time,
+    label,
+    open_preferences,
+    read_number,
+    row,
+    set_role,
+)
 from fleeting.app.live.config import SessionConfig
 from fleeting.app.live.controller import LOW_DISK_S, Health
 from fleeting.app.live.remote import SessionPhase, SessionReport
@@ -125,7 +134,7 @@ class CameraForm(QWidget):
     def plan(self, base: SessionConfig) -> SessionConfig:
         """Return the configuration in the form, and remember it. `base` supplies what the form does not show."""
         request = self._read_request(base.request)
-        minutes = number(self.minutes, "The length")
+        minutes = read_number(self.minutes, "The length")
         config = replace(
             base,
             camera=self.camera.currentText().strip(),
@@ -156,9 +165,9 @@ class CameraForm(QWidget):
 
     def _read_request(self, base: CameraRequest) -> CameraRequest:
         return CameraRequest(
-            fps=number(self.fps, "The rate"),
-            exposure_ms=number(self.exposure, "The exposure"),
-            gain_db=number(self.gain, "The gain"),
+            fps=read_number(self.fps, "The rate"),
+            exposure_ms=read_number(self.exposure, "The exposure"),
+            gain_db=read_number(self.gain, "The gain"),
             region=parse_region(self.region.text()),
             pixel_format=self.pixel_format.text().strip() or None,
             trigger=self.trigger.text().strip() or None,
@@ -189,14 +198,14 @@ class CameraForm(QWidget):
         }
 
     def _restore(self) -> None:
-        preferences = remembered()
+        preferences = open_preferences()
         self.camera.setCurrentText(str(preferences.value("camera/address", "basler")))
         self.rotate.setCurrentText(str(preferences.value("camera/rotate", "")))
         for key, widget in self._remembered_fields.items():
             widget.setText(str(preferences.value(key, "")))
 
     def _remember(self) -> None:
-        preferences = remembered()
+        preferences = open_preferences()
         preferences.setValue("camera/address", self.camera.currentText().strip())
         preferences.setValue("camera/rotate", self.rotate.currentText())
         for key, widget in self._remembered_fields.items():
@@ -210,7 +219,7 @@ class _Reading(NamedTuple):
     alarm: bool = False
 
 
-class HealthStrip(QFrame):
+class HealthBar(QFrame):
     """A status bar that shows whether a live session is healthy."""
 
     def __init__(self) -> None:
@@ -245,7 +254,7 @@ def _take_readings(report: SessionReport) -> dict[str, _Reading]:
     return {
         "state": _read_state(report.phase, health, is_running),
         "fps": _read_frame_rate(health, report.setup.fps, is_running),
-        "lost": _Reading(f"Lost: {messages.causes(health.lost) or 0}", alarm=any(health.lost.values())),
+        "lost": _Reading(f"Lost: {messages.describe_loss_causes(health.lost) or 0}", alarm=any(health.lost.values())),
         "skipped": _Reading(f"Skipped: {health.skipped}", alarm=health.skipped > 0),
         "latency": _Reading(f"Latency: {health.latency_ms:.1f} ms", alarm=health.latency_ms > MAX_LATENCY_MS),
         "buffer": _Reading(f"Buffer: {health.ring_fill:.0%}", alarm=health.ring_fill > MAX_BUFFER_FILL),
@@ -258,7 +267,7 @@ def _read_state(phase: SessionPhase, health: Health, is_running: bool) -> _Readi
     if health.camera_away and is_running:
         return _Reading("CAMERA AWAY", alarm=True)
     if phase is SessionPhase.RECORDING:
-        return _Reading(f"● RECORDING  {clock_words(health.time_s, decimals=0)}", alarm=True)
+        return _Reading(f"● RECORDING  {format_time(health.time_s, decimals=0)}", alarm=True)
     return _Reading(phase.value, alarm=health.camera_away)
 
 

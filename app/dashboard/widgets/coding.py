@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QComboBox, QHeaderView, QTableView, QWidget
 
 from fleeting.analysis.coding import KINDS, CodedEvent, ReviewStatus
 from fleeting.app.dashboard.widgets import theme
-from fleeting.app.dashboard.widgets.common import Banner, clock_words, column, field, label, row
+from fleeting.app.dashboard.widgets.common import Banner, column, field, format_time, label, row
 from fleeting.app.palette import KIND_COLOURS
 
 HEADINGS = "Onset", "Kind", "AUs", "ms", "Conf.", "Review"
@@ -32,7 +32,7 @@ _Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()
 
 
-class Line(NamedTuple):
+class EventRow(NamedTuple):
     """One event's row in the table. The first six fields are in the order of `HEADINGS`, and are what it sorts by."""
 
     onset_s: float
@@ -46,15 +46,15 @@ class Line(NamedTuple):
     label: str = ""
 
 
-def _format_cells(line: Line) -> tuple[str, ...]:
+def _format_cells(line: EventRow) -> tuple[str, ...]:
     """Return the text of each of a row's cells."""
     name = line.aus if line.label == line.aus else f"{line.aus} {line.label}"
     confidence = "" if math.isnan(line.confidence) else f"{line.confidence:.2f}"
     status = "" if line.verdict == ReviewStatus.UNREVIEWED else str(line.verdict)
-    return clock_words(line.onset_s, decimals=2), line.kind, name.strip(), f"{line.length_ms:.0f}", confidence, status
+    return format_time(line.onset_s, decimals=2), line.kind, name.strip(), f"{line.length_ms:.0f}", confidence, status
 
 
-def _choose_colour(line: Line, column_index: int) -> str:
+def _choose_colour(line: EventRow, column_index: int) -> str:
     if line.verdict == ReviewStatus.REJECTED:
         return theme.FAINT
     if column_index == KIND_COLUMN:
@@ -62,7 +62,7 @@ def _choose_colour(line: Line, column_index: int) -> str:
     return theme.TEXT
 
 
-def _matches(line: Line, term: str) -> bool:
+def _matches(line: EventRow, term: str) -> bool:
     """Return whether a row matches a lower-case search term. A number is a whole action unit: 4 does not find 14."""
     unit = term.removeprefix("au")
     if unit.isdecimal():
@@ -70,7 +70,7 @@ def _matches(line: Line, term: str) -> bool:
     return term in f"{line.kind} {line.aus} {line.verdict} {line.words}".casefold()
 
 
-def _sort_key(line: Line, column_index: int) -> Any:
+def _sort_key(line: EventRow, column_index: int) -> Any:
     """Return the value by which a row sorts. NaN comes before all numbers."""
     value = line[column_index]
     if isinstance(value, float) and math.isnan(value):
@@ -83,9 +83,9 @@ class _EventTableModel(QAbstractTableModel):
 
     def __init__(self) -> None:
         super().__init__()
-        self.rows: list[Line] = []
+        self.rows: list[EventRow] = []
 
-    def set_rows(self, rows: list[Line]) -> None:
+    def set_rows(self, rows: list[EventRow]) -> None:
         self.beginResetModel()
         self.rows = rows
         self.endResetModel()
@@ -115,7 +115,7 @@ class EventTable(QWidget):
 
     def __init__(self, on_choice: Callable[[str], None]) -> None:
         super().__init__()
-        self._all_rows: list[Line] = []
+        self._all_rows: list[EventRow] = []
         self._chosen_key = ""
         self._model = _EventTableModel()
         self._create_filters()
@@ -158,11 +158,11 @@ class EventTable(QWidget):
         header.setSortIndicator(ONSET_COLUMN, Qt.SortOrder.AscendingOrder)
 
     @property
-    def lines(self) -> list[Line]:
+    def lines(self) -> list[EventRow]:
         """The rows that pass the filters, in the order shown."""
         return self._model.rows
 
-    def show_lines(self, lines: list[Line]) -> None:
+    def show_lines(self, lines: list[EventRow]) -> None:
         """Replace all the rows."""
         self._all_rows = lines
         self._refresh()

@@ -30,7 +30,7 @@ _COLUMN_WIDTHS_PX = 340, 670, 330
 _COLUMN_STRETCHES = 2, 4, 1
 
 
-def remembered() -> QSettings:
+def open_preferences() -> QSettings:
     """Open the user's preferences, which the window keeps from one run to the next."""
     return QSettings(QSettings.Format.IniFormat, QSettings.Scope.UserScope, "fleeting", "dashboard")
 
@@ -57,7 +57,7 @@ def field(hint: str, tip: str) -> QLineEdit:
     return widget
 
 
-def number(widget: QLineEdit, what: str) -> float | None:
+def read_number(widget: QLineEdit, what: str) -> float | None:
     """Return the number in a text field, or None if it is empty. A decimal comma is accepted.
 
     `what` names the quantity in the error message.
@@ -112,9 +112,9 @@ def three_columns(name: str, *layouts: QLayout) -> QSplitter:
     splitter.setSizes(list(_COLUMN_WIDTHS_PX))
 
     key = f"{name}/columns"
-    if state := remembered().value(key):
+    if state := open_preferences().value(key):
         splitter.restoreState(state)
-    splitter.splitterMoved.connect(lambda *_: remembered().setValue(key, splitter.saveState()))
+    splitter.splitterMoved.connect(lambda *_: open_preferences().setValue(key, splitter.saveState()))
     return splitter
 
 
@@ -126,12 +126,12 @@ def to_qimage(pixels: NDArray[np.uint8]) -> QImage:
     return QImage(pixels.data, width, height, bytes_per_line, QImage.Format.Format_Grayscale8).copy()
 
 
-def region_words(name: str) -> str:
+def format_region(name: str) -> str:
     """Shorten a region's name for display, such as "brow_left" to "brow L"."""
     return name.replace("_right", " R").replace("_left", " L").replace("_", " ")
 
 
-def clock_words(time_s: float, decimals: int = 3) -> str:
+def format_time(time_s: float, decimals: int = 3) -> str:
     """Format a time as minutes and seconds, such as "1:02.345". With fewer `decimals` it is cut, not rounded."""
     sign = "-" if time_s < 0 else ""
     minutes, seconds = divmod(round(abs(time_s), 3), 60)

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QComboBox, QDialog, QHeaderView, QTableWidget, QTa
 
 from fleeting.analysis.agreement import EventPair, adjudicate, inter_rater_agreement, pair_events
 from fleeting.analysis.coding import CodedEvent
-from fleeting.app.dashboard.widgets.common import Banner, clock_words, column, label, row
+from fleeting.app.dashboard.widgets.common import Banner, column, format_time, label, row
 from fleeting.errors import FleetingError
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import ADJUDICATED, Review, list_coders
@@ -125,7 +125,7 @@ class CompareDialog(QDialog):
         self.choices = []
         for row_index, pair in enumerate(self._disputes):
             onset_s = self._results.clock.seconds(pair.either.span)[0]
-            texts = clock_words(onset_s), self._describe(pair.first), self._describe(pair.second)
+            texts = format_time(onset_s), self._describe(pair.first), self._describe(pair.second)
             for column_index, text in enumerate(texts):
                 self.table.setItem(row_index, column_index, QTableWidgetItem(text))
             box = QComboBox()

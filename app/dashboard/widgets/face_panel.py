@@ -23,7 +23,7 @@ def _load_landmarker() -> FaceLandmarker:
     return FaceLandmarker(*face_models.load())
 
 
-def face_at(image: NDArray[Any], x: float, y: float) -> Face | None:
+def find_face_at(image: NDArray[Any], x: float, y: float) -> Face | None:
     """Return the face that covers a point of an image, in pixels, or None."""
     for faces in _load_landmarker().search(image):
         for face in faces:
@@ -90,7 +90,7 @@ class FacePanel(QWidget):
     def _look_for_face(self, x: float, y: float) -> None:
         image = self.view.picture
         if image is not None:
-            self._face_search.ask(lambda: face_at(image, x, y))
+            self._face_search.ask(lambda: find_face_at(image, x, y))
 
     def _open_editor(self) -> None:
         image = self.view.picture
@@ -103,7 +103,7 @@ class FacePanel(QWidget):
             self,
             image=image,
             overlay=overlay,
-            face=face_at(image, *overlay.centres.mean(0)),
+            face=find_face_at(image, *overlay.centres.mean(0)),
             adjustments=self.view.fits,
             on_apply=self._banner.guarded(self._on_regions),
         )

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QWidget
 from fleeting.analysis.face.regions import DEFAULT_REGIONS, REGION_NAMES, RegionAdjustments
 from fleeting.analysis.settings import Status
 from fleeting.app.dashboard.widgets import theme
-from fleeting.app.dashboard.widgets.common import region_words, to_qimage
+from fleeting.app.dashboard.widgets.common import format_region, to_qimage
 from fleeting.app.palette import ORANGE, SKY, YELLOW
 from fleeting.app.traces import Overlay
 
@@ -160,7 +160,7 @@ class FaceView(QWidget):
         if self.overlay and self.overlay.status in STATUS_MESSAGES:
             self._paint_caption(painter, STATUS_MESSAGES[self.overlay.status], top=bottom_row, colour=theme.ALARM)
         elif self.face and self.shows_overlay:
-            legend = f"{region_words(REGION_NAMES[self.region])}; arrows are {ARROW_GAIN} times the movement"
+            legend = f"{format_region(REGION_NAMES[self.region])}; arrows are {ARROW_GAIN} times the movement"
             self._paint_caption(painter, legend, top=bottom_row, colour=theme.TEXT)
 
     def _paint_frame(self, painter: QPainter) -> None:

@@ -12,10 +12,10 @@ from PySide6.QtWidgets import QComboBox, QSlider, QWidget
 
 from fleeting.analysis.coding import CodedEvent
 from fleeting.analysis.face.geometry import HEAD_COLUMNS
-from fleeting.analysis.face.magnify import SIZE, Magnifier, close_up
+from fleeting.analysis.face.magnify import CLOSE_UP_SIZE, Magnifier, crop_close_up
 from fleeting.app.dashboard.models.loader import LatestOnlyLoader
 from fleeting.app.dashboard.widgets import theme
-from fleeting.app.dashboard.widgets.common import Banner, clock_words, column, label, row, to_qimage
+from fleeting.app.dashboard.widgets.common import Banner, column, format_time, label, row, to_qimage
 from fleeting.app.traces import Traces
 from fleeting.arrays import Float64Array
 from fleeting.errors import FleetingError
@@ -35,7 +35,7 @@ MAX_GAIN = 20
 DEFAULT_GAIN = 6
 
 
-class Transport(QWidget):
+class PlaybackBar(QWidget):
     """The playback bar, which scrubs, steps, plays and loops through a recording.
 
     `on_frame` is called whenever `frame` changes. `jump` is called with -1 or 1 for the previous or next event.
@@ -135,7 +135,7 @@ class Transport(QWidget):
         assert self.traces
         self.frame = frame
         self.slider.setValue(frame)
-        self._position.setText(f"{clock_words(self.traces.times_s[frame])}   frame {frame}")
+        self._position.setText(f"{format_time(self.traces.times_s[frame])}   frame {frame}")
         self._on_frame()
 
     def _on_play_toggled(self) -> None:
@@ -193,7 +193,7 @@ def _extract_clip(results: ResultsFolder, event: CodedEvent) -> _Clip | None:
         return None
     reader = results.film()
     try:
-        faces = [close_up(reader.picture(frame), head) for frame, head in zip(frames, heads, strict=True)]
+        faces = [crop_close_up(reader.picture(frame), head) for frame, head in zip(frames, heads, strict=True)]
     finally:
         reader.close()
     key_images = [to_qimage(faces[frames.index(frame)]) for frame in key_frames]
@@ -244,7 +244,7 @@ class _Tiles(QWidget):
 
     def _place_tiles(self) -> list[QRectF]:
         """Return three tiles in a row, and one below that fills the rest, since the magnified image needs the size."""
-        image_width, image_height = SIZE
+        image_width, image_height = CLOSE_UP_SIZE
         max_row_height = self.height() / 2.4
         pitch = min(self.width() / 3, max_row_height * image_width / image_height)
         small_width = pitch - 2

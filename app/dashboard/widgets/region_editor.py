@@ -23,7 +23,7 @@ from fleeting.app.dashboard.widgets.common import Banner, column, label, row
 from fleeting.app.dashboard.widgets.face_view import FaceView
 from fleeting.app.palette import SKY, YELLOW
 from fleeting.app.traces import Overlay
-from fleeting.storage.config import load_regions, save_regions
+from fleeting.storage.regions_file import load_regions, save_regions
 
 HANDLE_HALF_SIZE_PX = 5
 HANDLE_REACH_PX = 15  # a press within this distance grabs the handle

@@ -10,9 +10,9 @@ from PySide6.QtGui import QMouseEvent, QResizeEvent, QWheelEvent
 from fleeting.analysis.face.regions import REGION_NAMES
 from fleeting.app.dashboard.widgets import theme
 from fleeting.app.dashboard.widgets.bin_menu import BIN_LABELS, PLANE_BINS, describe_bin, describe_plane
-from fleeting.app.dashboard.widgets.common import clock_words, region_words
+from fleeting.app.dashboard.widgets.common import format_region, format_time
 from fleeting.app.dashboard.widgets.lanes import CurveLane, HeatLane, Lane
-from fleeting.app.dashboard.widgets.timeline_items import HEADER_ROW_PX, HEADER_ROWS, NAMES_WIDTH_PX, Drawn, Marks
+from fleeting.app.dashboard.widgets.timeline_items import HEADER_ROW_PX, HEADER_ROWS, NAMES_WIDTH_PX, EventMark, Marks
 from fleeting.app.palette import TOP_DOWN
 from fleeting.app.traces import RegionTraces, Series, Traces
 
@@ -40,7 +40,7 @@ class _TimeAxis(pg.AxisItem):
 
     def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
         decimals = _count_decimals(spacing)
-        return [clock_words(time_s, decimals) if time_s >= 0 else "" for time_s in values]
+        return [format_time(time_s, decimals) if time_s >= 0 else "" for time_s in values]
 
 
 def _count_decimals(spacing_s: float) -> int:
@@ -68,10 +68,10 @@ class _BoundaryDrag:
     """A drag of one boundary of the selected event."""
 
     boundary: int
-    original: Drawn
+    original: EventMark
 
 
-class Timelines(pg.GraphicsView):
+class Timeline(pg.GraphicsView):
     """The lanes of a recording on one time axis, which the mouse scrubs, pans and zooms.
 
     After changing what it shows, set `stale`. The window's timer then calls `refresh`, which draws the change.
@@ -99,7 +99,7 @@ class Timelines(pg.GraphicsView):
         self._populate_scene()
 
     def _create_lanes(self) -> None:
-        region_names = [region_words(REGION_NAMES[region]) for region in TOP_DOWN]
+        region_names = [format_region(REGION_NAMES[region]) for region in TOP_DOWN]
         self.overview = HeatLane(relative_height=2.7, row_names=region_names, channels=TOP_DOWN)
         self.planes = {
             plane: CurveLane(describe_plane(plane), relative_height=1.2, min_scale=1e-4) for plane in PLANE_BINS

@@ -39,7 +39,7 @@ _ALIGN_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
 
 @dataclass(frozen=True)
-class Drawn:
+class EventMark:
     """An event as the timeline draws it."""
 
     key: str
@@ -59,7 +59,7 @@ def _row_for_kind(kind: str) -> int:
     return BRIEF_EVENT_ROW if kind in BRIEF_KINDS else LONG_EVENT_ROW
 
 
-def short_name(kind: str, aus: str, label: str = "") -> str:
+def format_caption(kind: str, aus: str, label: str = "") -> str:
     """Return an event's caption: its action units and label, or its kind if it has neither."""
     parts = []
     if aus and kind != "blink":
@@ -82,11 +82,11 @@ class Marks(QGraphicsItem):
         self.missing_s: Float64Array = np.empty((0, 2))
         self.markers: Sequence[Marker] = []
         self.cursor_s: float | None = None
-        self.selected: Drawn | None = None
+        self.selected: EventMark | None = None
         self.region = 0  # the one that is outlined in the overview
         self.set_events([])
 
-    def set_events(self, events: list[Drawn]) -> None:
+    def set_events(self, events: list[EventMark]) -> None:
         """Replace the events that are drawn."""
         self.events = events
         intervals_s = [(event.boundaries_s[0], event.boundaries_s[-1]) for event in events]
@@ -103,7 +103,7 @@ class Marks(QGraphicsItem):
         start_s, end_s = self.span_s
         return start_s + (x - self.area.left()) / self.area.width() * (end_s - start_s)
 
-    def event_at(self, point: QPointF) -> Drawn | None:
+    def event_at(self, point: QPointF) -> EventMark | None:
         """Return the shortest event whose bar is under a point, or None."""
         lefts, rights = self.x_of(self._intervals_s).T
         covers_x = (lefts - CLICK_REACH_PX <= point.x()) & (point.x() <= rights + CLICK_REACH_PX)
@@ -197,7 +197,7 @@ class Marks(QGraphicsItem):
             intervals_s = self._intervals_s[self._unfaded_kinds == kind]
             self._fill_intervals(painter, intervals_s, self._row_rect(_row_for_kind(kind)), QBrush(QColor(colour)))
 
-    def _paint_event(self, painter: QPainter, event: Drawn, shading_top: float) -> None:
+    def _paint_event(self, painter: QPainter, event: EventMark, shading_top: float) -> None:
         """Paint an event's bar, and its phases and boundaries over the lanes from `shading_top` down."""
         colour = KIND_COLOURS[event.kind]
         xs = self.x_of(np.array(event.boundaries_s)).clip(-10, MAX_SCENE_PX).tolist()
@@ -217,7 +217,7 @@ class Marks(QGraphicsItem):
         if event.spans_ms:
             self._paint_spans(painter, event, shading_top)
 
-    def _paint_spans(self, painter: QPainter, event: Drawn, top: float) -> None:
+    def _paint_spans(self, painter: QPainter, event: EventMark, top: float) -> None:
         """Cross-hatch the time around each boundary that a coder gave as a span."""
         rect = QRectF(self.area.left(), top, self.area.width(), self.area.bottom() - top)
         hatching = QBrush(theme.translucent(KIND_COLOURS[event.kind], 0.6), Qt.BrushStyle.DiagCrossPattern)
@@ -226,7 +226,7 @@ class Marks(QGraphicsItem):
                 half_s = span_ms / 2000
                 self._fill_intervals(painter, np.array([[time_s - half_s, time_s + half_s]]), rect, hatching)
 
-    def _paint_captions(self, painter: QPainter, events: list[Drawn]) -> None:
+    def _paint_captions(self, painter: QPainter, events: list[EventMark]) -> None:
         """Caption events, given in order of onset, inside their bars or after them. Skip any that would overlap."""
         free_from_x = [-np.inf] * len(HEADER_ROWS)
         for event in sorted(events, key=lambda event: event.row):

@@ -6,9 +6,9 @@ from PySide6.QtWidgets import QWidget
 
 from fleeting.analysis.face.regions import REGION_NAMES
 from fleeting.app.dashboard.widgets.bin_menu import BinMenu
-from fleeting.app.dashboard.widgets.common import Banner, column, label, remembered, row
+from fleeting.app.dashboard.widgets.common import Banner, column, label, open_preferences, row
 from fleeting.app.dashboard.widgets.face_view import FaceView
-from fleeting.app.dashboard.widgets.timeline import Timelines
+from fleeting.app.dashboard.widgets.timeline import Timeline
 
 
 class TimelinePanel(QWidget):
@@ -23,12 +23,12 @@ class TimelinePanel(QWidget):
         self._face_view = face
         self._on_region = on_region
         self._title = label(role="heading")
-        self.view = Timelines()
+        self.view = Timeline()
         self.bins = BinMenu(self.arrange)
         self.heat_map = banner.button(
             self, "Heat map", "Show all 32 bins as rows", self.arrange, keys="H", checkable=True
         )
-        self.heat_map.defaultAction().setChecked(remembered().value("heat_map") == "yes")
+        self.heat_map.defaultAction().setChecked(open_preferences().value("heat_map") == "yes")
         top_row = row(self._title, None, self.bins, self.heat_map, *extra_controls)
         self.setLayout(column(top_row, self.view, grows=self.view))
 
@@ -45,7 +45,7 @@ class TimelinePanel(QWidget):
     def arrange(self) -> None:
         """Lay the lanes out as the controls say, and remember whether the heat map is on."""
         heat_map = self.heat_map.isChecked()
-        remembered().setValue("heat_map", "yes" if heat_map else "no")
+        open_preferences().setValue("heat_map", "yes" if heat_map else "no")
         self.bins.setEnabled(not heat_map)
         self.view.arrange(self.bins.chosen, heat_map)
 

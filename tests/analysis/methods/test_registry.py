@@ -4,11 +4,11 @@ import subprocess
 import sys
 from typing import get_args
 
-from fleeting.analysis.methods.registry import METHODS, Method
+from fleeting.analysis.methods.registry import METHODS, MethodName
 
 
 def test_every_name_has_an_entry():
-    assert tuple(METHODS) == get_args(Method)
+    assert tuple(METHODS) == get_args(MethodName)
 
 
 def test_loading_a_model_imports_no_training_library():

@@ -10,12 +10,12 @@ from fleeting.analysis.face.geometry import LEFT, RIGHT, landmark_position
 from fleeting.analysis.simulation.muscles import Skin, skin_field
 from fleeting.analysis.simulation.render import Scene
 from fleeting.analysis.simulation.rig import Rig
-from fleeting.analysis.simulation.script import LOWER_FACE, UPPER_FACE, script_for
+from fleeting.analysis.simulation.script import LOWER_FREQUENCIES, UPPER_FREQUENCIES, draw_script
 
 
 @given(seed=st.integers(0, 10_000))
 def test_a_script_is_labelled_by_its_own_times(seed):
-    script = script_for(np.random.default_rng(seed), seconds=30, eye_px=100)
+    script = draw_script(np.random.default_rng(seed), seconds=30, eye_px=100)
     assert script
     for movement in script:
         assert movement.onset_s < movement.apex_start_s <= movement.apex_end_s < movement.offset_s
@@ -25,7 +25,7 @@ def test_a_script_is_labelled_by_its_own_times(seed):
 
 
 def test_every_unit_is_drawn():
-    assert {unit for units in UPPER_FACE | LOWER_FACE for unit in units} == set(ACTION_UNITS)
+    assert {unit for units in UPPER_FREQUENCIES | LOWER_FREQUENCIES for unit in units} == set(ACTION_UNITS)
 
 
 def assert_points_along(displacement, direction):
@@ -60,7 +60,7 @@ def test_any_rig_renders_every_frame_and_repeats_exactly(portrait, seed):
     def render():
         rng = np.random.default_rng(seed)
         rig = Rig.drawn(rng, fps=30, eye_px=50)
-        script = script_for(rng, seconds=2, eye_px=rig.eye_px)
+        script = draw_script(rng, seconds=2, eye_px=rig.eye_px)
         return np.array(list(Scene(rng, portrait, script, rig, seconds=2).frames()))
 
     frames = render()

@@ -14,12 +14,12 @@ from fleeting.analysis.face.geometry import landmark_position
 from fleeting.analysis.face.regions import DEFAULT_REGIONS, MANUAL_POINTS, REGION_NAMES
 from fleeting.app.dashboard.review_page import ReviewPage
 from fleeting.app.dashboard.start_page import BUTTON
-from fleeting.app.dashboard.widgets.face_panel import face_at
+from fleeting.app.dashboard.widgets.face_panel import find_face_at
 from fleeting.camera.files.video_writer import write_video
-from fleeting.storage.config import load_regions
+from fleeting.storage.regions_file import load_regions
 from fleeting.storage.results_reader import ResultsFolder
 from tests.app.dashboard.steps import choose_file, on_face
-from tests.references import mortal, references_lost
+from tests.references import count_lost_references, skip_if_immortal
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def on_timeline(page, time_s, lane):
     return QPointF(view.marks.x_of(time_s), lane.rect.center().y())
 
 
-@mortal
+@skip_if_immortal
 def test_redrawing_loses_no_references(user, page):
     def step_through():
         for frame in range(100):
@@ -45,7 +45,7 @@ def test_redrawing_loses_no_references(user, page):
             page.tick()
             page.repaint()
 
-    assert references_lost(step_through) < 50
+    assert count_lost_references(step_through) < 50
 
 
 def test_every_way_of_moving_shows_the_exact_frame(user, page, frames, folder):
@@ -258,7 +258,7 @@ def test_regions_are_dragged_set_from_points_saved_and_measured_with(user, page,
     user.click(page.face.adjust)
     editor = page.face.editor
     canvas = page.face.editor.canvas
-    face = face_at(canvas.picture, *canvas.overlay.centres[0])
+    face = find_face_at(canvas.picture, *canvas.overlay.centres[0])
     user.click(editor.by_hand)
     for side in 0, 1:
         for name in MANUAL_POINTS:

@@ -19,7 +19,7 @@ from fleeting.analysis.coding import CodedEvent, ReviewStatus
 from fleeting.app.exports.elan import import_eaf
 from fleeting.app.exports.export import export
 from fleeting.app.report.results import refresh_report
-from fleeting.camera.files.csv_log import csv_line
+from fleeting.camera.files.csv_log import format_csv_line
 from fleeting.errors import FleetingError
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import Review
@@ -36,10 +36,10 @@ def analyzed(frames, engine, tmp_path_factory):
     """The results of a sideways slow-motion video, whose own timestamps and orientation are therefore both wrong."""
     root = tmp_path_factory.mktemp("mes données")
     tags = {"com.android.capture.fps": str(FPS)}
-    formats.exact_h264(root / f"{NAME}.mov", np.rot90(frames[:330], 1, (1, 2)), FPS, tags=tags, rate=25)
+    formats.save_exact_h264(root / f"{NAME}.mov", np.rot90(frames[:330], 1, (1, 2)), FPS, tags=tags, rate=25)
     fleeting.analyze(root / f"{NAME}.mov", rotate=90, out=root)
     markers = [Marker._fields, (0.5, "=1+1", "key", 0), (0.5, SCRIPT + "\x07", "key", 0)]
-    (root / NAME / "markers.csv").write_text("".join(map(csv_line, markers)))
+    (root / NAME / "markers.csv").write_text("".join(map(format_csv_line, markers)))
     return root / NAME
 
 
@@ -213,7 +213,7 @@ def test_a_workbook_holds_no_formula(exported):
 
 @pytest.mark.parametrize("text", ["{=1+1}", "007", "<r><t>bold</t></r>", "<r>a & b</r>"])
 def test_a_workbook_keeps_text_that_looks_like_something_else(folder, text):
-    (folder / "markers.csv").write_text(csv_line(Marker._fields) + csv_line((0.5, text, "key", 0)))
+    (folder / "markers.csv").write_text(format_csv_line(Marker._fields) + format_csv_line((0.5, text, "key", 0)))
     (path,) = export(folder, "xlsx", overwrite=True)
     assert openpyxl.load_workbook(path)["markers"]["B2"].value == text
 

@@ -18,7 +18,7 @@ import fleeting
 from fleeting.camera.files import recorder
 from fleeting.camera.files.recording import Recording
 from fleeting.errors import FleetingError
-from tests.references import mortal, references_lost
+from tests.references import count_lost_references, skip_if_immortal
 
 pytestmark = pytest.mark.usefixtures("engine")
 
@@ -28,14 +28,14 @@ def recorded_frames(folder):
     return np.array([pixels for _, pixels in Recording(folder).pictures()])
 
 
-@mortal
+@skip_if_immortal
 def test_recording_and_replay_lose_no_references(video, tmp_path):
     def record_and_replay():
         with fleeting.Session(video, seconds=3, out=tmp_path) as session:
             list(session)
         assert len(recorded_frames(session.folder)) == 300
 
-    assert references_lost(record_and_replay) < 150
+    assert count_lost_references(record_and_replay) < 150
 
 
 def test_a_session_keeps_every_frame_and_analysis_repeats_it(rig, frames, tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.formats import images
+from benchmarks.formats import save_images
 from fleeting.analysis.coding import ReviewStatus
 from fleeting.app.study.inputs import _make_names_unique, collect_inputs, fold_name
 from fleeting.app.study.manifest import apply_manifest, apply_trials
@@ -131,7 +131,7 @@ def study(frames, tmp_path_factory):
     lost = frames[:330].copy()
     lost[230:] = np.random.default_rng(0).integers(0, 9, lost[230:].shape)
     write_video(root / "videos/=1+1/clip.avi", lost, FPS)
-    images(root / "videos/p2/clip", np.rot90(frames[:150], 1, (1, 2)), FPS, ".bmp")
+    save_images(root / "videos/p2/clip", np.rot90(frames[:150], 1, (1, 2)), FPS, ".bmp")
     (root / "videos/bad.mp4").write_bytes(bytes(5000))
     (root / "m.csv").write_text(
         "file,participant,condition,fps,rotate\nclip.avi,=1+1,<script>\np2/clip,P2,b,100,90\nbad,P3,b"

@@ -19,7 +19,7 @@ from fleeting.camera.drivers.connect import SEARCHES, open_camera, probe_camera
 from fleeting.camera.drivers.genicam import GenICamFeatures, NodeMap
 from fleeting.camera.files.video_writer import write_video
 from fleeting.camera.interface import CameraError, CameraRequest, import_sdk
-from tests.references import mortal, references_lost
+from tests.references import count_lost_references, skip_if_immortal
 
 REGION = (0, 0, 160, 120)
 
@@ -85,10 +85,10 @@ def test_frames_come_in_order_as_they_were_set_up(camera):
         assert taken[0].device_s is None or np.diff([g.device_s for g in taken]) == pytest.approx(0.02, rel=0.1)
 
 
-@mortal
+@skip_if_immortal
 def test_grabbing_loses_no_references(camera):
     camera.configure(CameraRequest(fps=100, region=REGION))
-    assert references_lost(lambda: grab_frames(camera, 100)) < 50
+    assert count_lost_references(lambda: grab_frames(camera, 100)) < 50
 
 
 def test_a_setting_is_taken_or_else_named(camera):
@@ -151,11 +151,11 @@ def test_a_busy_camera_says_what_to_close(monkeypatch):
 
 
 def test_a_producer_that_will_not_load_is_named(monkeypatch, tmp_path):
-    assert [path.name for path in gentl.loadable_producers()] == [path.name for path in gentl.find_producers()]
+    assert [path.name for path in gentl.check_producers()] == [path.name for path in gentl.find_producers()]
     (tmp_path / "broken.cti").write_text("no library")
     monkeypatch.setenv(gentl.PRODUCER_PATH, str(tmp_path))
     with pytest.raises(CameraError, match=r"broken\.cti cannot be loaded"):
-        gentl.loadable_producers()
+        gentl.check_producers()
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleeting.camera.files.csv_log import csv_line, read_csv_log
+from fleeting.camera.files.csv_log import format_csv_line, read_csv_log
 from fleeting.errors import FleetingError
 
 COLUMNS = {"time_s": float, "text": str, "cut": bool}
@@ -38,6 +38,6 @@ def test_what_cannot_be_read_is_named(tmp_path, saved, message):
 @given(st.text(st.sampled_from("=+-@'\",; \té1a")))
 def test_text_stays_text(tmp_path_factory, text):
     path = tmp_path_factory.mktemp("log") / "t.csv"
-    path.write_bytes((csv_line(COLUMNS) + csv_line([math.nan, text, False])).encode())
+    path.write_bytes((format_csv_line(COLUMNS) + format_csv_line([math.nan, text, False])).encode())
     assert read_csv_log(path, COLUMNS)[0][1:] == (text, False)
-    assert not next(csv.reader([csv_line([text, 1])]))[0].lstrip().startswith(tuple("=+-@"))
+    assert not next(csv.reader([format_csv_line([text, 1])]))[0].lstrip().startswith(tuple("=+-@"))

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from fleeting.camera.chunk import Losses, SourceError
-from fleeting.camera.files.images import numbered_images
+from fleeting.camera.files.images import find_numbered_images
 from fleeting.camera.files.inputs import open_input
 from tests.camera.files.reading import read
 
@@ -23,7 +23,7 @@ def test_frames_go_by_their_numbers_and_litter_is_left_out(tmp_path):
     save(tmp_path, numbers)
     for litter in "._é 2 img9.png", "Thumbs.db", "notes1.txt", "é 2 img9 (1).png", "cover.png":
         (tmp_path / litter).write_text("litter")
-    assert list(numbered_images(tmp_path)) == numbers
+    assert list(find_numbered_images(tmp_path)) == numbers
     source, pixels, ids, times, gaps = read(tmp_path, 200)
     np.testing.assert_array_equal(pixels, PIXELS)
     assert ids.tolist() == [number - 8 for number in numbers]
@@ -72,7 +72,7 @@ def test_exif_mirroring_is_honoured(tmp_path):
 @pytest.mark.parametrize(("other", "cause"), [("depth{}.png", "two series"), ("é 3 img{}.png", "both frame 0")])
 def test_two_series_in_a_folder_are_refused(tmp_path, other, cause):
     with pytest.raises(SourceError, match=cause):
-        numbered_images(save(save(tmp_path, range(5)), range(5), other))
+        find_numbered_images(save(save(tmp_path, range(5)), range(5), other))
 
 
 def test_a_frame_past_the_limit_is_refused(tmp_path):

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fleeting
-from fleeting.analysis.action_units import BOTH_SIDES, format_units, parse_units
+from fleeting.analysis.action_units import BOTH_SIDES, format_units, parse_annotation
 from fleeting.analysis.coding import CodedEvent, ReviewStatus, Timebase
 from fleeting.analysis.evaluation.corpus import apply_protocol
 from fleeting.storage.corpora.detect import load_corpus, read_megc_list
@@ -80,12 +80,12 @@ def list_annotations(corpus):
     }.items(),
 )
 def test_coders_notes_give_their_units(text, units):
-    assert format_units(parse_units(text)) == units
+    assert format_units(parse_annotation(text)) == units
 
 
 @given(st.dictionaries(st.integers(1, 99), st.sampled_from([(0,), (1,), BOTH_SIDES])))
 def test_units_survive_being_spelt(actions):
-    assert dict(parse_units(format_units(actions.items()))) == actions
+    assert dict(parse_annotation(format_units(actions.items()))) == actions
 
 
 CASME2 = [

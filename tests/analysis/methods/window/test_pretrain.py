@@ -11,7 +11,7 @@ from fleeting.analysis.methods.window import outputs
 from fleeting.analysis.methods.window.architecture import run_with_numpy
 from fleeting.analysis.methods.window.augment import augment_example, mirror_example
 from fleeting.analysis.methods.window.calibrate import calibrate
-from fleeting.analysis.methods.window.examples import Example, make_clip, targets
+from fleeting.analysis.methods.window.examples import Example, make_clip, make_targets
 from fleeting.analysis.methods.window.features import NetworkInputs
 from fleeting.analysis.methods.window.injection import EventInjector
 from fleeting.analysis.methods.window.network import Network
@@ -35,7 +35,7 @@ def test_a_clip_survives_the_cache(clips, tmp_path):
 
 
 def test_targets_ask_for_an_event_only_after_it(clips):
-    wanted, weights = targets(replace(Example.of(clips[0]), script=[micro(12, 2, (LEFT,))]))
+    wanted, weights = make_targets(replace(Example.of(clips[0]), script=[micro(12, 2, (LEFT,))]))
     asked = np.nonzero(wanted[:, outputs.ENDED + LOWER_FACE])[0]
     assert 2.4 <= asked.min() / STEP_HZ < asked.max() / STEP_HZ <= 2.52
     assert not wanted[: 2 * STEP_HZ].any()

@@ -9,7 +9,7 @@ from fleeting.analysis.face.regions import FLOW_POINTS, REGIONS
 from fleeting.analysis.methods.window.features import NetworkInputs
 from fleeting.analysis.methods.window.resampling import STEP_HZ, Resampler, step_times
 from fleeting.analysis.tracking.flow import FLOW_CHANNELS
-from fleeting.analysis.tracking.segment import Measurements
+from fleeting.analysis.tracking.measurements import Measurements
 
 
 def measurements_of(times_s, flow):
