@@ -3,9 +3,9 @@
 A FACS code joins units with plus signs, as in `1+2` or `4+L12B`. A letter before a unit's number says where it acts,
 such as L for the subject's left. A letter after it, from A to E, is its intensity.
 
-Codes come in from two places. `parse_units` takes what it can from a corpus's free-form annotations, and never fails.
-`normalize_facs_code` checks what a coder types, and keeps every detail of it. Both read a unit by the same pattern, and
-every code is written by the same formatter.
+Codes come in from two places. `parse_annotation` takes what it can from a corpus's free-form annotations, and never
+fails. `normalize_facs_code` checks what a coder types, and keeps every detail of it. Both read a unit by the same
+pattern, and every code is written by the same formatter.
 """
 
 import re

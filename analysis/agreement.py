@@ -47,8 +47,8 @@ def pair_events(first: list[CodedEvent], second: list[CodedEvent]) -> list[Event
     Two events are the same if they overlap by half. Those of the same kind and action units are paired first, so that
     movements of the upper and the lower face at the same time are not confused.
     """
-    first = [event for event in first if event.vouched_for]
-    second = [event for event in second if event.vouched_for]
+    first = [event for event in first if event.is_confirmed]
+    second = [event for event in second if event.is_confirmed]
 
     pairs: list[EventPair] = []
     for labels in sorted({_kind_and_units(event) for event in first}):
@@ -104,7 +104,7 @@ def adjudicate(first: list[CodedEvent], second: list[CodedEvent], chosen: list[C
             review[event.key] = replace(event, verdict=ReviewStatus.REJECTED)
     for event in chosen:
         key = event.key
-        if key in review and review[key].vouched_for:
+        if key in review and review[key].is_confirmed:
             key += "'"  # the coders moved one detection apart, and both of their versions were chosen
         review[key] = replace(event, key=key)
     return list(review.values())

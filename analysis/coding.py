@@ -70,7 +70,7 @@ class CodedEvent:
     detected: Event | None = None  # the detection as the coder saw it, or None if they added the event
 
     @classmethod
-    def of(cls, event: Event, timebase: Timebase) -> "CodedEvent":
+    def from_detection(cls, event: Event, timebase: Timebase) -> "CodedEvent":
         """Wrap a detection that nobody has reviewed."""
         return cls(
             key=f"{event.kind} {event.onset_frame}-{event.offset_frame} {event.aus}".strip(),
@@ -83,7 +83,7 @@ class CodedEvent:
         )
 
     @classmethod
-    def added(cls, frame: int, timebase: Timebase) -> "CodedEvent":
+    def create_at(cls, frame: int, timebase: Timebase) -> "CodedEvent":
         """Create an unlabelled micro-expression of a typical length, with its onset at `frame`."""
         boundaries = timebase.frames(timebase.times_s[frame] + np.array(NEW_EVENT_S))
         return cls(
@@ -101,7 +101,7 @@ class CodedEvent:
         return Span(self.moments[0], self.moments[-1])
 
     @property
-    def vouched_for(self) -> bool:
+    def is_confirmed(self) -> bool:
         """Whether the coder has accepted, edited or added this event."""
         return self.verdict not in (ReviewStatus.UNREVIEWED, ReviewStatus.REJECTED)
 
@@ -122,7 +122,7 @@ class CodedEvent:
         """Return this event confirmed as it stands, with the status that says whether it differs from the detection."""
         if self.detected is None:
             return replace(self, verdict=ReviewStatus.ADDED)
-        as_detected = replace(CodedEvent.of(self.detected, timebase), key=self.key, verdict=self.verdict)
+        as_detected = replace(CodedEvent.from_detection(self.detected, timebase), key=self.key, verdict=self.verdict)
         return replace(self, verdict=ReviewStatus.ACCEPTED if self == as_detected else ReviewStatus.EDITED)
 
     def relabelled(self, kind: str, aus: str, label: str, timebase: Timebase) -> "CodedEvent":
@@ -148,12 +148,12 @@ class CodedEvent:
             moved = replace(moved, kind="macro" if moved.length_s(timebase) > MAX_MICRO_S else "micro")
         return moved.accepted(timebase)
 
-    def event(self, timebase: Timebase) -> Event:
+    def to_event(self, timebase: Timebase) -> Event:
         """Convert to an `Event`, keeping those of the detection's measurements that still hold."""
         detected = self.detected
         if detected is None:
             return self._event_from_boundaries(timebase)
-        if CodedEvent.of(detected, timebase).moments == self.moments:
+        if CodedEvent.from_detection(detected, timebase).moments == self.moments:
             return replace(detected, kind=self.kind, aus=self.aus, label=self.label)
         # Peak speed and acceleration are dropped, since they came from the boundaries that the coder has replaced.
         return replace(
@@ -228,7 +228,7 @@ class EventCounts(NamedTuple):
     unreviewed: int = 0
     rejected: int = 0
 
-    def rates(self, measured_s: float) -> tuple[float, float]:
+    def per_minute(self, measured_s: float) -> tuple[float, float]:
         """Return the reviewed and the unreviewed events per minute. Both are NaN, not 0, if nothing was measured."""
         per_minute = 60 / measured_s if measured_s else math.nan
         return round(self.reviewed * per_minute, 3), round(self.unreviewed * per_minute, 3)

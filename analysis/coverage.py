@@ -68,7 +68,7 @@ class RunStatistics:
         needed = 3 if self._events_by_kind["blink"] else 2
         return self._max_slow_closures >= needed
 
-    def figures(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         """Return the totals under their keys in run.json."""
         frames_from_start = max(self.frames - self._frames_before_start, 1)
         measured_by_region = self.frames - self._unmeasured_by_region

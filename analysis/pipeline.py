@@ -65,7 +65,7 @@ class Update:
     events: list[Event] = field(default_factory=list)  # in any state
 
     @classmethod
-    def joined(cls, updates: list["Update"]) -> "Update":
+    def join(cls, updates: list["Update"]) -> "Update":
         """Return consecutive updates as one, with all of their rows in a single array."""
         events = [event for update in updates for event in update.events]
         # Rows are joined as bytes, because NumPy would otherwise work out a common type for the fields of each array.
@@ -183,7 +183,7 @@ class Pipeline:
                 if isinstance(item, Measurements):
                     if self._spotter is None:
                         self._spotter = self._classifier.spotter(
-                            self._backend, self._settings, self._fps, first=item, numbers=self.event_ids
+                            self._backend, self._settings, self._fps, first=item, event_ids=self.event_ids
                         )
                     output = self._spotter.push(item)
                     update.rows.append(_measured_rows(item, output))
@@ -276,7 +276,7 @@ class DuplicateSkipper:
         self._status_overrides = np.empty(0, np.int8)
 
     @property
-    def held(self) -> NDArray[np.bool_]:
+    def is_duplicate(self) -> NDArray[np.bool_]:
         """For every frame so far, whether it was a duplicate."""
         return np.array(self._is_duplicate, bool)
 
@@ -286,13 +286,15 @@ class DuplicateSkipper:
             self._pipeline = self._make_pipeline()
         chunk = filtered.chunk
         first_frame = len(self._is_duplicate)
-        file_frames = first_frame + np.flatnonzero(~filtered.held)  # the number in the file of each frame of `chunk`
+        file_frames = first_frame + np.flatnonzero(
+            ~filtered.is_duplicate
+        )  # the number in the file of each frame of `chunk`
         self._times_s.frombytes(filtered.times_s.tobytes())
-        self._is_duplicate += filtered.held.tobytes()
-        if len(file_frames) < len(filtered.held):
+        self._is_duplicate += filtered.is_duplicate.tobytes()
+        if len(file_frames) < len(filtered.is_duplicate):
             self._has_duplicates = True
 
-        overrides = np.full(len(file_frames), Status.FROZEN if filtered.frozen else Status.OK, np.int8)
+        overrides = np.full(len(file_frames), Status.FROZEN if filtered.is_frozen else Status.OK, np.int8)
         unselected = 0  # how many frames come before the selector has found its face
         if self._selector and chunk.pixels.size:
             unselected, point = self._selector.pick(chunk)

@@ -53,7 +53,7 @@ class Classifier(Protocol):
     def method(self) -> str: ...
 
     def spotter(
-        self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
+        self, backend: Backend, settings: Settings, fps: float, first: Measurements, event_ids: Iterator[int]
     ) -> Spotter:
         """Make a spotter for the segment that begins with `first`. Its events take their ids from the iterator."""
 
@@ -68,7 +68,7 @@ class TrainedModel:
     classifier: Classifier
     settings: dict[str, Any] = field(default_factory=dict)  # any of MODEL_SETTINGS; the default model has none
     training: dict[str, Any] = field(default_factory=dict)
-    false_alarms_a_minute: float | None = None
+    false_alarms_per_minute: float | None = None
     measured_on: str = ""  # the videos on which that rate was measured
 
     def __post_init__(self) -> None:
@@ -76,12 +76,12 @@ class TrainedModel:
         if unexpected:
             raise FleetingError(f"it sets {', '.join(sorted(unexpected))}")
         Settings(**self.settings)  # checks their values
-        rate = self.false_alarms_a_minute
+        rate = self.false_alarms_per_minute
         rate_is_valid = not rate or 0 <= rate < _MAX_FALSE_ALARMS_PER_MINUTE
         if not rate_is_valid or not isinstance(self.measured_on, str):
             raise FleetingError("its false-alarm rate is damaged")
 
-    def adopt(self, settings: Settings) -> Settings:
+    def adapt_settings(self, settings: Settings) -> Settings:
         """Return `settings` with the model's own in place of the defaults.
 
         A setting that the user changed must agree with the model's.
@@ -94,11 +94,11 @@ class TrainedModel:
                 raise FleetingError(f"The model was made for {made_for}. Leave {name} unset, or train with it.")
         return adopted
 
-    def account(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         """Return the model's entry in run.json."""
         return {
             "method": self.classifier.method,
-            "false_alarms_a_minute": self.false_alarms_a_minute,
+            "false_alarms_a_minute": self.false_alarms_per_minute,
             "measured_on": self.measured_on,
         }
 
@@ -118,10 +118,10 @@ class MultiClassifier:
         self._spotters: list[Spotter] = []
 
     def spotter(
-        self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
+        self, backend: Backend, settings: Settings, fps: float, first: Measurements, event_ids: Iterator[int]
     ) -> Spotter:
         self._spotters = [
-            classifier.spotter(backend, settings, fps, first=first, numbers=own_ids)
+            classifier.spotter(backend, settings, fps, first=first, event_ids=own_ids)
             for classifier, own_ids in zip(self._classifiers, self._event_ids, strict=True)
         ]
         return self
@@ -133,7 +133,7 @@ class MultiClassifier:
     def finish(self) -> list[Event]:
         return [event for spotter in self._spotters for event in spotter.finish()]
 
-    def apart(self, events: list[Event]) -> list[list[Event]]:
+    def split_events(self, events: list[Event]) -> list[list[Event]]:
         """Return each classifier's events, with the ids that it would have given them alone."""
         by_classifier: list[list[Event]] = [[] for _ in self._classifiers]
         for event in events:

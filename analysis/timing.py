@@ -37,7 +37,7 @@ _FIRST_CAPACITY = 256  # frames
 
 # Masks over the flow points.
 _UPPER_PLACES = {"inner_brow", "mid_brow", "outer_brow", "eye", "lower_lid", "eye_inner", "eye_outer", "glabella"}
-_UPPER_FACE_POINTS = np.array([point.place in _UPPER_PLACES for point in FLOW_POINTS])
+_UPPER_FACE_POINTS = np.array([point.landmark in _UPPER_PLACES for point in FLOW_POINTS])
 _EYEBALL_POINTS = np.array([point.name.startswith("eye_") for point in FLOW_POINTS])
 _EYE_REGION_POINTS = np.array([point.region == "eye" for point in FLOW_POINTS])
 # The action units that move the eyelids.

@@ -116,11 +116,11 @@ def analyze(
 
     with ExitStack() as stack:
         source = _open_source(path_or_array, options, stack)
-        job = AnalysisJob(Engine(backend, model_file, settings), source, take=options)
+        job = AnalysisJob(Engine(backend, model_file, settings), source, options=options)
         results: Results
         if out_folder is None:
             updates = list(job.updates())
-            results = ResultsInMemory(job.account(), updates, source, job.columns())
+            results = ResultsInMemory(job.run_info(), updates, source, job.columns())
         else:
             name = "array" if isinstance(source, ArraySource) else input_name(Path(source.name))
             folder = out_folder / name

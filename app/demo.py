@@ -92,7 +92,7 @@ def new_folder(out: Path) -> Path:
 
 def astronaut(landmarker: FaceLandmarker) -> Portrait:
     """Return NASA's portrait of Eileen Collins, which scikit-image ships."""
-    return Portrait.of("astronaut", landmarker, cv2.cvtColor(skimage.data.astronaut(), cv2.COLOR_RGB2GRAY))
+    return Portrait.from_images("astronaut", landmarker, cv2.cvtColor(skimage.data.astronaut(), cv2.COLOR_RGB2GRAY))
 
 
 def render_demo_video(engine: Engine, folder: Path, on_progress: Callable[[int], None]) -> Path:
@@ -145,7 +145,7 @@ def _draw_regions(axes: Axes, frame: NDArray[Any], face: Face) -> None:
     """Draw a close-up of the face, and outline each region where its weight is half of its peak."""
     axes.imshow(frame, cmap="gray")
     depth = depth_map(face.shape)
-    for mask in RegionLayout.of(face.shape).masks:
+    for mask in RegionLayout.from_shape(face.shape).masks:
         weights = np.pad(mask.weights, 1)  # with a border of zeros, so that the outline closes
         rows, columns = np.indices(weights.shape)
         rows = rows + mask.top - 1

@@ -64,7 +64,7 @@ class Engine:
         else:
             self.backend, self.backend_reason = choose_backend(backend, log.info)
         self.model, self.model_sha256 = load_model(model or DEFAULT_MODEL)
-        self.model.adopt(self.settings)  # raises if the settings do not suit the model
+        self.model.adapt_settings(self.settings)  # raises if the settings do not suit the model
         self.landmarker = FaceLandmarker(*face_models.load())
         if not isinstance(backend, ChosenBackend):
             log.info("Backend: %s", self.chosen_backend)
@@ -87,15 +87,17 @@ class Engine:
         engine.settings = settings
         return engine
 
-    def like(self, recording: Recording) -> Self:
+    def for_recording(self, recording: Recording) -> Self:
         """Return a copy with the settings that a session was recorded with, except for those that the user set."""
-        return self.with_settings(Settings(**recording.about["settings"] | self._given_settings))
+        return self.with_settings(Settings(**recording.metadata["settings"] | self._given_settings))
 
-    def pipeline(self, fps: float) -> Pipeline:
+    def make_pipeline(self, fps: float) -> Pipeline:
         """Return a new pipeline for one video."""
-        return Pipeline(self.backend, self.landmarker, self.model.classifier, self.model.adopt(self.settings), fps)
+        return Pipeline(
+            self.backend, self.landmarker, self.model.classifier, self.model.adapt_settings(self.settings), fps
+        )
 
-    def account(
+    def make_run_info(
         self, source: SourceInfo, statistics: RunStatistics, choices: list[FaceSelection], wall_s: float
     ) -> RunInfo:
         """Return the contents of run.json for an analysis of `source` that took `wall_s` seconds."""
@@ -103,12 +105,12 @@ class Engine:
         return RunInfo.from_source(
             source,
             **asdict(source.losses),
-            **statistics.figures(),
+            **statistics.to_dict(),
             backend=self.backend.name,
             backend_reason=self.backend_reason,
-            settings=asdict(self.model.adopt(self.settings)),
+            settings=asdict(self.model.adapt_settings(self.settings)),
             choices=[choice._asdict() for choice in choices],
-            model=self.model.account(),
+            model=self.model.metadata(),
             model_file=self._model_file,
             model_sha256=self.model_sha256,
             versions=self._versions(),

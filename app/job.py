@@ -29,22 +29,24 @@ from fleeting.storage.run_info import RunInfo
 class AnalysisJob:
     """The analysis of one source. Run it once, with either `updates` or `write`.
 
-    `take` gives the time range and the face, and the source must have been opened at its rate and rotation. `choices`,
-    if there are any, replace its face. A recording is analyzed as its session was, apart from what is given.
+    `options` gives the time range and the face, and the source must have been opened at its rate and rotation.
+    `face_selections`, if there are any, replace its face. A recording is analyzed as its session was, apart from what
+    is given.
     """
 
     def __init__(
         self,
         engine: Engine,
         source: Source,
-        choices: list[FaceSelection] | None = None,
-        take: InputOptions | None = None,
+        face_selections: list[FaceSelection] | None = None,
+        options: InputOptions | None = None,
     ) -> None:
         if isinstance(source, Recording):
-            engine = engine.like(source)
-        options = InputOptions() if take is None else take
-        fps = source.fps / source.about.get("saved_every", 1)
-        selections, selector = _choose_face(engine, source, choices, options.face)
+            engine = engine.for_recording(source)
+        if options is None:
+            options = InputOptions()
+        fps = source.fps / source.metadata.get("saved_every", 1)
+        selections, selector = _choose_face(engine, source, face_selections, options.face)
         duplicates = DuplicateDetector(options.chunks(source), fps)
 
         self._engine = engine
@@ -62,12 +64,12 @@ class AnalysisJob:
             for filtered in chunks:
                 update = self._statistics.count(self._skipper.push(filtered))
                 if self._thumbnails:
-                    self._thumbnails.see(filtered, update)
+                    self._thumbnails.push(filtered, update)
                 yield update
         last_update = self._statistics.count(self._skipper.finish())
         yield last_update
         if self._thumbnails:
-            self._thumbnails.see(None, last_update)
+            self._thumbnails.push(None, last_update)
 
     def write(
         self, folder: Path, on_progress: Callable[[int], None] = lambda _: None, pictures: bool = True
@@ -79,33 +81,33 @@ class AnalysisJob:
         # The report can read any frame of a stack cheaply. From other sources, its frames are kept as they pass.
         if pictures and not isinstance(self._source, ArraySource | StackSource):
             self._thumbnails = ThumbnailCollector()
-        with ResultsWriter(folder, self.account()) as writer, closing(self.updates()) as updates:
+        with ResultsWriter(folder, self.run_info()) as writer, closing(self.updates()) as updates:
             for update in updates:
                 writer.append(update)
                 on_progress(self._statistics.frames)
-            run = self.account().updated(pictures=bool(pictures))
-            thumbnails = self._thumbnails.kept if self._thumbnails else {}
+            run = self.run_info().updated(pictures=bool(pictures))
+            thumbnails = self._thumbnails.thumbnails if self._thumbnails else {}
             self._thumbnails = None
             writer.complete(run, self._source, **self.columns())
         array = self._source if isinstance(self._source, ArraySource) else None
-        write_report(ResultsFolder.open(folder), kept=thumbnails, film=array)
+        write_report(ResultsFolder.open(folder), thumbnails_made=thumbnails, reader=array)
         return run
 
     def columns(self) -> dict[str, NDArray[Any]]:
         """Return the columns that this job adds to the table of frames."""
         if isinstance(self._source, Recording):
             return {}
-        return {"repeated": self._skipper.held}
+        return {"repeated": self._skipper.is_duplicate}
 
-    def account(self) -> RunInfo:
+    def run_info(self) -> RunInfo:
         """Return the content of run.json, for the frames that have been analyzed so far."""
         wall_s = time.perf_counter() - self._started_s
-        run = self._engine.account(self._source, self._statistics, self._skipper.choices, wall_s)
+        run = self._engine.make_run_info(self._source, self._statistics, self._skipper.choices, wall_s)
         may_be_slow_motion = self._source.fps <= MAX_PHONE_EXPORT_FPS and not isinstance(self._source, Recording)
         if may_be_slow_motion and self._statistics.blinks_slowed and not run.retimed:
             run = run.updated(retimed="its blinks are several times too slow")
         return run.updated(
-            options=asdict(self._options), fps_analysed=self._duplicates.fps, **asdict(self._duplicates.found)
+            options=asdict(self._options), fps_analysed=self._duplicates.fps, **asdict(self._duplicates.counts)
         )
 
     def _filtered_chunks(self) -> Iterator[FilteredChunk]:
@@ -127,13 +129,13 @@ def _choose_face(
     if face != "largest":
         return [], FaceSelector(engine.landmarker, engine.settings, face)
     if isinstance(source, Recording):
-        return source.choices, None
+        return source.face_selections, None
     return [], None
 
 
 def _make_pipeline(engine: Engine, source: Source, fps: float) -> Pipeline:
     """Make a pipeline. For a recording, it starts a new segment wherever the session changed its backend."""
-    pipeline = engine.pipeline(fps)
+    pipeline = engine.make_pipeline(fps)
     if isinstance(source, Recording):
         pipeline.restarts.extend(change.frame for change in source.backend_changes)
     return pipeline

@@ -87,9 +87,8 @@ def list_loss_warnings(run: RunInfo) -> list[str]:
     if run.truncated:
         notes.append(f"The file is truncated. It was analysed as far as it goes, {run.duration_s:.2f} s.")
     if run.frames_lost and run.frames_lost_by_cause:
-        notes.append(
-            f"{run.frames_lost} frames were lost ({describe_loss_causes(run.frames_lost_by_cause)}). losses.csv says where."
-        )
+        causes = describe_loss_causes(run.frames_lost_by_cause)
+        notes.append(f"{run.frames_lost} frames were lost ({causes}). losses.csv says where.")
     elif run.frames_lost:
         notes.append(f"Frames that are missing or would not decode: {run.frames_lost}. No event spans a gap.")
     if run.missing_pictures:

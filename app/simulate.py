@@ -131,7 +131,7 @@ def _animate_portraits(landmarker: FaceLandmarker, folder: Path, config: Simulat
             if config.clean:
                 rig = Rig(config.fps or Rig.fps, config.eye_px or Rig.eye_px)
             else:
-                rig = Rig.drawn(rng, config.fps, config.eye_px)
+                rig = Rig.draw(rng, config.fps, config.eye_px)
             if config.posed_px:
                 script = draw_posed_script(rng, config.seconds, number, config.posed_px / rig.eye_px)
             else:
@@ -140,7 +140,7 @@ def _animate_portraits(landmarker: FaceLandmarker, folder: Path, config: Simulat
             yield _Clip(
                 name=_clip_name(portrait.name, number),
                 frames=scene.frames(),
-                frame_count=len(scene.times),
+                frame_count=len(scene.times_s),
                 fps=rig.fps,
                 eye_px=rig.eye_px,
                 script=scene.script,

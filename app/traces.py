@@ -1,6 +1,6 @@
 """Per-frame results as time series that take the same time to draw at any zoom.
 
-`traces_of` makes them from a results folder, and `LiveBuffer` from the last seconds of a live session.
+`load_traces` makes them from a results folder, and `LiveBuffer` from the last seconds of a live session.
 """
 
 from collections.abc import Callable, Sequence
@@ -119,7 +119,7 @@ class Traces:
         self._displacements = columns[2:].reshape(len(REGION_NAMES), 2, -1)
         self.activity = Series(_compute_activity(self._displacements, eye_distance_px=columns[1], fps=fps))
 
-    def region(self, index: int) -> RegionTraces:
+    def read_region(self, index: int) -> RegionTraces:
         """Read one region's series. The slow work is done here, so that a background thread can do it."""
         names = [f"{REGION_NAMES[index]}_{name}" for name in BIN_NAMES]
         bins = Series(self._read_columns(names, _ALL_FRAMES))
@@ -134,7 +134,7 @@ class Traces:
         is_in_phase = phase == np.array([[Phase.ONSET], [Phase.APEX], [Phase.OFFSET]])
         return Series(is_in_phase + 0 * phase)  # the product carries over the NaN of unmeasured frames
 
-    def overlay(self, frame: int) -> Overlay:
+    def read_overlay(self, frame: int) -> Overlay:
         """Return the measurements to draw over a frame."""
         row = self._read_columns([*HEAD_COLUMNS, *CENTRES], slice(frame, frame + 1))[:, 0].astype(float)
         return Overlay(
@@ -216,7 +216,7 @@ class LiveBuffer:
         if update.events:
             self._add_events(update.events)
 
-    def traces(self) -> Traces:
+    def make_traces(self) -> Traces:
         """Return the newest rows, ready to be drawn."""
         columns = RowColumns(self.rows)
         return Traces(columns.times_s, columns.statuses, self._fps, columns)

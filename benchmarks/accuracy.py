@@ -23,7 +23,7 @@ def record_announcements(engine, path, frames_per_push):
     """Return every event that the pipeline announces, each with the time of the newest frame that it had by then."""
     announcements = []
     with VideoFile(path) as video:
-        pipeline = engine.pipeline(video.fps)
+        pipeline = engine.make_pipeline(video.fps)
         now_s = 0
         for chunk in video.chunks():
             for start in range(0, len(chunk.ids), frames_per_push):

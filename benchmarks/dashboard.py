@@ -90,7 +90,7 @@ def record(window, features, seconds):
     config = SessionConfig("basler", request, out=window.study.sessions, seconds=seconds, backend="cpu")
     page = window.open_camera(config)
     page.start_recording()
-    until(lambda: page.face.view.picture is not None or page.phase is SessionPhase.ENDED, 50)
+    until(lambda: page.face.view.image is not None or page.phase is SessionPhase.ENDED, 50)
     paints = {"face": PaintLog(page.face.view), "timelines": PaintLog(page.timelines.view.viewport())}
     wall_s = until(lambda: page.phase is not SessionPhase.RECORDING, 50)
     until(lambda: page.phase is SessionPhase.ENDED, 50)
@@ -121,18 +121,18 @@ def repeat_for_an_hour(session, folder):
     """Fill `folder` with a short session, repeated. Its video files are links, so the disk's cache will hold them."""
     short = Recording(session)
     updates = list(AnalysisJob(Engine("cpu"), short).updates())
-    count = len(short.stamps)
+    count = len(short.records)
     length_s = count / FPS
     (video,) = session.glob("video/*")
     (folder / "video").mkdir(parents=True)
     for name in "recording.json", "losses.csv", "choices.csv", "markers.csv":
         (folder / name).write_bytes((session / name).read_bytes())
-    stamps = np.tile(short.stamps, REPEATS)
-    period_s = float(np.ceil(short.stamps["time_s"][-1] * 128 + 0.5)) / 128
+    stamps = np.tile(short.records, REPEATS)
+    period_s = float(np.ceil(short.records["time_s"][-1] * 128 + 0.5)) / 128
     stamps["time_s"] += period_s * (np.arange(len(stamps)) // count)
     stamps.tofile(folder / "times.bin")
     run = ResultsFolder(session).run
-    whole = Update.joined(updates)
+    whole = Update.join(updates)
     with ResultsWriter(folder, run) as writer:
         for n in range(REPEATS):
             os.link(video, folder / "video" / f"{n * count:09}.nut")
@@ -159,7 +159,7 @@ def time_seeks(page, name, check):
         until(lambda frame=frame: page.shown.frame == frame)
         page.face.view.repaint()
         times.append(1000 * (time.perf_counter() - start))
-        if not check(frame, page.face.view.picture):
+        if not check(frame, page.face.view.image):
             raise SystemExit(f"Frame {frame} is wrong.")
     print_row(f"seek, {name}", f"{np.median(times):.0f} ms", f"at most {max(times):.0f} ms")
 
@@ -214,7 +214,7 @@ def main():
         ) as session:
             list(session)
         print("Reviewing")
-        recorded = [pixels.copy() for _, pixels in Recording(session.folder).pictures()]
+        recorded = [pixels.copy() for _, pixels in Recording(session.folder).read_frames()]
         time_review(window, repeat_for_an_hour(session.folder, place / "hour"), recorded)
         write_video(place / "h264.mp4", frames, FPS, H264)
         fleeting.analyze(place / "h264.mp4", out=place)

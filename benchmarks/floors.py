@@ -104,7 +104,7 @@ class Floors:
         patch_pixels = PATCH_SHAPE[0] * PATCH_SHAPE[1]
         face_pixels = patch_pixels * (face.eye_px / 64) ** 2
         head = make_head_model(face, fps)
-        layout = RegionLayout.of(face.shape)
+        layout = RegionLayout.from_shape(face.shape)
 
         stabilizer = Stabilizer(backend, head, face.pose.astype(np.float32), 1 / 255)
         patches = backend.xp.empty((count, *PATCH_SHAPE), np.float32)
@@ -144,8 +144,8 @@ class Floors:
             flow = OpticalFlow(fps)
             self.report(
                 "optical flow",
-                lambda: flow.push(sums, layout.places),
+                lambda: flow.push(sums, layout.design_matrix),
                 items=count,
                 nbytes=sums[0].nbytes,
-                operations=len(layout.places) * OPTICAL_FLOW,
+                operations=len(layout.design_matrix) * OPTICAL_FLOW,
             )

@@ -178,7 +178,7 @@ def time_live(engine, frames, seconds):
     ring.close()
     for thread in threads:
         thread.join()
-    median, p99, worst = processor.latencies.figures().values()
+    median, p99, worst = processor.latencies.to_dict().values()
     detail = f"median {median} ms, at most {worst} ms; {processor.skipped} of {processor.frames:,} frames skipped"
     print_row("from a frame's arrival to its result", f"p99 {p99} ms", detail)
 

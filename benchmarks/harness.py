@@ -55,7 +55,7 @@ def render_face_frames(size, eye_px, seconds):
     The second half is the first played backwards, so that the frames loop with no jump.
     """
     grey = cv2.cvtColor(skimage.data.astronaut(), cv2.COLOR_RGB2GRAY)
-    portrait = Portrait.of("astronaut", Engine("cpu").landmarker, grey)
+    portrait = Portrait.from_images("astronaut", Engine("cpu").landmarker, grey)
     rig = Rig(FPS, eye_px, size, noise=3)
     frames = list(Scene(np.random.default_rng(0), portrait, SCRIPT, rig, seconds / 2).frames())
     return np.array(frames + frames[::-1])
@@ -66,7 +66,7 @@ def run_pipeline(engine, frames, count=None, size=MAX_CHUNK_FRAMES):
 
     The frames loop as often as is needed. By default, each is pushed once.
     """
-    pipeline = engine.pipeline(FPS)
+    pipeline = engine.make_pipeline(FPS)
     if count is None:
         count = len(frames)
     pushed = 0
@@ -82,7 +82,7 @@ def run_pipeline(engine, frames, count=None, size=MAX_CHUNK_FRAMES):
 
 def analyze_frames(engine, frames, size=MAX_CHUNK_FRAMES):
     """Return all of the pipeline's rows and events for `frames`, as one update."""
-    return Update.joined(list(run_pipeline(engine, frames, size=size)))
+    return Update.join(list(run_pipeline(engine, frames, size=size)))
 
 
 def measure_pipeline_fps(engine, frames, count, repeats=3):

@@ -72,9 +72,9 @@ def check_replay(session, live, out):
 def check_recording(session, frames):
     """Print how many recorded frames equal the looped ones. The recording may start anywhere in the loop."""
     recording = Recording(session)
-    _, first = next(recording.pictures())
+    _, first = next(recording.read_frames())
     start = next(n for n, frame in enumerate(frames) if np.array_equal(frame, first))
-    same = sum(np.array_equal(pixels, frames[(start + n) % len(frames)]) for n, pixels in recording.pictures())
+    same = sum(np.array_equal(pixels, frames[(start + n) % len(frames)]) for n, pixels in recording.read_frames())
     print_row("recorded frames that equal the source's", f"{same:,}")
 
 

@@ -57,7 +57,7 @@ def draw_movements(rng):
 
 def measure_skin_level(portrait):
     """Return the mean grey level of the cheeks and nose."""
-    return float(warp_crop(portrait.picture, grid_to_image(portrait.pose, (-0.7, 0.3), 32), (45, 12)).mean())
+    return float(warp_crop(portrait.image, grid_to_image(portrait.pose, (-0.7, 0.3), 32), (45, 12)).mean())
 
 
 def run_trials(engine, seed, portrait, rig):

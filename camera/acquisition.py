@@ -22,29 +22,29 @@ class Acquisition:
     A call into a lost camera may never return, so the watchdog abandons that thread and starts another. Each thread
     has a generation number, and only the current generation may touch the ring buffer.
 
-    `reopen` returns the camera, opened and configured again. `seconds` limits the capture time. `tell` is called with
+    `reopen` returns the camera, opened and configured again. `seconds` limits the capture time. `notify` is called with
     messages for the user. `spawn` starts a named thread.
     """
 
     def __init__(
         self,
         ring: RingBuffer,
-        setup: CameraSettings,
+        settings: CameraSettings,
         reopen: Callable[[], Camera],
         seconds: float | None,
-        tell: Callable[[str], None],
+        notify: Callable[[str], None],
         spawn: Callable[[str, Callable[[], None]], threading.Thread],
     ) -> None:
-        self.frame_clock = FrameClock(setup.fps, triggered=bool(setup.trigger))
+        self.frame_clock = FrameClock(settings.fps, triggered=bool(settings.trigger))
         self.ended = threading.Event()
-        self.away = False  # whether the camera is disconnected
+        self.is_disconnected = False  # whether the camera is disconnected
         self._ring = ring
-        self._settings = setup
+        self._settings = settings
         self._reopen = reopen
-        self._notify = tell
+        self._notify = notify
         self._spawn = spawn
         # Half a frame early, so that jitter cannot change the number of frames.
-        self._end_s = seconds - 0.5 / setup.fps if seconds else math.inf
+        self._end_s = seconds - 0.5 / settings.fps if seconds else math.inf
         self._lock = threading.RLock()
         self._generation = 0
         self._timeout_s = OPENING_S  # what is left before the watchdog acts; the first frame may take long
@@ -108,20 +108,20 @@ class Acquisition:
             self.frame_clock.count_failed_grab()
             return
         self.frame_clock.add_frame(grab, host_s)
-        if self.away:
-            self.away = False
+        if self.is_disconnected:
+            self.is_disconnected = False
             self._notify("The camera is back.")
         if self.frame_clock.time_s >= self._end_s:
             self.stop()
-        elif self._ring.fill < 1:
+        elif self._ring.fill_fraction < 1:
             self._ring.publish(grab.pixels, self.frame_clock.keep())
         else:
             self.frame_clock.drop()
 
     def _mark_disconnected(self, reason: str) -> None:
-        if not self.away:
+        if not self.is_disconnected:
             self._notify(f"{reason} Frames are being lost. Check its cable: the session goes on when it is back.")
-        self.away = True
+        self.is_disconnected = True
         self._timeout_s = OPENING_S
         self.frame_clock.mark_disconnected()
 
@@ -134,7 +134,7 @@ class Acquisition:
         while not self.ended.wait(WAIT_S):
             with self._lock:
                 self._timeout_s -= WAIT_S
-                may_send_no_more = self.away or self._settings.trigger
+                may_send_no_more = self.is_disconnected or self._settings.trigger
                 if may_send_no_more and self.now_s > self._end_s + QUIET_S:
                     self.stop()
                 elif self._timeout_s < 0 and not self.ended.is_set():

@@ -158,7 +158,7 @@ class SourceInfo(Protocol):
     fps: float
     fps_from: str  # where the frame rate came from, such as "timestamps", "header" or "given"
     losses: Losses
-    about: dict[str, Any]  # further metadata, stored under these very keys
+    metadata: dict[str, Any]  # further metadata, stored under these very keys
 
 
 class Source(SourceInfo, Protocol):

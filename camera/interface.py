@@ -137,7 +137,7 @@ class DeviceInfo(NamedTuple):
 class Camera(Protocol):
     """A camera, which is open from when it is made. Any fault of the device is raised as a `CameraError`."""
 
-    listed: DeviceInfo
+    device_info: DeviceInfo
 
     def configure(self, request: CameraRequest) -> CameraSettings:
         """Apply the request as nearly as the camera allows, and return the settings that result."""

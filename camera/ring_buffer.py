@@ -35,7 +35,7 @@ class RingBuffer:
         self.to_analysis: SimpleQueue[FrameMetadata | None] = SimpleQueue()
 
     @property
-    def fill(self) -> float:
+    def fill_fraction(self) -> float:
         """The fraction of the slots that are waiting for the recorder."""
         return (self.published - self.recorded) / len(self.slots)
 
@@ -45,7 +45,7 @@ class RingBuffer:
         return pixels
 
     def publish(self, pixels: NDArray[Any], metadata: FrameMetadata) -> None:
-        """Copy a frame into the next slot, and announce it to both readers. The caller checks `fill` first."""
+        """Copy a frame into the next slot, and announce it to both readers. The caller checks `fill_fraction` first."""
         self.slot(self.published)[:] = pixels
         self.published += 1
         self.to_analysis.put(metadata)

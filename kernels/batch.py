@@ -35,7 +35,7 @@ class BatchResult(NamedTuple):
 class BatchProcessor:
     """Stabilizes and describes one face, which has this `pose` in the first `frame`.
 
-    Call `lay_out`, then `start` and `result` in turn. Buffers come in pairs that are used alternately, so the caller
+    Call `set_layout`, then `start` and `result` in turn. Buffers come in pairs that are used alternately, so the caller
     may read one batch's patches while the backend works on the next.
     """
 
@@ -58,7 +58,7 @@ class BatchProcessor:
         self._last_given = 0
         self._last_described = 0
 
-    def lay_out(self, descriptor: DescriptorParams, masks: Sequence[Mask], windows: Float32Array) -> None:
+    def set_layout(self, descriptor: DescriptorParams, masks: Sequence[Mask], windows: Float32Array) -> None:
         """Set the descriptor, the regions' masks and the flow points' windows for the batches to come.
 
         The descriptor's delay must be the same in every call.
@@ -69,11 +69,11 @@ class BatchProcessor:
         )
         self._pooler = CellPooler(self._backend, windows)
         self._delay = descriptor.delay
-        self._scratch = self._describer.room(self._capacity + self._delay)
+        self._scratch = self._describer.allocate_scratch(self._capacity + self._delay)
 
     def correct_drift(self, correction: Float32Array) -> None:
         """Add this 2x4 change to the pose at each key frame from the next batch on."""
-        self._stabilizer.glide(correction)
+        self._stabilizer.set_correction(correction)
 
     def start(self, frames: NDArray[Any], following: NDArray[Any] | None = None) -> None:
         """Queue the work on a batch, and return without waiting for it.
@@ -126,7 +126,7 @@ class BatchProcessor:
     def result(self) -> BatchResult:
         """Wait for the batch that was last started, and return what it gave."""
         self._queue.wait()
-        fits, bins, sums = self._staging_buffers[self._side].opened()
+        fits, bins, sums = self._staging_buffers[self._side].receive()
         described = slice(self._described - self._last_described, self._described)
         return BatchResult(
             new_fits=fits[len(fits) - self._last_given :],
@@ -166,8 +166,8 @@ class BatchProcessor:
         """Return the shapes of the fits, the bins and the sums."""
         return (
             (patches, FIT_SIZE),
-            (described, self._describer.regions, BINS),
-            (described, self._pooler.sites, TERMS),
+            (described, self._describer.region_count, BINS),
+            (described, self._pooler.point_count, TERMS),
         )
 
     def _grow(self, frames: int) -> None:
@@ -181,7 +181,7 @@ class BatchProcessor:
         self._frame_buffers = [empty((self._capacity, *self._frame_shape), self._frame_dtype) for _ in range(2)]
         self._patch_buffers = [empty((max_patches, *self._patch_shape), np.float32) for _ in range(2)]
         self._staging_buffers = [StagingBuffer(self._backend, *result_shapes) for _ in range(2)]
-        self._scratch = self._describer.room(max_described)
+        self._scratch = self._describer.allocate_scratch(max_described)
 
         patches = self._patch_buffers[self._side][: len(self._patches)]
         fits = self._staging_buffers[self._side].divide(self._fits.shape)[0]

@@ -116,5 +116,5 @@ class HeadModel:
     origin: tuple[float, float]  # the patch's (x, y) where u = v = 0
     eye_px: float  # patch pixels in one eye distance
     halvings: int  # how many times a frame is halved before it is sampled
-    key_frames: int  # frames from one key frame to the next
+    key_period: int  # frames from one key frame to the next
     tolerances: tuple[float, ...]  # for each step of the registration: the Cauchy weight's scale, in half-size pixels

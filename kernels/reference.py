@@ -106,7 +106,7 @@ def stabilize(
             gain *= MEAN_LEVEL / np.average(half_patch, weights=weights)
         patches.append(gain * warp(frame, pose, surface, patch_filters))
         poses.append(pose)
-        if t % head.key_frames == 0:
+        if t % head.key_period == 0:
             velocity[:, 3] = 0.8 * (pose - key_pose)[:, 3] / max(t - key_time, 1)
             key = gain * warp(frame, pose, half_surface, half_patch_filters)
             key_time = t

@@ -231,7 +231,7 @@ def measure_synthetic_face(backend: Backend, halvings: int, dtype: type[np.unsig
         origin=((width - 1) / 2, (height - 1) / 2),
         eye_px=64,
         halvings=halvings,
-        key_frames=3,
+        key_period=3,
         tolerances=(0.6, 0.15),
     )
     pose = zoom * np.array([[70, 0, 0, 100], [0, 70, 0, 120]], np.float32)
@@ -241,7 +241,7 @@ def measure_synthetic_face(backend: Backend, halvings: int, dtype: type[np.unsig
     windows /= CELL**2 * windows.sum((1, 2), keepdims=True)
 
     processor = BatchProcessor(backend, head, pose, 1 / np.iinfo(dtype).max, frames[0])
-    processor.lay_out(DescriptorParams(), masks, windows)
+    processor.set_layout(DescriptorParams(), masks, windows)
     results = []
     for batch in _split_into_batches(frames):
         processor.start(batch)

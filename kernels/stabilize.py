@@ -37,18 +37,18 @@ class Stabilizer:
         model = (surface, half_surface, head.weights, cells, bounds, head.tolerances)
 
         # A ring with a slot for each key frame that one call may meet.
-        states = np.zeros((MAX_BATCH_FRAMES // head.key_frames + 3, 2, FIT_SIZE), np.float32)
+        states = np.zeros((MAX_BATCH_FRAMES // head.key_period + 3, 2, FIT_SIZE), np.float32)
         states[0, KEY_FIT, :GAIN] = pose.ravel()
         states[0, KEY_FIT, GAIN] = gain
         keys = xp.zeros((len(states), KEY_PLANES, half_height, half_width), np.float32)
         frame_counter = xp.zeros(1, np.int32)
 
         self._backend = backend
-        self._every_frame_is_key = head.key_frames == 1
+        self._every_frame_is_key = head.key_period == 1
         self._correction = xp.zeros(FIT_SIZE, np.float32)
         self._arguments = (
             frame_counter,
-            np.int32(head.key_frames),
+            np.int32(head.key_period),
             xp.asarray(states),
             keys,
             self._correction,
@@ -59,7 +59,7 @@ class Stabilizer:
 
         side = _pyramid_side(pose, bounds, head.halvings)
         pyramid_bytes = 4 * PYRAMID_IMAGES * side * side
-        self._parallel_frames = max(1, min(backend.teams, MAX_SCRATCH_BYTES // pyramid_bytes))
+        self._parallel_frames = max(1, min(backend.parallel_frames, MAX_SCRATCH_BYTES // pyramid_bytes))
         scratch_shapes = (  # in the order of the last arguments of `register_frames`
             (PYRAMID_IMAGES, side, side),
             (PYRAMID_GRIDS, GRID_SIZE),
@@ -70,7 +70,7 @@ class Stabilizer:
         )
         self._scratch = [xp.zeros((self._parallel_frames, *shape), np.float32) for shape in scratch_shapes]
 
-    def glide(self, change: Float32Array) -> None:
+    def set_correction(self, change: Float32Array) -> None:
         """Correct drift gradually: from now on, add this 2x4 `change` to the pose at each new key frame."""
         self._backend.copy(self._correction[:GAIN], change.astype(np.float32).ravel())
 

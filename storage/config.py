@@ -1,8 +1,4 @@
-"""Reads the files that configure an analysis.
-
-`--config` takes a TOML file, or the run.json of an earlier analysis in order to repeat it. `--regions` takes a JSON
-file of adjusted regions of interest, which the dashboard saves.
-"""
+"""Reads the file that `--config` takes: a TOML file, or the run.json of an earlier analysis in order to repeat it."""
 
 import difflib
 import json

@@ -83,9 +83,9 @@ class EvaluationFolder:
         for name, table in evaluation.tables.items():
             if name != "scores":
                 self._write_table(f"{evaluation.method}_{name}.csv", table)
-        if evaluation.found:
-            self._write_events(evaluation.method, evaluation.found)
-            self._write_submissions(evaluation.method, evaluation.found)
+        if evaluation.detections:
+            self._write_events(evaluation.method, evaluation.detections)
+            self._write_submissions(evaluation.method, evaluation.detections)
 
     def add_features(self, method: str, videos: Iterable[tuple[str, dict[int, FeatureArrays]]]) -> None:
         """Write a method's features, given each video's name and features. Each array is called VIDEO/INDEX/NAME."""
@@ -126,7 +126,7 @@ class EvaluationFolder:
         rows_2024 = []
         for detections in videos:
             video = detections.video
-            info = video.footage
+            info = video.info
             for event in detections.events:
                 if event.kind not in _MEGC_TYPES:
                     continue

@@ -1,4 +1,4 @@
-"""TO BE DESCRIBED."""
+"""Reads columns of the per-frame table, from frames.parquet or from the rows that a live session left."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

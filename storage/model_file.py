@@ -53,7 +53,7 @@ def save_model(path: Path, model: TrainedModel) -> None:
         **classifier_header,
         "settings": model.settings,
         "training": model.training,
-        "false_alarms_a_minute": model.false_alarms_a_minute,
+        "false_alarms_a_minute": model.false_alarms_per_minute,
         "measured_on": model.measured_on,
     }
     with atomic_write(path) as draft, draft.open("wb") as file:
@@ -93,6 +93,6 @@ def _build_model(header: dict[str, Any], arrays: Mapping[str, Any]) -> TrainedMo
         classifier=METHODS[method].from_arrays(header, arrays),
         settings=header["settings"],
         training=header["training"],
-        false_alarms_a_minute=header["false_alarms_a_minute"],
+        false_alarms_per_minute=header["false_alarms_a_minute"],
         measured_on=header["measured_on"],
     )

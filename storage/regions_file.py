@@ -1,4 +1,4 @@
-"""TO BE DESCRIBED."""
+"""Reads and writes the JSON file of adjusted regions of interest, which the dashboard saves and `--regions` takes."""
 
 from pathlib import Path
 

@@ -78,8 +78,8 @@ class Result:
         """
         results = self._results
         if isinstance(results, ResultsFolder) and (self._coder is not None or results.coders()):
-            events, coder = results.reviewed(self._coder)
-            return _make_table(reviewed_rows(events, results.clock, coder), REVIEWED_COLUMNS)
+            events, coder = results.reviewed_events(self._coder)
+            return _make_table(reviewed_rows(events, results.timebase, coder), REVIEWED_COLUMNS)
         # With no review, the frames' times are not needed, so their file is left unread.
         return _make_table(map(reviewed_cells, results.events), REVIEWED_COLUMNS)
 
@@ -132,7 +132,7 @@ class Result:
         markers = _make_table(self._results.markers, get_type_hints(Marker))
         frames: tuple[float, ...] = ()
         if len(markers):  # only then are the frames' times read
-            frames = self._results.clock.frames(markers.time_s.fillna(0))
+            frames = self._results.timebase.frames(markers.time_s.fillna(0))
         markers.insert(1, "frame", np.rint(frames).astype(int))
         return markers
 
@@ -177,8 +177,8 @@ class Result:
         results = self._results
         if not isinstance(results, ResultsFolder):
             raise FleetingError("These results were not stored, so they have no reviews.")
-        pairs = pair_events(results.coded_by(first), results.coded_by(second))
-        return inter_rater_agreement(pairs, results.clock)
+        pairs = pair_events(results.events_coded_by(first), results.events_coded_by(second))
+        return inter_rater_agreement(pairs, results.timebase)
 
     def __repr__(self) -> str:
         """Return the number of events and the percentage of frames that were measured."""

@@ -69,7 +69,7 @@ class Results(ABC):
         """Return each frame's time in seconds."""
 
     @cached_property
-    def clock(self) -> Timebase:
+    def timebase(self) -> Timebase:
         """The conversion between frame numbers and seconds."""
         return Timebase(self._frame_times())
 
@@ -154,7 +154,7 @@ class ResultsFolder(Results):
     def columns(self) -> RowColumns | ParquetColumns:
         """Access to chosen columns of the per-frame table."""
         if not self.run.complete:
-            joined = Update.joined([Update([np.empty(0, ROW), *self._partial_rows()])])
+            joined = Update.join([Update([np.empty(0, ROW), *self._partial_rows()])])
             return RowColumns(joined.rows[0])
         with naming_file_in_errors(self.folder / FRAMES):
             return ParquetColumns(self.folder / FRAMES)
@@ -189,7 +189,7 @@ class ResultsFolder(Results):
 
     def _partial_rows(self) -> Iterator[NDArray[Any]]:
         """Yield the rows of a session that did not end. Frames that were recorded but not analyzed count as skipped."""
-        records = self._recording.stamps
+        records = self._recording.records
         rows = map_whole_rows(self.folder / PARTIAL_FRAMES, ROW)[: len(records)]
         for start in range(0, len(rows), ROWS_PER_GROUP):
             batch = rows[start : start + ROWS_PER_GROUP]
@@ -205,7 +205,7 @@ class ResultsFolder(Results):
         statistics.count(Update(events=self.events))
         for rows in self._partial_rows():
             statistics.count(Update([rows]))
-        return recording.about | asdict(recording.losses) | statistics.figures()
+        return recording.metadata | asdict(recording.losses) | statistics.to_dict()
 
     @cached_property
     def video(self) -> Path | None:
@@ -233,18 +233,18 @@ class ResultsFolder(Results):
     @cached_property
     def detections(self) -> list[CodedEvent]:
         """The detector's events, in the form that a coder edits."""
-        return [CodedEvent.of(event, self.clock) for event in self.events]
+        return [CodedEvent.from_detection(event, self.timebase) for event in self.events]
 
     def coders(self) -> list[str]:
         """Return the names of the coders who have a review here."""
         return list_coders(self.folder)
 
-    def coded_by(self, coder: str) -> list[CodedEvent]:
+    def events_coded_by(self, coder: str) -> list[CodedEvent]:
         """Return only the events that a coder accepted, edited, added or rejected."""
         review = choose_review(self.folder, coder)
-        return review.entries if review else []
+        return review.events if review else []
 
-    def reviewed(self, coder: str | None = None) -> tuple[list[CodedEvent], str]:
+    def reviewed_events(self, coder: str | None = None) -> tuple[list[CodedEvent], str]:
         """Return the events as a coder left them, and that coder's name.
 
         With no coder, the adjudicated review is used, or the only one. With no review, these are the detections and
@@ -253,28 +253,28 @@ class ResultsFolder(Results):
         review = choose_review(self.folder, coder)
         if review is None:
             return self.detections, ""
-        return review.over(self.detections), review.coder
+        return review.merge_with(self.detections), review.coder
 
-    def counted(self, coder: str | None = None) -> tuple[list[CodedEvent], str, str]:
+    def events_to_count(self, coder: str | None = None) -> tuple[list[CodedEvent], str, str]:
         """Return the events that reports and tables count, their coder's name, and a note for the user.
 
-        This is `reviewed`, except that several reviews with none adjudicated are not an error. The detections are
-        counted then, and the note, which is otherwise empty, says so.
+        This is `reviewed_events`, except that several reviews with none adjudicated are not an error. The detections
+        are counted then, and the note, which is otherwise empty, says so.
         """
         if coder is None:
             names = self.coders()
             if len(names) > 1 and ADJUDICATED not in names:
                 return self.detections, "", f"The reviews by {', '.join(names)} are not settled, so none is counted."
-        events, name = self.reviewed(coder)
+        events, name = self.reviewed_events(coder)
         return events, name, ""
 
-    def film(self, kept_bytes: int = CACHE_BYTES) -> FrameReader:
+    def open_frame_reader(self, cache_bytes: int = CACHE_BYTES) -> FrameReader:
         """Open the input for reading frames by number, with a cache of this size. The caller must close it."""
         if self.video is None:
             raise StorageError(f"The video {self.run.input} is not where it was. Use Locate video.")
-        return FrameReader(self.video, self.columns.video_s, self.run.options.rotate, kept_bytes)
+        return FrameReader(self.video, self.columns.video_s, self.run.options.rotate, cache_bytes)
 
-    def locate(self, path: Path) -> None:
+    def locate_video(self, path: Path) -> None:
         """Use `path` as the input from here on, or raise `StorageError` if it is not what was analyzed."""
         if self.run.is_input(path.parent):  # the user picked a file of a session, or one image of a series
             path = path.parent

@@ -48,13 +48,13 @@ class Review:
             self._read()
 
     @property
-    def entries(self) -> list[CodedEvent]:
+    def events(self) -> list[CodedEvent]:
         """The events that the coder has accepted, edited, added or rejected."""
         return list(self._events.values())
 
-    def over(self, detections: list[CodedEvent]) -> list[CodedEvent]:
+    def merge_with(self, detections: list[CodedEvent]) -> list[CodedEvent]:
         """Return the coder's events together with the detections that are unreviewed. A blind review has none."""
-        return merge_with_detections([] if self.blind else detections, self.entries)
+        return merge_with_detections([] if self.blind else detections, self.events)
 
     def put(self, event: CodedEvent) -> None:
         """Add an event, or replace the one that has its key."""

@@ -126,7 +126,13 @@ class InputInfo(_JsonObject):
     @classmethod
     def from_source(cls, source: SourceInfo, **other_keys: Any) -> Self:
         """Describe an open source. `other_keys` add to the source's own metadata, or replace it."""
-        content = {"input": source.name, "fps": source.fps, "fps_from": source.fps_from, **source.about, **other_keys}
+        content = {
+            "input": source.name,
+            "fps": source.fps,
+            "fps_from": source.fps_from,
+            **source.metadata,
+            **other_keys,
+        }
         try:
             return cls.from_dict(content)
         except InvalidFieldError as error:

@@ -109,7 +109,7 @@ def reviewed_rows(events: Iterable[CodedEvent], timebase: Timebase, coder: str) 
     """Yield a row of `REVIEWED_COLUMNS` for each event that was not rejected."""
     for coded in events:
         if coded.verdict is not ReviewStatus.REJECTED:
-            yield reviewed_cells(coded.event(timebase), coded.verdict, coder, coded.spans_ms(timebase))
+            yield reviewed_cells(coded.to_event(timebase), coded.verdict, coder, coded.spans_ms(timebase))
 
 
 def export_events(path: Path, events: Iterable[CodedEvent], timebase: Timebase, coder: str) -> None:

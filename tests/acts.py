@@ -36,7 +36,7 @@ def make_chunk(frames, first_frame=0, fps=FPS, gaps=()):
 
 def updates(engine, frames, size=64, fps=FPS, gaps=(), finish=True):
     """Push the frames through a new pipeline in chunks of `size`, and yield each update."""
-    pipeline = engine.pipeline(fps)
+    pipeline = engine.make_pipeline(fps)
     for start in range(0, len(frames), size):
         yield pipeline.push(make_chunk(frames[start : start + size], start, fps, gaps))
     if finish:
@@ -44,7 +44,7 @@ def updates(engine, frames, size=64, fps=FPS, gaps=(), finish=True):
 
 
 def run(engine, frames, **options):
-    """Return all rows, and every event in every state. The options are those of `updates`."""
+    """Return all rows, and every event in every state. The options are those of `run_pipeline`."""
     all_updates = list(updates(engine, frames, **options))
     rows = np.concatenate([rows for update in all_updates for rows in update.rows])
     events = [event for update in all_updates for event in update.events]

@@ -19,10 +19,10 @@ class SimulatedRig:
     to cause faults.
     """
 
-    listed = DeviceInfo("sim:1", "Simulated")
+    device_info = DeviceInfo("sim:1", "Simulated")
 
     def __init__(self, pictures):
-        self.pictures = pictures
+        self.images = pictures
         self.count = len(pictures)  # of exposures; the images loop
         self.pixel_format = "Mono8"
         self.speed = 3  # times real time; only tests of the host's clock need 1
@@ -50,7 +50,7 @@ class SimulatedRig:
 
     def configure(self, request):
         self.requests.append(request)
-        _, height, width = self.pictures.shape
+        _, height, width = self.images.shape
         return CameraSettings(
             fps=FPS,
             region=(0, 0, width, height),
@@ -64,7 +64,7 @@ class SimulatedRig:
         self._streams += 1
         if self._streams == 1 and not self.requests[0].trigger:  # a triggered camera is not probed
             for n in range(PROBE_FRAMES):
-                yield GrabResult(self.pictures[0], n, CLOCK_START_S + n / FPS)
+                yield GrabResult(self.images[0], n, CLOCK_START_S + n / FPS)
             return
         first = self.now
         if self.started is None:
@@ -75,10 +75,10 @@ class SimulatedRig:
             if n in self.unplugged:
                 if self.hangs:
                     self.hung.wait()
-                    yield GrabResult(np.zeros_like(self.pictures[0]), n, 0.5)  # too late, so it must be ignored
+                    yield GrabResult(np.zeros_like(self.images[0]), n, 0.5)  # too late, so it must be ignored
                 raise CameraError("The camera was unplugged.")
             frame_id = n - first  # a camera that lost its power counts from 0 again
-            pixels = self.pictures[n % len(self.pictures)]
+            pixels = self.images[n % len(self.images)]
             grab = self.alter(n, GrabResult(pixels, frame_id, CLOCK_START_S + frame_id / FPS, lines=n % 4))
             if grab:
                 yield grab

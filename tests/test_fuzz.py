@@ -109,7 +109,7 @@ def read_recording(folder):
 
 def read_model(path):
     model, _ = load_model(path)
-    model.adopt(fleeting.Settings())
+    model.adapt_settings(fleeting.Settings())
 
 
 def read_session(path):

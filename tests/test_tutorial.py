@@ -20,7 +20,7 @@ PAGE = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text("utf-8")
 
 
 def check_the_image(reader):
-    reader.until(lambda: reader.page.advice["Face"].text().startswith("✓"))
+    reader.until(lambda: reader.page.quality_labels["Face"].text().startswith("✓"))
     reader.window.go_home()
 
 

@@ -120,7 +120,7 @@ class ClipCollector:
         self._extractor = ClipExtractor(annotations, backend.xp)
 
     def spotter(
-        self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
+        self, backend: Backend, settings: Settings, fps: float, first: Measurements, event_ids: Iterator[int]
     ) -> Spotter:
         self._settings = settings
         self._fps = np.array(float(fps))

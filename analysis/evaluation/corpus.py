@@ -39,7 +39,7 @@ class Annotation:
     boundaries_s: tuple[float, float, float, float]  # the onset, the start and end of the apex, and the offset
     actions: tuple[Action, ...] = ()
     label: str = ""  # its class; empty if it has none
-    spans_s: tuple[float, ...] = (TRANSITION_S,) * 4  # the width of the transition tag around each boundary
+    transitions_s: tuple[float, ...] = (TRANSITION_S,) * 4  # the width of the transition tag around each boundary
 
     @property
     def onset_s(self) -> float:
@@ -69,10 +69,10 @@ class VideoInfo:
 
     path: Path
     fps: float
-    seconds: float  # from the first frame to the last
+    duration_s: float  # from the first frame to the last
     first_number: int = 0  # the number that the corpus gives to the first frame
-    take: InputOptions = field(default_factory=InputOptions)
-    choices: tuple[FaceSelection, ...] = ()
+    options: InputOptions = field(default_factory=InputOptions)
+    face_selections: tuple[FaceSelection, ...] = ()
 
     def time_s(self, number: float) -> float:
         """Return the time of the frame that has this number in the corpus."""
@@ -85,8 +85,8 @@ class LabelledVideo:
 
     name: str
     subject: str
-    footage: VideoInfo
-    marks: tuple[Annotation, ...] = ()
+    info: VideoInfo
+    annotations: tuple[Annotation, ...] = ()
     corpus: str = ""
 
     @property
@@ -97,7 +97,7 @@ class LabelledVideo:
     @property
     def title(self) -> str:
         """The name of the video's file, without its suffix, or of its folder."""
-        path = self.footage.path
+        path = self.info.path
         if path.name == "color":  # CAS(ME)³ keeps the frames in this subfolder of the video's folder
             return path.parent.name
         return path.name if path.is_dir() else path.stem
@@ -105,7 +105,7 @@ class LabelledVideo:
     @property
     def micros(self) -> list[Annotation]:
         """The annotations that are micro-expressions."""
-        return [annotation for annotation in self.marks if annotation.kind == "micro"]
+        return [annotation for annotation in self.annotations if annotation.kind == "micro"]
 
 
 @dataclass(frozen=True)
@@ -115,17 +115,17 @@ class Corpus:
     name: str
     videos: list[LabelledVideo]
     problems: list[str] = field(default_factory=list)  # what was left out, each with its file and row
-    sheets: dict[str, str] = field(default_factory=dict)  # the SHA-256 of each spreadsheet, by its name
+    sheet_digests: dict[str, str] = field(default_factory=dict)  # the SHA-256 of each spreadsheet, by its name
     simulated: bool = False
 
     @classmethod
-    def pooled(cls, corpora: list["Corpus"]) -> "Corpus":
+    def pool(cls, corpora: list["Corpus"]) -> "Corpus":
         """Join several corpora into one."""
         return cls(
             name=" + ".join(corpus.name for corpus in corpora),
             videos=[video for corpus in corpora for video in corpus.videos],
             problems=[problem for corpus in corpora for problem in corpus.problems],
-            sheets={name: digest for corpus in corpora for name, digest in corpus.sheets.items()},
+            sheet_digests={name: digest for corpus in corpora for name, digest in corpus.sheet_digests.items()},
             simulated=any(corpus.simulated for corpus in corpora),
         )
 
@@ -143,7 +143,7 @@ class Corpus:
     def is_cut_close(self) -> bool:
         """Whether so much of the video is micro-expression that a spotting score would mean nothing."""
         marked_s = sum(micro.duration_s for micro in self.micros)
-        total_s = sum(video.footage.seconds for video in self.videos)
+        total_s = sum(video.info.duration_s for video in self.videos)
         return marked_s > CUT_CLOSE_FRACTION * total_s
 
 
@@ -152,8 +152,8 @@ def _replace_micros(corpus: Corpus, micros: Iterable[Annotation]) -> Corpus:
     replacements = iter(micros)
     videos = []
     for video in corpus.videos:
-        annotations = tuple(next(replacements) if old.kind == "micro" else old for old in video.marks)
-        videos.append(replace(video, marks=annotations))
+        annotations = tuple(next(replacements) if old.kind == "micro" else old for old in video.annotations)
+        videos.append(replace(video, annotations=annotations))
     return replace(corpus, videos=videos)
 
 

@@ -133,7 +133,7 @@ class Evaluation:
 
     method: str
     tables: dict[str, pd.DataFrame]
-    found: list[VideoDetections] = field(default_factory=list)
+    detections: list[VideoDetections] = field(default_factory=list)
 
     def score(self, task: str, measure: str) -> float | None:
         """Return one value of the scores table, to three decimals, or None if it was not measured."""
@@ -149,14 +149,14 @@ def _predictions_table(samples: list[Sample], predictions: list[Prediction]) -> 
         row = {
             "subject": sample.person,
             "video": sample.video.name,
-            "onset_s": sample.mark.onset_s,
-            "offset_s": sample.mark.offset_s,
-            "kind": sample.mark.kind,
-            "is_micro": sample.called_micro,
+            "onset_s": sample.annotation.onset_s,
+            "offset_s": sample.annotation.offset_s,
+            "kind": sample.annotation.kind,
+            "is_micro": sample.labelled_micro,
             "micro_score": prediction.score,
-            "label": sample.mark.label,
+            "label": sample.annotation.label,
             "predicted_label": prediction.label,
-            "aus": format_units(sample.mark.actions),
+            "aus": format_units(sample.annotation.actions),
             "predicted_aus": prediction.aus,
         }
         rows.append(row)
@@ -180,11 +180,15 @@ def _detection_scores(predictions: pd.DataFrame) -> pd.DataFrame:
 
 
 def build_evaluation(
-    method: str, samples: list[Sample], folds: list[Fold], learned: CrossValidationResult, found: list[VideoDetections]
+    method: str,
+    samples: list[Sample],
+    folds: list[Fold],
+    result: CrossValidationResult,
+    detections: list[VideoDetections],
 ) -> Evaluation:
     """Score a method's predictions for the clips, and the events that it found in whole videos, if any."""
-    predictions = _predictions_table(samples, learned.predictions)
-    tables = {"predictions": predictions, "folds": _folds_table(folds, learned.choices), **learned.tables}
+    predictions = _predictions_table(samples, result.predictions)
+    tables = {"predictions": predictions, "folds": _folds_table(folds, result.choices), **result.tables}
     scores = []
     if predictions["is_micro"].nunique() > 1:
         scores.append(_detection_scores(predictions))
@@ -196,8 +200,8 @@ def build_evaluation(
     if "voting" in tables:
         voting = tables.pop("voting").rename(columns={"level": "measure"})
         scores.append(voting.assign(task="rate after voting", measure="by " + voting["measure"]))
-    if found:
-        scores.append(spotting_scores(found))
+    if detections:
+        scores.append(spotting_scores(detections))
     table = pd.concat(scores, ignore_index=True)
     task_first = table[["task", *table.columns.drop("task")]]
-    return Evaluation(method, {"scores": task_first, **tables}, found)
+    return Evaluation(method, {"scores": task_first, **tables}, detections)

@@ -145,7 +145,7 @@ class VideoDetections:
     measured_s: float  # for how long a face was measured
 
     @classmethod
-    def of(cls, video: LabelledVideo, events: list[Event], run: dict[str, Any]) -> "VideoDetections":
+    def from_run(cls, video: LabelledVideo, events: list[Event], run: dict[str, Any]) -> "VideoDetections":
         """Build one from the metadata of the run that found the events, as run.json has it."""
         return cls(video, events, run["measured_share"] * run["duration_s"])
 
@@ -155,8 +155,8 @@ def _spotting_counts(detections: VideoDetections, kind: str, shift: float) -> Fl
 
     A false alarm that overlaps an UNSURE annotation is not counted.
     """
-    info = detections.video.footage
-    annotations = detections.video.marks
+    info = detections.video.info
+    annotations = detections.video.annotations
     frame_s = 1 / info.fps  # an interval includes its last frame, so it lasts this much beyond its offset
     annotated = [Span(one.onset_s, one.offset_s + frame_s) for one in annotations if one.kind == kind]
     detected = []
@@ -166,7 +166,7 @@ def _spotting_counts(detections: VideoDetections, kind: str, shift: float) -> Fl
         length_s = event.offset_s - event.onset_s
         onset_s = event.onset_s
         if shift:
-            latest_onset_s = max(info.seconds - length_s, 1e-9)
+            latest_onset_s = max(info.duration_s - length_s, 1e-9)
             onset_s = (onset_s + shift * latest_onset_s) % latest_onset_s
         detected.append(Span(onset_s, onset_s + length_s + frame_s))
     hits = set(match_by_overlap(annotated, detected).values())

@@ -28,13 +28,13 @@ class Sample:
     """One positive or negative clip, with a method's features of it."""
 
     video: LabelledVideo
-    mark: Annotation
+    annotation: Annotation
     features: FeatureArrays
-    called_micro: bool  # the label for detection. It equals `positive`, unless the labels were shuffled.
+    labelled_micro: bool  # the label for detection. It equals `positive`, unless the labels were shuffled.
 
     @property
     def positive(self) -> bool:
-        return self.mark.kind == "micro"
+        return self.annotation.kind == "micro"
 
     @property
     def person(self) -> str:
@@ -94,15 +94,15 @@ def choose_training_clips(video: LabelledVideo) -> list[Annotation]:
     Where the video has other movements, such as blinks, half of the negatives are put on those. A video that would
     give no clip at all gives one negative.
     """
-    info = video.footage
-    sampler = _NegativeSampler(video.marks)
+    info = video.info
+    sampler = _NegativeSampler(video.annotations)
     clips = list(video.micros)
     for micro in video.micros:
-        negative = sampler.draw(micro.duration_s, info.take.start, info.seconds)
+        negative = sampler.draw(micro.duration_s, info.options.start, info.duration_s)
         if negative is None:
             negative = _fallback_negative(micro, info.fps)
         clips.append(negative)
-    for annotation in video.marks:
+    for annotation in video.annotations:
         if annotation.kind != NONE:
             continue
         if annotation.duration_s < MAX_WHOLE_NEGATIVE_S:
@@ -111,18 +111,18 @@ def choose_training_clips(video: LabelledVideo) -> list[Annotation]:
             clips.append(negative)
     if clips:
         return clips
-    negative = sampler.draw(min(DEFAULT_NEGATIVE_S, info.seconds), 0, info.seconds)
+    negative = sampler.draw(min(DEFAULT_NEGATIVE_S, info.duration_s), 0, info.duration_s)
     return [] if negative is None else [negative]
 
 
 def balance_samples(samples: list[Sample]) -> list[Sample]:
     """Keep every positive, and at most as many negatives. Fallback negatives are kept only if real ones are scarce."""
     positives = sum(sample.positive for sample in samples)
-    real = [index for index, sample in enumerate(samples) if sample.mark.kind == NONE]
+    real = [index for index, sample in enumerate(samples) if sample.annotation.kind == NONE]
     rng = np.random.default_rng(0)
     negatives = list(rng.permutation(real))
     if len(real) < positives / 2:
-        fallbacks = [index for index, sample in enumerate(samples) if sample.mark.kind == FALLBACK]
+        fallbacks = [index for index, sample in enumerate(samples) if sample.annotation.kind == FALLBACK]
         negatives.extend(rng.permutation(fallbacks))
     kept = set(negatives[:positives])
     return [sample for index, sample in enumerate(samples) if sample.positive or index in kept]

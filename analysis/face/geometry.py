@@ -95,7 +95,7 @@ class Face:
         return cls._in_axes(points, axes, origin, float(scale))
 
     @classmethod
-    def fitted(cls, points: Float64Array, shape: Float64Array) -> "Face":
+    def fit_to_shape(cls, points: Float64Array, shape: Float64Array) -> "Face":
         """Express (468, 3) landmarks in pixels in the axes of a known `shape`.
 
         The rotation, scale and shift are the least-squares fit to the rigid landmarks (Umeyama 1991).

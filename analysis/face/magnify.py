@@ -40,7 +40,7 @@ class Magnifier:
     flows: NDArray[np.float32]  # (faces, height, width, 2), in pixels, from each face back to the first
 
     @classmethod
-    def of(cls, faces: list[NDArray[np.uint8]]) -> "Magnifier":
+    def from_faces(cls, faces: list[NDArray[np.uint8]]) -> "Magnifier":
         """Measure the skin's motion in consecutive close-ups."""
         solver: Any = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
         solver.setFinestScale(1)
@@ -52,7 +52,7 @@ class Magnifier:
         flows[1:-1] = (flows[:-2] + 2 * flows[1:-1] + flows[2:]) / 4  # smoothing in time
         return cls(faces, (flows * _oval_mask()[..., None]).astype(np.float32))
 
-    def picture(self, index: int, gain: float) -> NDArray[Any]:
+    def draw(self, index: int, gain: float) -> NDArray[Any]:
         """Draw one close-up with its motion multiplied by `gain`. A gain of 1 leaves it as it is."""
         rows, columns = np.indices(CLOSE_UP_SIZE[::-1], np.float32)
         extra = np.float32(gain - 1) * self.flows[index]

@@ -41,11 +41,11 @@ class RegionLayout:
 
     masks: list[Mask]  # one per region; each sums to 1, so that a histogram bin is a mean magnitude
     windows: Float32Array  # (flow points, rows, columns) of cells; each turns sums over cells into means per pixel
-    sites: Float64Array  # (flow points, 3): each flow point's u, v and depth
-    regions: Float64Array  # (regions, 3): the u, v and depth of each region's centre
+    flow_points: Float64Array  # (flow points, 3): each flow point's u, v and depth
+    region_centres: Float64Array  # (regions, 3): the u, v and depth of each region's centre
 
     @classmethod
-    def of(cls, shape: Float64Array, adjustments: RegionAdjustments = DEFAULT_REGIONS) -> "RegionLayout":
+    def from_shape(cls, shape: Float64Array, adjustments: RegionAdjustments = DEFAULT_REGIONS) -> "RegionLayout":
         """Place the regions and the flow points on a (468, 3) shape.
 
         A flow point moves with its region's adjustment, but keeps its own size.
@@ -66,16 +66,16 @@ class RegionLayout:
         )
 
     @cached_property
-    def places(self) -> Float64Array:
+    def design_matrix(self) -> Float64Array:
         """The (flow points, 4) design matrix of the head-motion fit: u, v and depth about their means, and 1."""
-        return np.column_stack([self.sites - self.sites.mean(0), np.ones(len(self.sites))])
+        return np.column_stack([self.flow_points - self.flow_points.mean(0), np.ones(len(self.flow_points))])
 
 
 def ellipse_centre(shape: Float64Array, ellipse: Ellipse) -> Float64Array:
     """Return the (u, v, depth) of an ellipse's centre on a shape."""
     landmark_side = LEFT if ellipse.side == LEFT else RIGHT  # a landmark on the midline is the same on both sides
     offset_u = -ellipse.out if ellipse.side == RIGHT else ellipse.out
-    return np.asarray(landmark_position(shape, ellipse.place, landmark_side) + np.array([offset_u, ellipse.down, 0]))
+    return np.asarray(landmark_position(shape, ellipse.landmark, landmark_side) + np.array([offset_u, ellipse.down, 0]))
 
 
 def depth_map(shape: Float64Array) -> Float32Array:

@@ -23,14 +23,14 @@ class Ellipse:
     """A region of interest or a flow point's window, placed at an offset from a landmark."""
 
     name: str
-    place: str  # the landmark: a key of `NAMED_LANDMARKS`
+    landmark: str  # the landmark: a key of `NAMED_LANDMARKS`
     out: float  # the offset away from the midline
     down: float
     half_width: float
     half_height: float
     side: int = MIDDLE
     region: str = ""  # for a flow point, the region whose displacement it counts towards
-    firmness: float = 0.0  # for a flow point, its weight in the estimate of the head's own motion
+    head_weight: float = 0.0  # for a flow point, its weight in the estimate of the head's own motion
 
 
 def _with_both_sides(paired: list[Ellipse], midline: list[Ellipse]) -> tuple[Ellipse, ...]:
@@ -61,42 +61,42 @@ REGIONS = _with_both_sides(
 # Optical flow is solved over a Gaussian window at each flow point. The two sizes are that window's sigmas.
 FLOW_POINTS = _with_both_sides(
     [
-        Ellipse("forehead_inner", "inner_brow", 0.05, -0.3, 0.11, 0.08, region="forehead", firmness=0.4),
-        Ellipse("forehead_outer", "mid_brow", 0.08, -0.25, 0.11, 0.08, region="forehead", firmness=0.4),
-        Ellipse("inner_brow", "inner_brow", 0.02, 0, 0.08, 0.07, region="brow", firmness=0.2),
-        Ellipse("mid_brow", "mid_brow", -0.02, 0, 0.08, 0.06, region="brow", firmness=0.2),
-        Ellipse("outer_brow", "outer_brow", 0, 0, 0.07, 0.07, region="brow", firmness=0.2),
-        Ellipse("temple", "eye_outer", 0.14, 0.02, 0.05, 0.1, firmness=1),
+        Ellipse("forehead_inner", "inner_brow", 0.05, -0.3, 0.11, 0.08, region="forehead", head_weight=0.4),
+        Ellipse("forehead_outer", "mid_brow", 0.08, -0.25, 0.11, 0.08, region="forehead", head_weight=0.4),
+        Ellipse("inner_brow", "inner_brow", 0.02, 0, 0.08, 0.07, region="brow", head_weight=0.2),
+        Ellipse("mid_brow", "mid_brow", -0.02, 0, 0.08, 0.06, region="brow", head_weight=0.2),
+        Ellipse("outer_brow", "outer_brow", 0, 0, 0.07, 0.07, region="brow", head_weight=0.2),
+        Ellipse("temple", "eye_outer", 0.14, 0.02, 0.05, 0.1, head_weight=1),
         Ellipse("upper_lid", "eye", 0, -0.15, 0.12, 0.03, region="eye"),
         Ellipse("eye", "eye", 0, -0.025, 0.12, 0.04, region="eye"),
         Ellipse("lower_lid_inner", "lower_lid", -0.13, 0.02, 0.05, 0.035, region="eye"),
         Ellipse("lower_lid", "lower_lid", 0, 0.03, 0.07, 0.03, region="eye"),
         Ellipse("lower_lid_outer", "lower_lid", 0.14, 0, 0.05, 0.035, region="eye"),
-        Ellipse("under_eye", "lower_lid", 0, 0.13, 0.12, 0.04, firmness=0.3),
-        Ellipse("canthus", "eye_inner", -0.07, 0, 0.04, 0.07, firmness=1),
-        Ellipse("cheekbone", "eye_outer", 0.03, 0.33, 0.09, 0.1, firmness=0.7),
-        Ellipse("nose_side", "nose_side", 0, -0.02, 0.06, 0.08, firmness=0.8),
-        Ellipse("nose_wing", "nose_wing", -0.04, 0.03, 0.07, 0.07, region="nose", firmness=0.5),
-        Ellipse("cheek", "cheek", -0.08, 0.03, 0.1, 0.1, firmness=0.3),
-        Ellipse("fold", "corner", 0.06, -0.25, 0.08, 0.08, region="mouth_corner", firmness=0.2),
-        Ellipse("corner", "corner", 0, 0, 0.07, 0.07, region="mouth_corner", firmness=0.1),
-        Ellipse("beside_corner", "corner", 0.2, -0.03, 0.07, 0.11, region="mouth_corner", firmness=0.2),
-        Ellipse("under_corner", "corner", 0, 0.2, 0.09, 0.08, firmness=0.2),
-        Ellipse("over_lip", "upper_lip", 0.02, -0.15, 0.08, 0.05, firmness=0.2),
-        Ellipse("upper_lip", "upper_lip", 0, -0.03, 0.08, 0.04, region="mouth", firmness=0.1),
-        Ellipse("lower_lip", "lower_lip", 0, 0.05, 0.08, 0.04, region="mouth", firmness=0.1),
-        Ellipse("chin", "chin", 0.05, 0, 0.09, 0.1, region="chin", firmness=0.2),
-        Ellipse("jaw", "jaw", -0.1, -0.06, 0.08, 0.09, firmness=0.3),
+        Ellipse("under_eye", "lower_lid", 0, 0.13, 0.12, 0.04, head_weight=0.3),
+        Ellipse("canthus", "eye_inner", -0.07, 0, 0.04, 0.07, head_weight=1),
+        Ellipse("cheekbone", "eye_outer", 0.03, 0.33, 0.09, 0.1, head_weight=0.7),
+        Ellipse("nose_side", "nose_side", 0, -0.02, 0.06, 0.08, head_weight=0.8),
+        Ellipse("nose_wing", "nose_wing", -0.04, 0.03, 0.07, 0.07, region="nose", head_weight=0.5),
+        Ellipse("cheek", "cheek", -0.08, 0.03, 0.1, 0.1, head_weight=0.3),
+        Ellipse("fold", "corner", 0.06, -0.25, 0.08, 0.08, region="mouth_corner", head_weight=0.2),
+        Ellipse("corner", "corner", 0, 0, 0.07, 0.07, region="mouth_corner", head_weight=0.1),
+        Ellipse("beside_corner", "corner", 0.2, -0.03, 0.07, 0.11, region="mouth_corner", head_weight=0.2),
+        Ellipse("under_corner", "corner", 0, 0.2, 0.09, 0.08, head_weight=0.2),
+        Ellipse("over_lip", "upper_lip", 0.02, -0.15, 0.08, 0.05, head_weight=0.2),
+        Ellipse("upper_lip", "upper_lip", 0, -0.03, 0.08, 0.04, region="mouth", head_weight=0.1),
+        Ellipse("lower_lip", "lower_lip", 0, 0.05, 0.08, 0.04, region="mouth", head_weight=0.1),
+        Ellipse("chin", "chin", 0.05, 0, 0.09, 0.1, region="chin", head_weight=0.2),
+        Ellipse("jaw", "jaw", -0.1, -0.06, 0.08, 0.09, head_weight=0.3),
     ],
     [
-        Ellipse("forehead", "glabella", 0, -0.3, 0.11, 0.09, firmness=0.4),
-        Ellipse("glabella", "glabella", 0, 0.04, 0.07, 0.08, region="between_eyes", firmness=0.3),
-        Ellipse("bridge", "bridge", 0, 0.03, 0.08, 0.11, firmness=1),
-        Ellipse("nose_tip", "nose_tip", 0, 0.04, 0.1, 0.09, region="nose", firmness=1),
-        Ellipse("lip_top", "lip_top", 0, -0.02, 0.08, 0.05, region="mouth", firmness=0.1),
-        Ellipse("lip_bottom", "lip_bottom", 0, -0.01, 0.09, 0.05, region="mouth", firmness=0.1),
-        Ellipse("chin_crease", "lip_bottom", 0, 0.14, 0.11, 0.06, region="chin", firmness=0.2),
-        Ellipse("chin_tip", "chin_middle", 0, 0.1, 0.12, 0.08, region="chin", firmness=0.2),
+        Ellipse("forehead", "glabella", 0, -0.3, 0.11, 0.09, head_weight=0.4),
+        Ellipse("glabella", "glabella", 0, 0.04, 0.07, 0.08, region="between_eyes", head_weight=0.3),
+        Ellipse("bridge", "bridge", 0, 0.03, 0.08, 0.11, head_weight=1),
+        Ellipse("nose_tip", "nose_tip", 0, 0.04, 0.1, 0.09, region="nose", head_weight=1),
+        Ellipse("lip_top", "lip_top", 0, -0.02, 0.08, 0.05, region="mouth", head_weight=0.1),
+        Ellipse("lip_bottom", "lip_bottom", 0, -0.01, 0.09, 0.05, region="mouth", head_weight=0.1),
+        Ellipse("chin_crease", "lip_bottom", 0, 0.14, 0.11, 0.06, region="chin", head_weight=0.2),
+        Ellipse("chin_tip", "chin_middle", 0, 0.1, 0.12, 0.08, region="chin", head_weight=0.2),
     ],
 )
 
@@ -138,7 +138,7 @@ class RegionAdjustment(NamedTuple):
     half_width: float
     half_height: float
 
-    def bounded(self) -> "RegionAdjustment":
+    def clip_to_limits(self) -> "RegionAdjustment":
         """Return this adjustment clipped to the limits, and rounded to four decimals."""
         shifts = np.clip((self.right, self.down), -MAX_SHIFT, MAX_SHIFT)
         sizes = np.clip((self.half_width, self.half_height), MIN_HALF_SIZE, MAX_HALF_SIZE)
@@ -182,7 +182,7 @@ def validate_regions(rows: Iterable[Iterable[float]]) -> RegionAdjustments:
         adjustments = tuple(RegionAdjustment(*map(float, row)) for row in rows)
     except (TypeError, ValueError, OverflowError):
         raise FleetingError(message) from None
-    bounded = [adjustment.bounded() for adjustment in adjustments]
+    bounded = [adjustment.clip_to_limits() for adjustment in adjustments]
     if len(adjustments) != len(REGIONS) or not np.allclose(adjustments, bounded, atol=1e-4):
         raise FleetingError(message)
     return adjustments
@@ -208,8 +208,8 @@ def regions_from_manual_points(face: Face, points: Float64Array) -> RegionAdjust
     adjustments = []
     for region in REGIONS:
         sides = (RIGHT, LEFT) if region.side == MIDDLE else (region.side,)
-        anchor_offsets = [offsets[name, side] for name in _MANUAL_ANCHORS[region.place] for side in sides]
+        anchor_offsets = [offsets[name, side] for name in _MANUAL_ANCHORS[region.landmark] for side in sides]
         right, down = np.mean(anchor_offsets, axis=0)
         adjustment = RegionAdjustment(right, down, scale * region.half_width, scale * region.half_height)
-        adjustments.append(adjustment.bounded())
+        adjustments.append(adjustment.clip_to_limits())
     return tuple(adjustments)

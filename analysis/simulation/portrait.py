@@ -25,7 +25,7 @@ FLOW_CORNER = (-1.5, -1.1)  # u and v at the top left
 class Smile:
     """A second photograph of the same person, smiling."""
 
-    picture: NDArray[Any]
+    image: NDArray[Any]
     pose: Float64Array  # (2, 3), from the neutral face's u and v to this photograph's pixels
     flow: Float32Array  # (height, width, 2) over the smiling face: how far its skin has come, in eye distances
 
@@ -35,13 +35,13 @@ class Portrait:
     """A greyscale photograph of a face at rest, with its landmarks."""
 
     name: str
-    picture: NDArray[Any]
+    image: NDArray[Any]
     pose: Float64Array  # (2, 3), from u and v to the photograph's pixels
     shape: Float64Array  # (468, 3): u and v as the photograph shows them, and depth
     smile: Smile | None = None
 
     @classmethod
-    def of(
+    def from_images(
         cls, name: str, landmarker: FaceLandmarker, neutral: NDArray[Any], smiling: NDArray[Any] | None = None
     ) -> "Portrait":
         """Find the face in one or two photographs. Raise FleetingError if either holds none."""

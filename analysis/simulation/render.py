@@ -40,15 +40,15 @@ SHAKE_WEIGHTS = (1, 1, 0.15, 0.03)  # of the camera's shift right, shift down, r
 class Scene:
     """A simulated video. It draws its random motion when it is created, and renders frames on demand.
 
-    `times` holds each frame's time in seconds. `script` holds the movements as they are performed, which is the ground
-    truth: an amplitude may differ from the one that was asked for.
+    `times_s` holds each frame's time in seconds. `script` holds the movements as they are performed, which is the
+    ground truth: an amplitude may differ from the one that was asked for.
     """
 
     def __init__(self, rng: Generator, portrait: Portrait, script: list[Movement], rig: Rig, seconds: float) -> None:
         self._rng = rng
         self._rig = rig
         self._portrait = portrait
-        self.times = np.arange(round(seconds * rig.fps)) / rig.fps
+        self.times_s = np.arange(round(seconds * rig.fps)) / rig.fps
 
         self._size = _frame_size(rig)
         centred_corner = np.array([0, FRAME_CENTRE_V]) - np.array(self._size) / 2 / rig.eye_px
@@ -57,16 +57,16 @@ class Scene:
         self._grid_uv = np.dstack([self._skin.u, self._skin.v])
 
         light_angle = rng.uniform(0, 2 * np.pi)
-        self._texture = self._make_texture(portrait.picture, portrait.pose, light_angle)
+        self._texture = self._make_texture(portrait.image, portrait.pose, light_angle)
         self._smile_field = None
         if portrait.smile:
             self._smile_field = self._resample_smile_flow(portrait.smile.flow)
-            self._smile_texture = self._make_texture(portrait.smile.picture, portrait.smile.pose, light_angle)
+            self._smile_texture = self._make_texture(portrait.smile.image, portrait.smile.pose, light_angle)
 
-        self._gaze = gaze_path(rng, self.times, rig.gaze)
-        self._head_path = head_path(rng, self.times, rig.restless, script)
+        self._gaze = gaze_path(rng, self.times_s, rig.gaze)
+        self._head_path = head_path(rng, self.times_s, rig.restless, script)
         self._animation = animate(
-            rng, script, self._skin, self.times, gaze=self._gaze, real_smile=self._smile_field, fidget=rig.fidget
+            rng, script, self._skin, self.times_s, gaze=self._gaze, real_smile=self._smile_field, fidget=rig.fidget
         )
         self.script = self._animation.script
         self._camera_path = self._draw_camera_shake()
@@ -82,7 +82,7 @@ class Scene:
 
     def frames(self) -> Iterator[NDArray[np.uint8]]:
         """Yield the video's 8-bit frames, as the rig's camera records them."""
-        return self._rig.record(self._rng, self._render(), self.times)
+        return self._rig.record(self._rng, self._render(), self.times_s)
 
     def covered(self) -> Float64Array:
         """Return the (frames, regions) fraction of each region that hair or a hand hides."""
@@ -96,13 +96,13 @@ class Scene:
                 for region in REGIONS
             ]
         )
-        hidden = np.zeros((len(self.times), len(probes)))
+        hidden = np.zeros((len(self.times_s), len(probes)))
         for occluder in self._occluders:
             if occluder.hides_skin:
                 positions = (probes - occluder.path[:, None] - self._corner) * self._rig.eye_px
                 opacity = _sample(occluder.opacity, positions.astype(np.float32), cv2.BORDER_CONSTANT)
                 hidden = np.maximum(hidden, opacity)
-        return np.asarray(hidden.reshape(len(self.times), len(REGIONS), -1).mean(-1))
+        return np.asarray(hidden.reshape(len(self.times_s), len(REGIONS), -1).mean(-1))
 
     def _make_grid(self, step: int) -> Skin:
         """Return points about `step` pixels apart, placed so that `cv2.resize` stretches them exactly over a frame."""
@@ -135,8 +135,8 @@ class Scene:
 
     def _draw_camera_shake(self) -> Float64Array:
         """Draw the camera's (frames, 4) motions, in the order of `SHAKE_WEIGHTS`."""
-        sway = smooth_noise(self._rng, self.times, period_s=2, count=4)
-        tremor = smooth_noise(self._rng, self.times, period_s=0.25, count=4)
+        sway = smooth_noise(self._rng, self.times_s, period_s=2, count=4)
+        tremor = smooth_noise(self._rng, self.times_s, period_s=0.25, count=4)
         return np.asarray(self._rig.shake * (sway + 0.15 * tremor) * SHAKE_WEIGHTS)
 
     def _draw_depth(self) -> Float32Array:
@@ -196,9 +196,9 @@ class Scene:
         if self._rig.glasses:
             occluders += draw_glasses(self._rng, pixels, self._head_path, skin_level)
         if self._rig.hair:
-            occluders.append(draw_hair(self._rng, pixels, self.times, skin_level))
+            occluders.append(draw_hair(self._rng, pixels, self.times_s, skin_level))
         if self._rig.hand:
-            occluders.append(draw_hand(self._rng, pixels, self.times, skin_level))
+            occluders.append(draw_hand(self._rng, pixels, self.times_s, skin_level))
         return occluders
 
     def _render(self) -> Iterator[Float32Array]:

@@ -57,7 +57,7 @@ class Rig:
     hand: bool = False
 
     @classmethod
-    def drawn(cls, rng: Generator, fps: float | None = None, eye_px: float | None = None) -> "Rig":
+    def draw(cls, rng: Generator, fps: float | None = None, eye_px: float | None = None) -> "Rig":
         """Draw a random rig, with this frame rate and eye distance if they are given.
 
         Slow cameras are mostly webcams and phones, which filter and compress their video. Fast ones mostly do not.

@@ -98,7 +98,7 @@ class DriftCorrector:
         points = self._landmarker.refine(frame, Face(self._first_shape, pose).points)
         if points is None:
             return None
-        face = Face.fitted(points, self._first_shape)
+        face = Face.fit_to_shape(points, self._first_shape)
         error = face.pose - pose
         if self._drift_px(error) > MAX_DRIFT * face.eye_px:
             return None
@@ -128,7 +128,7 @@ class DriftCorrector:
             self.layout = self._make_layout(replace(conditions, noise=noise))
 
     def _make_layout(self, conditions: ImagingConditions) -> MeasurementLayout:
-        rois = RegionLayout.of(self._smoothed_shape, self._settings.regions or DEFAULT_REGIONS)
+        rois = RegionLayout.from_shape(self._smoothed_shape, self._settings.regions or DEFAULT_REGIONS)
         return MeasurementLayout(self._smoothed_shape, conditions, conditions.descriptor(self._settings), rois)
 
 

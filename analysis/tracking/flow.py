@@ -30,7 +30,7 @@ ALONG_EDGE = 0.02  # the same for motion along a lone edge, as a fraction of the
 HALF_WEIGHT_CONTRAST = 3e-5  # the contrast at which a point has half its weight in the fit of the head's motion
 MOVED = 0.006  # the recent displacement, in eye distances, at which it has half its weight
 
-FIRMNESS = np.array([point.firmness for point in FLOW_POINTS])
+FIRMNESS = np.array([point.head_weight for point in FLOW_POINTS])
 # (regions, flow points): which points belong to each region, and the weights that average over them.
 REGION_MEMBERS = np.array([[region_of(point) == index for point in FLOW_POINTS] for index in range(len(REGIONS))])
 REGION_WEIGHTS = np.asarray(REGION_MEMBERS / REGION_MEMBERS.sum(1, keepdims=True), np.float32)

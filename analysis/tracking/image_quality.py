@@ -33,7 +33,7 @@ class QualityCheck(NamedTuple):
 
     topic: str
     good: bool
-    words: str  # what was measured, and what to do if it is not good
+    message: str  # what was measured, and what to do if it is not good
 
 
 def check_image_quality(

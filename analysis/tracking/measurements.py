@@ -1,4 +1,4 @@
-"""TO BE DESCRIBED."""
+"""What the tracker hands to a spotter: the measurements of some consecutive frames."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +19,7 @@ class AlignedFace:
     `patches` is valid only until the tracker is asked for the next measurements, so copy what you need to keep.
     """
 
-    patches: DeviceArray  # (frames, *PATCH) float32, in the backend's memory
+    patches: DeviceArray  # (frames, *PATCH_SHAPE) float32, in the backend's memory
     shape: Float64Array  # the landmarks that the regions were placed on, in eye distances
     masks: list[Mask]  # one for each region
     conditions: ImagingConditions

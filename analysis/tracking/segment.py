@@ -73,7 +73,7 @@ class Segment:
         head = make_head_model(face, fps)
         level, noise = skin_level_and_noise(frame, face)
         conditions = ImagingConditions(fps, face.eye_px, head.halvings, noise)
-        self._corrector = DriftCorrector(landmarker, settings, conditions, face=face, key_frames=head.key_frames)
+        self._corrector = DriftCorrector(landmarker, settings, conditions, face=face, key_frames=head.key_period)
         self._processor = BatchProcessor(
             backend, head, pose=face.pose.astype(np.float32), gain=MEAN_LEVEL / level, frame=frame
         )
@@ -137,7 +137,7 @@ class Segment:
 
     def _set_layout(self, layout: MeasurementLayout) -> None:
         self._layout = layout
-        self._processor.lay_out(layout.descriptor, layout.rois.masks, layout.rois.windows)
+        self._processor.set_layout(layout.descriptor, layout.rois.masks, layout.rois.windows)
 
     def _next_batch(self, frames: NDArray[Any], frames_before: int) -> NDArray[Any] | None:
         """Return as many of `frames` as one batch may have. A batch ends where a landmark check is due."""
@@ -183,8 +183,8 @@ class Segment:
         result = pending.result
         layout = pending.layout
         poses = _poses_of(result.fits[:count]).copy()
-        flow, displacements = self._optical_flow.push(result.sums[:count], layout.rois.places)
-        centres, in_view = project(layout.rois.regions, poses, self._frame_size)
+        flow, displacements = self._optical_flow.push(result.sums[:count], layout.rois.design_matrix)
+        centres, in_view = project(layout.rois.region_centres, poses, self._frame_size)
         return Measurements(
             first_frame=pending.first_frame,
             times_s=pending.times_s,

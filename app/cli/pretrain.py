@@ -81,7 +81,7 @@ def _train_model(clip_files: list[Path], training_people: list[Portrait], steps:
 
     training_files = [path for number, path in enumerate(clip_files) if not _is_for_calibration(number)]
     calibration_files = [path for number, path in enumerate(clip_files) if _is_for_calibration(number)]
-    examples = [Example.of(load_clip(path)) for path in training_files]
+    examples = [Example.from_clip(load_clip(path)) for path in training_files]
     shapes = [portrait.shape for portrait in training_people]
     with progress("training", steps) as on_progress:
         weights = pretrain(examples, shapes, steps=steps, seed=seed, on_step=lambda step, _: on_progress(step))
@@ -91,7 +91,7 @@ def _train_model(clip_files: list[Path], training_people: list[Portrait], steps:
         WindowClassifier(weights),
         settings={},
         training={"people": len(shapes), "clips": len(clip_files), "steps": steps, "seed": seed},
-        false_alarms_a_minute=false_alarms,
+        false_alarms_per_minute=false_alarms,
         measured_on=MEASURED_ON,
     )
 

@@ -40,7 +40,7 @@ class ErrorPanel(QWidget):
         self.text = QPlainTextEdit(readOnly=True)
         self.text.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
         self.text.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.copy = banner.button(self, "Copy", "Copy this traceback, for a bug report", self._copy)
+        self.copy = banner.add_button(self, "Copy", "Copy this traceback, for a bug report", self._copy)
         self.setLayout(row(self.text, column(self.copy, None), grows=self.text))
         self.setFixedHeight(PANEL_HEIGHT_PX)
         self.hide()
@@ -69,14 +69,14 @@ class ErrorPanel(QWidget):
 
     def _show_error(self, error: BaseException) -> None:
         if isinstance(error, FleetingError | OSError):
-            self._banner.tell(str(error))
+            self._banner.show_message(str(error))
             return
         # A bug in a timer's callback recurs a hundred times a second, so each is shown only once.
         bug = type(error), "".join(traceback.format_tb(error.__traceback__))
         if bug in self._shown:
             return
         self._shown.add(bug)
-        self._banner.tell(f"Something went wrong in fleeting itself: {error!r}")
+        self._banner.show_message(f"Something went wrong in fleeting itself: {error!r}")
         self.text.appendPlainText("".join(traceback.format_exception(error)).rstrip())
         self.show()
         self.text.verticalScrollBar().setValue(self.text.verticalScrollBar().maximum())

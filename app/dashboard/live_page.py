@@ -77,7 +77,7 @@ class LivePage(QWidget):
         self._enable_controls()
 
     def _build_session_buttons(self) -> None:
-        button = partial(self._banner.button, self)
+        button = partial(self._banner.add_button, self)
         self.apply = button(
             "Apply and watch", "Open the camera with these settings, without recording", self.watch, keys="F5"
         )
@@ -86,7 +86,7 @@ class LivePage(QWidget):
         self.review = button("Review it", "Open the session that just ended", self._review)
 
     def _build_marker_controls(self) -> None:
-        shortcut = partial(self._banner.action, self, "")
+        shortcut = partial(self._banner.add_action, self, "")
         self.marker = field("Type a marker, then Enter", "It takes the time at which you press Enter (M)")
         self.marker.setMaxLength(MAX_MARKER_CHARACTERS)
         self.marker.returnPressed.connect(self._mark_typed_text)
@@ -102,11 +102,16 @@ class LivePage(QWidget):
 
     def _build_face_column(self) -> QLayout:
         self._advice_heading = label("Set-up", "heading")
-        self.advice = {topic: label(wrap=True) for topic in QUALITY_TOPICS}
+        self.quality_labels = {topic: label(wrap=True) for topic in QUALITY_TOPICS}
         self.status = label("Choose a camera, then Apply and watch.", "faint", wrap=True)
         self._camera_notes = label(role="warning", wrap=True)
         return column(
-            self.face, self._advice_heading, *self.advice.values(), self.status, self._camera_notes, grows=self.face
+            self.face,
+            self._advice_heading,
+            *self.quality_labels.values(),
+            self.status,
+            self._camera_notes,
+            grows=self.face,
         )
 
     def _build_control_column(self) -> QLayout:
@@ -132,12 +137,12 @@ class LivePage(QWidget):
 
     def watch(self) -> None:
         """Open the camera with the form's settings, and analyze its frames without storing anything."""
-        config = self.form.plan(self._config)
+        config = self.form.read_config(self._config)
         self._start(replace(config, out=None, seconds=None, marker_port=None, lsl=False))
 
     def start_recording(self) -> None:
         """Start a session with the form's settings."""
-        self._start(self.form.plan(self._config))
+        self._start(self.form.read_config(self._config))
         if not self.face.close_up.isChecked():
             self.face.close_up.click()
         self.setFocus()  # so that the marker keys work
@@ -165,7 +170,7 @@ class LivePage(QWidget):
             self._absorb(report)
         self.form.tick()
         self.face.tick()
-        frames = [report.picture for report in reports if report.picture]
+        frames = [report.frame for report in reports if report.frame]
         if frames:
             self._draw(*frames[-1])
         self.timelines.view.refresh()
@@ -174,14 +179,14 @@ class LivePage(QWidget):
         face = self.face.view.face
         if self._config.face and face:  # the person may have moved since they were chosen
             config = replace(config, face=tuple(face.centres.mean(0).round(1).tolist()))
-        if self.remote is None or self.remote.gone:
+        if self.remote is None or self.remote.is_gone:
             self.remote = RemoteSession()
         self.remote.start(config)
         self._request = config.request
         self._is_stored = config.out is not None
         self._buffer = None
         self.folder = None
-        self.face.view.fits = config.settings.regions or DEFAULT_REGIONS
+        self.face.view.adjustments = config.settings.regions or DEFAULT_REGIONS
         self.timelines.view.marks.markers = []
         self.log.clear()
         self._show_status(SessionReport(self.remote.run, SessionPhase.STARTING, progress="Starting."))
@@ -190,16 +195,16 @@ class LivePage(QWidget):
         """Return the new reports of the current run. An earlier run's are dropped, but every notice is shown."""
         if self.remote is None:
             return []
-        reports = self.remote.reports()
+        reports = self.remote.take_reports()
         for report in reports:
             for notice in report.notices:
-                self._banner.tell(notice)
+                self._banner.show_message(notice)
         return [report for report in reports if report.run == self.remote.run]
 
     def _absorb(self, report: SessionReport) -> None:
         """Add a report's measurements to the buffer and its events and markers to the log, and show its checks."""
-        if report.setup and self._buffer is None:
-            self._buffer = LiveBuffer(report.setup.fps)
+        if report.camera_settings and self._buffer is None:
+            self._buffer = LiveBuffer(report.camera_settings.fps)
         for update in report.updates:
             assert self._buffer
             self._buffer.add(update)
@@ -209,8 +214,8 @@ class LivePage(QWidget):
         for marker in report.markers:
             marks.markers = [*marks.markers[-MAX_LOG_LINES:], marker]
             self._add_to_log(marker.time_s, f"marker: {marker.text}", YELLOW)
-        if report.advice:
-            self._show_quality_checks(report.advice)
+        if report.quality_checks:
+            self._show_quality_checks(report.quality_checks)
 
     def _show_status(self, report: SessionReport) -> None:
         """Follow the session's phase at once, and its figures a few times a second."""
@@ -226,32 +231,32 @@ class LivePage(QWidget):
             self._describe_session(report)
 
     def _warn_of_missed_rate(self, report: SessionReport) -> None:
-        settings = report.setup
+        settings = report.camera_settings
         if report.phase is SessionPhase.RECORDING and settings and misses_requested_rate(self._request, settings):
-            self._banner.tell(settings.notes[0])
+            self._banner.show_message(settings.notes[0])
 
     def _describe_session(self, report: SessionReport) -> None:
         lines = []
-        if report.setup:
-            lines.append(messages.describe_camera(report.setup))
+        if report.camera_settings:
+            lines.append(messages.describe_camera(report.camera_settings))
         if report.progress:
             lines.append(report.progress)
         if self.folder:
             lines.append(self.folder.name)
         self.status.setText("\n".join(lines))
-        self._camera_notes.setText("\n".join(report.setup.notes) if report.setup else "")
+        self._camera_notes.setText("\n".join(report.camera_settings.notes) if report.camera_settings else "")
 
     def _draw(self, frame: int, image: NDArray[np.uint8]) -> None:
         """Show a frame with its overlay, and scroll the timelines to the newest measurement."""
         assert self._buffer
-        traces = self._buffer.traces()
+        traces = self._buffer.make_traces()
         index = int(np.searchsorted(self._buffer.rows["frame"], frame))
-        self.face.view.show_frame(image, traces.overlay(min(index, len(traces.times_s) - 1)))
+        self.face.view.show_frame(image, traces.read_overlay(min(index, len(traces.times_s) - 1)))
 
         newest_s = float(traces.times_s[-1])
         view = self.timelines.view
         view.traces = traces
-        view.region = traces.region(self.timelines.region)
+        view.region = traces.read_region(self.timelines.region)
         view.stale = True
         view.span_s = newest_s - SHOWN_S, newest_s
         view.marks.set_events([_timeline_mark(event) for event in self._buffer.events.values()])
@@ -265,21 +270,21 @@ class LivePage(QWidget):
             button.defaultAction().setEnabled(can_start)
         self.stop.defaultAction().setEnabled(self.recording and self.phase is not SessionPhase.STORING)
         self.review.setVisible(self.phase is SessionPhase.ENDED and self.folder is not None)
-        for widget in self._advice_heading, *self.advice.values():
+        for widget in self._advice_heading, *self.quality_labels.values():
             widget.setVisible(self.phase is SessionPhase.WATCHING)
 
     def _show_quality_checks(self, checks: list[QualityCheck]) -> None:
         by_topic = {check.topic: check for check in checks}
-        for topic, line in self.advice.items():
+        for topic, line in self.quality_labels.items():
             check = by_topic.get(topic)
             if check is None:
                 line.setText(f"· {topic}")
                 set_role(line, "faint")
             elif check.good:
-                line.setText(f"✓ {topic}: {check.words}")
+                line.setText(f"✓ {topic}: {check.message}")
                 set_role(line, "")
             else:
-                line.setText(f"✗ {topic}: {check.words}")
+                line.setText(f"✗ {topic}: {check.message}")
                 set_role(line, "warning")
 
     def _add_to_log(self, time_s: float, message: str, colour: str) -> None:
@@ -295,7 +300,7 @@ class LivePage(QWidget):
         self.remote.mark(text)
 
     def _mark_typed_text(self) -> None:
-        self._banner.guarded(self._mark)(self.marker.text().strip() or "marker")
+        self._banner.guard(self._mark)(self.marker.text().strip() or "marker")
         self.marker.clear()
         self.setFocus()
 

@@ -92,8 +92,8 @@ class ReviewPage(QWidget):
             lambda x, y: analyze_again({}, [FaceSelection(0, x, y)]),
             close_up=True,
         )
-        self.face.view.fits = validate_regions(self.results.run.settings.regions or DEFAULT_REGIONS)
-        self.locate = self._banner.button(self, "Locate video…", "Say where the video is now", self._locate_video)
+        self.face.view.adjustments = validate_regions(self.results.run.settings.regions or DEFAULT_REGIONS)
+        self.locate = self._banner.add_button(self, "Locate video…", "Say where the video is now", self._locate_video)
         self.locate.setVisible(self.results.video is None)
         self.key_frames = KeyFrames()
         layout = column(self.face, self.locate, self.key_frames)
@@ -103,7 +103,7 @@ class ReviewPage(QWidget):
 
     def _build_timeline_column(self) -> QLayout:
         def zoom_button(text: str, tip: str, factor: float, keys: str) -> QWidget:
-            return self._banner.button(self, text, tip, partial(self._zoom, factor), keys=keys)
+            return self._banner.add_button(self, text, tip, partial(self._zoom, factor), keys=keys)
 
         zoom_buttons = [
             zoom_button("-", "Zoom out, or turn the wheel. Drag with the right button to pan.", 2, keys="-"),
@@ -115,7 +115,7 @@ class ReviewPage(QWidget):
         return column(self.timelines, self.transport, grows=self.timelines)
 
     def _build_event_column(self) -> QLayout:
-        button = partial(self._banner.button, self)
+        button = partial(self._banner.add_button, self)
         self.table = EventTable(self.select)
         self.coding = CodingPanel(self._banner, self, self.table.table.setFocus)
         self.compare = button("Compare coders…", "Score two reviews, and settle them", self._compare_coders)
@@ -126,10 +126,10 @@ class ReviewPage(QWidget):
         view = self.timelines.view
         view.traces = self.traces
         view.marks.markers = self.results.markers
-        view.sought.connect(lambda time_s: self.transport.seek(self.traces.frame_at(time_s)))
+        view.seek_requested.connect(lambda time_s: self.transport.seek(self.traces.frame_at(time_s)))
         view.event_clicked.connect(self.select)
-        view.boundary_dragged.connect(self._banner.guarded(self._drag_boundary))
-        view.look_at(0, math.inf)
+        view.boundary_dragged.connect(self._banner.guard(self._drag_boundary))
+        view.show_span(0, math.inf)
 
     def set_coder(self, coder: str, blind: bool) -> None:
         """Show the events as this coder left them, and store further edits under that name."""
@@ -145,10 +145,10 @@ class ReviewPage(QWidget):
         self.transport.tick()
         self.face.tick()
         self.key_frames.tick()
-        if loaded := self._frame_loader.answer():
+        if loaded := self._frame_loader.take_result():
             self.shown = loaded
             self.face.view.show_frame(loaded.image, loaded.overlay, loaded.error or f"Frame {loaded.frame}")
-        region_traces = self._region_loader.answer()
+        region_traces = self._region_loader.take_result()
         if region_traces and region_traces.region == self.timelines.region:
             self.timelines.view.region = region_traces
             self.timelines.view.stale = True
@@ -168,7 +168,7 @@ class ReviewPage(QWidget):
         event = self.model.selected
         if event is None:
             return
-        self._centre_timelines_on(*self.results.clock.seconds(event.span))
+        self._centre_timelines_on(*self.results.timebase.seconds(event.span))
         _, apex_start, apex_end, _ = event.moments
         self.transport.seek(round((apex_start + apex_end) / 2))
         if event.detected:
@@ -178,12 +178,12 @@ class ReviewPage(QWidget):
 
     def jump(self, direction: int) -> None:
         """Select the table's next (1) or previous (-1) event, from the selected one or else from the current frame."""
-        keys = [line.key for line in self.table.lines][::direction]
+        keys = [line.key for line in self.table.rows][::direction]
         if self.model.selected_key in keys:
             ahead = keys[keys.index(self.model.selected_key) + 1 :]
         else:
             now_s = self.traces.times_s[self.transport.frame]
-            by_onset = sorted(self.table.lines)[::direction]
+            by_onset = sorted(self.table.rows)[::direction]
             ahead = [line.key for line in by_onset if direction * (line.onset_s - now_s) >= 0]
         if ahead:
             self.select(ahead[0])
@@ -241,10 +241,10 @@ class ReviewPage(QWidget):
         for key, event in self.model.events.items():
             display = self._displays.get(key)
             if display is None or display.event is not event:
-                display = display_event(event, self.results.clock)
+                display = display_event(event, self.results.timebase)
             displays[key] = display
         self._displays = displays
-        self.table.show_lines([display.line for display in displays.values()])
+        self.table.show_rows([display.line for display in displays.values()])
         self.timelines.view.marks.set_events([display.mark for display in displays.values()])
         self._show_selection()
 
@@ -259,7 +259,7 @@ class ReviewPage(QWidget):
             mark = self._displays[event.key].mark
             view.marks.selected = mark
             self.transport.loop_s = mark.boundaries_s[0] - LOOP_MARGIN_S, mark.boundaries_s[-1] + LOOP_MARGIN_S
-            description = describe_event(event.event(self.results.clock))
+            description = describe_event(event.to_event(self.results.timebase))
         view.stale = True
         self.table.choose(self.model.selected_key)
         self.key_frames.show_event(self.results, event)
@@ -272,7 +272,7 @@ class ReviewPage(QWidget):
         min_length_s = 2 * duration_s
         max_length_s = max(EVENT_VIEW_S, 4 * duration_s)
         length_s = min(max(view.length_s, min_length_s), max_length_s)
-        view.look_at((onset_s + offset_s - length_s) / 2, length_s)
+        view.show_span((onset_s + offset_s - length_s) / 2, length_s)
 
     def _on_frame_change(self) -> None:
         """Move the cursor, scroll if it has left the view, and ask for the frame."""
@@ -282,18 +282,18 @@ class ReviewPage(QWidget):
         view.marks.cursor_s = time_s
         start_s, end_s = view.span_s
         if time_s < start_s:
-            view.look_at(time_s - view.length_s / 2, view.length_s)
+            view.show_span(time_s - view.length_s / 2, view.length_s)
         elif time_s > end_s:  # near the left edge, so that playback has far to go before the next scroll
-            view.look_at(time_s - view.length_s / 10, view.length_s)
+            view.show_span(time_s - view.length_s / 10, view.length_s)
         view.marks.update()
-        self._frame_loader.ask(partial(self._load_frame, frame))
+        self._frame_loader.submit(partial(self._load_frame, frame))
 
     def _load_frame(self, frame: int) -> LoadedFrame:
-        overlay = self.traces.overlay(frame)
+        overlay = self.traces.read_overlay(frame)
         try:
             if self._frame_reader is None:
-                self._frame_reader = self.results.film()
-            return LoadedFrame(frame, self._frame_reader.picture(frame), overlay, "")
+                self._frame_reader = self.results.open_frame_reader()
+            return LoadedFrame(frame, self._frame_reader.read_frame(frame), overlay, "")
         except (FleetingError, OSError) as error:
             return LoadedFrame(frame, None, overlay, str(error))
 
@@ -302,7 +302,7 @@ class ReviewPage(QWidget):
             self._frame_reader.close()
 
     def _load_region(self) -> None:
-        self._region_loader.ask(partial(self.traces.region, self.timelines.region))
+        self._region_loader.submit(partial(self.traces.read_region, self.timelines.region))
 
     def _review_sizes(self) -> dict[Path, int]:
         """Return the size of each review file, by which an edit can be noticed."""
@@ -330,12 +330,12 @@ class ReviewPage(QWidget):
         if path.exists() and path.resolve().parent == folder.resolve():
             raise FleetingError("The files of a results folder are never replaced. Choose another name.")
         coder = self.model.review.coder if self.model.review else ""
-        export_events(path, self.model.events.values(), self.results.clock, coder)
+        export_events(path, self.model.events.values(), self.results.timebase, coder)
 
     def _locate_video(self) -> None:
         name, _ = QFileDialog.getOpenFileName(self, "The video, or a session's recording.json")
         if name:
-            self.results.locate(Path(name))
+            self.results.locate_video(Path(name))
             self.locate.hide()
             self._on_frame_change()
 

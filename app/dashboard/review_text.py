@@ -34,15 +34,15 @@ def display_event(event: CodedEvent, clock: Timebase) -> EventDisplay:
         aus=event.aus,
         length_ms=1000 * (boundaries_s[-1] - boundaries_s[0]),
         confidence=event.detected.confidence if event.detected else math.nan,
-        verdict=event.verdict,
+        status=event.verdict,
         key=event.key,
-        words=f"{event.label} {regions}",
+        search_text=f"{event.label} {regions}",
         label=event.label,
     )
     mark = EventMark(
         key=event.key,
         kind=event.kind,
-        words=format_caption(event.kind, event.aus, event.label),
+        caption=format_caption(event.kind, event.aus, event.label),
         boundaries_s=boundaries_s,
         spans_ms=event.spans_ms(clock) if any(event.spans) else [],
         faded=event.verdict is ReviewStatus.REJECTED,

@@ -76,7 +76,7 @@ class StartPage(QWidget):
         self.setLayout(layout)
 
     def _build_large_buttons(self, open_camera: Callable[[], object], open_demo: Callable[[], None]) -> None:
-        button = partial(self._banner.button, self, role="door")
+        button = partial(self._banner.add_button, self, role="door")
         self.camera = button(
             "Record from a camera", "Set up a camera, and record a session", open_camera, keys="Ctrl+N"
         )
@@ -111,7 +111,7 @@ class StartPage(QWidget):
         return left
 
     def _build_study_panel(self, open_table: Callable[[], None]) -> QLayout:
-        button = partial(self._banner.button, self)
+        button = partial(self._banner.add_button, self)
         self._study_path = label(role="faint", wrap=True)
         self.change = button("Change…", "Choose where sessions and results are kept", self._choose_study)
         self.summary = button(
@@ -161,7 +161,7 @@ class StartPage(QWidget):
         button.clicked.connect(lambda: self._act_on(task))
         self.table.setCellWidget(index, BUTTON, button)
         self._show_progress(index, task)
-        if task.words:
+        if task.message:
             self.table.resizeRowToContents(index)
 
     def _row_name(self, task: QueuedAnalysis) -> str:
@@ -172,11 +172,11 @@ class StartPage(QWidget):
         return task.folder.name
 
     def _show_progress(self, index: int, task: QueuedAnalysis) -> None:
-        state = f"{task.stage}. {task.words}" if task.words else task.stage
+        state = f"{task.stage}. {task.message}" if task.message else task.stage
         self.table.setItem(index, STATE, QTableWidgetItem(state))
         bar = self.table.cellWidget(index, PROGRESS)
         if isinstance(bar, QProgressBar):
-            bar.setValue(round(100 * task.share))
+            bar.setValue(round(100 * task.progress))
 
     def _open_row(self, index: int, _column: int) -> None:
         if self._tasks[index].stage is Stage.DONE:
@@ -185,13 +185,13 @@ class StartPage(QWidget):
     def _act_on(self, task: QueuedAnalysis) -> None:
         """Open, cancel or retry an analysis, as its row's button says."""
         if task.stage is Stage.DONE:
-            self._banner.guarded(self._open_paths)([task.folder])
+            self._banner.guard(self._open_paths)([task.folder])
         elif task in self._queue.unfinished:
             self._queue.cancel(task)
         else:
             task.stage = Stage.WAITING
-            task.share = 0
-            task.words = ""
+            task.progress = 0
+            task.message = ""
 
     def _choose_videos(self) -> None:
         names, _ = QFileDialog.getOpenFileNames(self, "Open videos", str(self._study.root))

@@ -75,7 +75,7 @@ class StudyPage(QWidget):
         self._show_columns_of_kind()
 
         self._loader = LatestOnlyLoader[StudyTables]("study")
-        self._loader.ask(lambda: StudyTables(root, members))
+        self._loader.submit(lambda: StudyTables(root, members))
 
     def _build_table(self, banner: Banner) -> None:
         self._trials = _TrialsModel()
@@ -93,7 +93,7 @@ class StudyPage(QWidget):
         self.table.setWordWrap(False)
         self.table.verticalHeader().hide()
         self.table.horizontalHeader().setStretchLastSection(True)
-        self.table.doubleClicked.connect(banner.guarded(self._open_row))
+        self.table.doubleClicked.connect(banner.guard(self._open_row))
 
     def _build_controls(self, banner: Banner) -> QLayout:
         self.kind = QComboBox()
@@ -103,12 +103,12 @@ class StudyPage(QWidget):
         self.search.setFixedWidth(220)
         self.search.textChanged.connect(self._sorted_trials.setFilterFixedString)
         tip = f"Write {ALL_TRIALS} and {ALL_EVENTS} again, with the reviews as they now are"
-        self.save = banner.button(self, "Save the tables", tip, self._save, keys="Ctrl+S")
+        self.save = banner.add_button(self, "Save the tables", tip, self._save, keys="Ctrl+S")
         return row(label("Events of kind"), self.kind, self.search, None, self.save)
 
     def tick(self) -> None:
         """Fill the table once the results have been read."""
-        tables = self._loader.answer()
+        tables = self._loader.take_result()
         if tables is None:
             return
         self.tables = tables

@@ -74,7 +74,7 @@ class Window(QWidget):
             self.restoreGeometry(geometry)
 
     def _build_top_bar(self) -> QLayout:
-        button = self.banner.button
+        button = self.banner.add_button
         self.home = button(self, "◀ Start", "Go to the start page", self.go_home, keys="Ctrl+Home")
         self.back = button(self, "◀ Table", "Go back to the study's table", lambda: self.open_table(self._table_root))
         self.keys = button(self, "Keys", "List this page's keyboard shortcuts", self._list_keys, keys="F1")
@@ -95,7 +95,7 @@ class Window(QWidget):
         )
 
     def _build_coder_panel(self) -> QWidget:
-        change_coder = self.banner.guarded(self._change_coder)
+        change_coder = self.banner.guard(self._change_coder)
         self.coder = field("your name", "Your edits are saved under this name")
         self.coder.setFixedWidth(150)
         self.coder.setText(_remembered_coder())
@@ -112,8 +112,8 @@ class Window(QWidget):
     def _start_timer(self) -> None:
         self._timer = QTimer(self, interval=TICK_MS, timerType=Qt.TimerType.PreciseTimer)
         # These are two slots, so that an exception from the queue cannot keep a live session's page from updating.
-        self._timer.timeout.connect(self.banner.guarded(self._poll_queue))
-        self._timer.timeout.connect(self.banner.guarded(self._tick_page))
+        self._timer.timeout.connect(self.banner.guard(self._poll_queue))
+        self._timer.timeout.connect(self.banner.guard(self._tick_page))
         self._timer.start()
 
     @property
@@ -194,7 +194,7 @@ class Window(QWidget):
         default = SessionConfig("", out=self.study.sessions, model=self.queue.model)
         page = LivePage(self.banner, config or default, self.open_results)
         if config:
-            page.form.fill(config)
+            page.form.show_config(config)
             self.use_model(config.model)
         self._show_page(page, "Live")
         return page
@@ -234,7 +234,7 @@ class Window(QWidget):
             if task.stage is Stage.DONE:
                 self.open_results(task.folder)
             elif task.stage is Stage.FAILED:
-                self.banner.tell(task.words)
+                self.banner.show_message(task.message)
 
         unfinished = len(self.queue.unfinished)
         if not unfinished:
@@ -255,7 +255,7 @@ class Window(QWidget):
         """List a video, a session or results on the start page. Only a video that has no results is analyzed."""
         if is_openable(path):
             return self.queue.add(QueuedAnalysis(path, path.resolve(), stage=Stage.DONE))
-        return self.queue.task_for(path, self.study.results, self.start.fps)
+        return self.queue.find_or_add(path, self.study.results, self.start.fps)
 
     def _open_when_ready(self, task: QueuedAnalysis) -> None:
         if task.stage is Stage.DONE:
@@ -297,7 +297,7 @@ class Window(QWidget):
         page.leave()
         if isinstance(page, LivePage) and page.remote:
             sessions = [*self._ending_sessions, page.remote]
-            self._ending_sessions = [session for session in sessions if not session.gone]
+            self._ending_sessions = [session for session in sessions if not session.is_gone]
         self._pages.removeWidget(page)
         page.deleteLater()
 
@@ -320,7 +320,7 @@ class Window(QWidget):
     def _analyze_again(self, settings: dict[str, Any], face_selections: list[FaceSelection] | None) -> None:
         """Offer to analyze the open results' video again, with changed settings or following another face."""
         assert isinstance(self.page, ReviewPage)
-        task = self.queue.again(self.page.results, self.study.results, settings, face_selections)
+        task = self.queue.plan_repeat(self.page.results, self.study.results, settings, face_selections)
         change = "following that person" if face_selections else "with these regions"
         self._confirm(
             f"Analyse again, {change}, into {task.folder.name}? No review is lost.",
@@ -334,7 +334,7 @@ class Window(QWidget):
         self.dialog = QMessageBox(QMessageBox.Icon.Question, "fleeting", question, yes | no, parent=self)
         self.dialog.setTextFormat(Qt.TextFormat.PlainText)
         self.dialog.setDefaultButton(no)
-        self.dialog.button(yes).clicked.connect(lambda: self.banner.guarded(on_yes)())
+        self.dialog.button(yes).clicked.connect(lambda: self.banner.guard(on_yes)())
         self.dialog.open()
 
     def _list_keys(self) -> None:

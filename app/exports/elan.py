@@ -140,7 +140,7 @@ def import_eaf(folder: Path, path: Path, coder: str, tiers: list[str], overwrite
     review = Review(results.folder, coder)
     if not review.coder:
         raise StorageError("Give the coder's name as --coder.")
-    if review.entries and not overwrite:
+    if review.events and not overwrite:
         raise StorageError(f"{folder} has a review by {review.coder}. Name another --coder, or add --overwrite.")
     annotated = list(_ElanReader(path, results).read_events(tiers))
 
@@ -152,7 +152,7 @@ def import_eaf(folder: Path, path: Path, coder: str, tiers: list[str], overwrite
     for kinds in kind_groups:
         annotations = [coded for coded in annotated if coded.kind in kinds]
         detections = [coded for coded in results.detections if coded.kind in kinds]
-        coded_events += _review_detections(annotations, detections, results.clock)
+        coded_events += _review_detections(annotations, detections, results.timebase)
     review.replace_all(coded_events)
     refresh_report(results.folder)
     return coded_events
@@ -223,11 +223,11 @@ class _ElanReader:
                 raise StorageError(
                     f"{self._path} was exported from another video than {results.folder}'s, or at other times."
                 )
-            return results.clock
+            return results.timebase
         video_s = results.columns.video_s
         if len(video_s) and (np.diff(video_s) > 0).all():
             return Timebase(video_s - video_s[0])
-        return results.clock
+        return results.timebase
 
     def read_events(self, expression_tiers: list[str]) -> Iterator[CodedEvent]:
         """Yield an added event for each annotation in the given tiers, or in fleeting's own if none is given."""
@@ -260,7 +260,7 @@ class _ElanReader:
         )
         if kind not in EXPRESSION_KINDS:
             return coded
-        is_long = coded.length_s(self._results.clock) > MAX_MICRO_S
+        is_long = coded.length_s(self._results.timebase) > MAX_MICRO_S
         return replace(coded, kind="macro" if is_long else "micro")
 
     def _choose_tiers(self, expression_tiers: list[str]) -> dict[str, str]:

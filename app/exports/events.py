@@ -31,9 +31,9 @@ class ReviewedEvents:
 
     def __init__(self, results: ResultsFolder, coder: str | None) -> None:
         self.results = results
-        coded_events, _ = results.reviewed(coder)
+        coded_events, _ = results.reviewed_events(coder)
         self._reviewed = [
-            ReviewedEvent(coded.event(results.clock), coded.verdict)
+            ReviewedEvent(coded.to_event(results.timebase), coded.verdict)
             for coded in coded_events
             if coded.verdict is not ReviewStatus.REJECTED
         ]
@@ -76,4 +76,4 @@ def timeline_id(results: ResultsFolder) -> str:
     """Return a digest that two analyses share only if they have the same video, frame times and rotation."""
     run = results.run
     source = f"{run.input_digest} {run.started} {run.options.rotate}"
-    return hashlib.sha256(source.encode() + results.clock.times_s.tobytes()).hexdigest()[:32]
+    return hashlib.sha256(source.encode() + results.timebase.times_s.tobytes()).hexdigest()[:32]

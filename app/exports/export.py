@@ -300,7 +300,7 @@ class _FolderExporter:
             old_clip.unlink()
         events = self._reviewed.events
         digits = len(str(len(events)))
-        with closing(self._results.film()) as reader:
+        with closing(self._results.open_frame_reader()) as reader:
             for number, event in enumerate(events, 1):
                 path = folder / f"{number:0{digits}}-{_name_clip(event)}.mp4"
                 write = partial(write_clip, results=self._results, reader=reader, event=event, slow=self._request.slow)

@@ -95,7 +95,7 @@ def write_frames_csv(path: Path, reviewed: ReviewedEvents) -> None:
     That column holds the number of the event that is under way, counted from 1 over all kinds, or 0 if there is none.
     """
     results = reviewed.results
-    event_numbers = np.zeros((len(KINDS), len(results.clock.times_s)), np.int32)
+    event_numbers = np.zeros((len(KINDS), len(results.timebase.times_s)), np.int32)
     for number, event in enumerate(reviewed.events, 1):
         event_numbers[KINDS.index(event.kind), event.onset_frame : event.offset_frame + 1] = number
 

@@ -39,8 +39,8 @@ TimedImage = tuple[float, NDArray[Any]]  # a time in seconds, and a grey or RGB 
 
 def write_aligned_copy(path: Path, results: ResultsFolder) -> None:
     """Write a copy of the video in which frame n is frame n of the results, upright and at its capture time."""
-    times_s = results.clock.times_s
-    with closing(results.film(kept_bytes=0)) as reader:
+    times_s = results.timebase.times_s
+    with closing(results.open_frame_reader(cache_bytes=0)) as reader:
         images = ((times_s[frame], image) for frame, image in _read_images(reader, range(len(times_s))))
         _encode(path, images, results.fps, comment=timeline_id(results))
 
@@ -48,7 +48,7 @@ def write_aligned_copy(path: Path, results: ResultsFolder) -> None:
 def write_overlay(path: Path, reviewed: ReviewedEvents) -> None:
     """Write the video with the regions, their displacements and the events that are under way drawn on it."""
     results = reviewed.results
-    times_s = results.clock.times_s
+    times_s = results.timebase.times_s
     adjustments = validate_regions(results.run.settings.regions or DEFAULT_REGIONS)
     traces = load_traces(results)
 
@@ -61,7 +61,7 @@ def write_overlay(path: Path, reviewed: ReviewedEvents) -> None:
             under_way = [event for event in under_way if frame <= event.offset_frame]
 
             image = cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
-            overlay = traces.overlay(frame)
+            overlay = traces.read_overlay(frame)
             caption = [(f"{times_s[frame]:.3f} s   frame {frame}", WHITE)]
             if overlay.status is Status.OK:
                 _draw_regions(image, overlay, adjustments)
@@ -71,13 +71,13 @@ def write_overlay(path: Path, reviewed: ReviewedEvents) -> None:
             _draw_caption(image, caption)
             yield times_s[frame], image
 
-    with closing(results.film(kept_bytes=0)) as reader:
+    with closing(results.open_frame_reader(cache_bytes=0)) as reader:
         _encode(path, draw_frames(reader), results.fps)
 
 
 def write_clip(path: Path, *, results: ResultsFolder, reader: FrameReader, event: Event, slow: float) -> None:
     """Write one event, `slow` times slower than life. Every frame is kept, and none is interpolated."""
-    times_s = results.clock.times_s
+    times_s = results.timebase.times_s
     first, stop = np.searchsorted(times_s, (event.onset_s - CLIP_MARGIN_S, event.offset_s + CLIP_MARGIN_S)).tolist()
     frames = range(first, max(stop, first + 1))
 
@@ -110,7 +110,7 @@ def _read_images(reader: FrameReader, frames: Iterable[int]) -> Iterator[tuple[i
     unreadable = []  # these wait for the next good frame, since the size of an image is not known before the first
     for frame in frames:
         try:
-            image = reader.picture(frame)
+            image = reader.read_frame(frame)
         except SourceError:
             unreadable.append(frame)
             continue

@@ -138,7 +138,7 @@ class SessionController:
                 check_writable(config.out)
             self._open_marker_sources(marker_sources)
             camera = camera_cleanup.enter_context(closing(open_camera(config.camera)))
-            self.device_info = camera.listed
+            self.device_info = camera.device_info
             self.camera_settings, bytes_per_frame = set_up_camera(config, camera)
             self._prepare(self._load_engine(), bytes_per_frame)
             self._start_threads()
@@ -190,10 +190,10 @@ class SessionController:
             lost=frame_clock.lost | {DISK: unwritten},
             skipped=self._processor.skipped,
             latency_ms=self._processor.latencies.latest_ms,
-            ring_fill=self.ring.fill,
+            ring_fill=self.ring.fill_fraction,
             disk_minutes=self._disk_left_s / 60,
             face=self._face_status.label,
-            camera_away=self._acquisition.away,
+            camera_away=self._acquisition.is_disconnected,
         )
 
     def read_frame(self, frame: int) -> NDArray[Any] | None:
@@ -254,7 +254,7 @@ class SessionController:
             settings,
             partial(reopen_camera, self.device_info.address, config.request, settings),
             config.seconds,
-            tell=self._notify,
+            notify=self._notify,
             spawn=partial(self.threads.spawn, end_session=self.stop),
         )
         if config.out:
@@ -303,7 +303,7 @@ class SessionController:
 
     def _store_selection(self, selection: FaceSelection) -> None:
         if self.writer:
-            self.writer.recorder.choices.add(selection)
+            self.writer.recorder.face_selections.add(selection)
 
     def _store_backend_change(self, change: BackendChange) -> None:
         if self.writer and not self._analysis_ended.is_set():
@@ -315,7 +315,7 @@ class SessionController:
         queue = self._unwritten_updates
         while not self._all_updates_written:
             is_last = self._analysis_ended.wait(POLL_S / 2)
-            update = Update.joined([queue.popleft() for _ in range(len(queue))])
+            update = Update.join([queue.popleft() for _ in range(len(queue))])
             if self.writer:
                 self.writer.append(update)
             if update.rows:
@@ -408,7 +408,7 @@ class SessionController:
                 self._join_threads()
                 if self._all_updates_written:
                     self.writer.sync()
-                    self.run = self.writer.complete(self._processor.latencies.figures())
+                    self.run = self.writer.complete(self._processor.latencies.to_dict())
         self._acquisition.wait_for_camera()
         if self.writer and self.run and self.run.frames:
             with suppress(StorageError, OSError):  # a full disk; `fleeting export` can make the report later

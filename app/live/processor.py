@@ -49,7 +49,7 @@ class LatencyHistogram:
         index = math.ceil(math.log(max(latency_s, self._MIN_S) / self._MIN_S, self._BIN_RATIO))
         self._counts[min(index, self._BINS - 1)] += 1
 
-    def figures(self) -> dict[str, float]:
+    def to_dict(self) -> dict[str, float]:
         """Return the median, the 99th percentile and the maximum, under their keys in run.json."""
         return {
             "latency_median_ms": self._quantile_ms(0.5),
@@ -70,7 +70,7 @@ def warm_up(engine: Engine, camera_settings: CameraSettings) -> None:
     records = np.zeros(WARM_UP_FRAMES, FRAME_RECORD)
     records["time_s"] = np.arange(WARM_UP_FRAMES) / camera_settings.fps
     lenient_settings = replace(engine.settings, min_eye_px=20, max_turn_deg=60)  # so that this face is measured
-    pipeline = engine.with_settings(lenient_settings).pipeline(camera_settings.fps)
+    pipeline = engine.with_settings(lenient_settings).make_pipeline(camera_settings.fps)
     try:
         pipeline.push(chunk_from_camera(camera_settings, 0, np.array([portrait] * WARM_UP_FRAMES), records))
         pipeline.finish()
@@ -112,7 +112,7 @@ class LiveProcessor:
         self._on_selection = on_selection
         self._on_backend_change = on_backend_change
         self._notify = notify
-        self._pipeline = engine.pipeline(camera_settings.fps)
+        self._pipeline = engine.make_pipeline(camera_settings.fps)
         self._staging = engine.backend.host_array((MAX_FRAMES_PER_PUSH, *camera_settings.shape), camera_settings.dtype)
         self._points_to_follow: deque[tuple[float, float]] = deque()
 

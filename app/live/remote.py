@@ -66,12 +66,12 @@ class SessionReport:
     notices: list[str] = field(default_factory=list)  # messages that the operator must acknowledge
     markers: list[Marker] = field(default_factory=list)
     progress: str = ""  # the present step of the start, or at the end a summary
-    setup: CameraSettings | None = None
+    camera_settings: CameraSettings | None = None
     backend: str = ""
     folder: Path | None = None
     health: Health | None = None
-    picture: tuple[int, NDArray[np.uint8]] | None = None  # the number and the pixels of the last analyzed frame
-    advice: list[QualityCheck] | None = None  # on the image's quality; given only while nothing is stored
+    frame: tuple[int, NDArray[np.uint8]] | None = None  # the number and the pixels of the last analyzed frame
+    quality_checks: list[QualityCheck] | None = None  # on the image's quality; given only while nothing is stored
 
 
 class RemoteSession:
@@ -94,7 +94,7 @@ class RemoteSession:
         self._reader.start()
 
     @property
-    def gone(self) -> bool:
+    def is_gone(self) -> bool:
         """Whether the process has ended, and all of its reports have been taken."""
         return not self._reader.is_alive() and not self._reports
 
@@ -115,7 +115,7 @@ class RemoteSession:
         """Follow the face at this pixel of the upright image."""
         self._send("follow", x, y)
 
-    def reports(self) -> list[SessionReport]:
+    def take_reports(self) -> list[SessionReport]:
         """Remove and return the reports that have arrived."""
         return _drain(self._reports)
 
@@ -140,7 +140,7 @@ class RemoteSession:
                 report = self._pipe.recv()
                 if len(self._reports) > MAX_UNREAD_REPORTS:
                     report.updates = []
-                    report.picture = None
+                    report.frame = None
                 self._reports.append(report)
         if not self._is_closing:
             notice = "The session's process died. What it had stored opens as it is. Apply or Record starts another."
@@ -290,7 +290,7 @@ class _SessionHost:
     def _describe_session(self, report: SessionReport, controller: SessionController) -> None:
         """Add a started session's state and its new results to a report."""
         report.health = controller.health()
-        report.setup = controller.camera_settings
+        report.camera_settings = controller.camera_settings
         report.backend = controller.backend_name
         report.folder = controller.writer.folder if controller.writer else None
         report.updates = [update for run, update in _drain(self._updates) if run == report.run]
@@ -309,13 +309,15 @@ class _SessionHost:
         pixels = controller.read_frame(frame)
         if pixels is None:
             return
-        report.picture = frame, to_8_bit(pixels, bit_depth)
+        report.frame = frame, to_8_bit(pixels, bit_depth)
 
         is_check_due = time.perf_counter() > self._quality_checked_s + QUALITY_CHECK_EVERY_S
         if report.phase is SessionPhase.WATCHING and is_check_due:
             recent = range(max(0, frame - FLICKER_FRAMES), frame + 1)
             levels = np.array([controller.ring.slot(n)[::FLICKER_STRIDE, ::FLICKER_STRIDE].mean() for n in recent])
-            report.advice = check_image_quality(pixels, bit_depth, Status(int(row["status"])), row["head"], levels)
+            report.quality_checks = check_image_quality(
+                pixels, bit_depth, Status(int(row["status"])), row["head"], levels
+            )
             self._quality_checked_s = time.perf_counter()
 
 

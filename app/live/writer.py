@@ -95,13 +95,13 @@ class SessionWriter:
     def log_final_losses(self, ring: RingBuffer, lost: dict[str, int]) -> None:
         """Complete the list of lost frames. Call this once the recorder has ended."""
         (self.folder / BALLAST).unlink(missing_ok=True)
-        self.recorder.settle(ring, lost)
+        self.recorder.log_final_losses(ring, lost)
 
     def complete(self, timings: dict[str, float]) -> RunInfo:
         """Write the final tables and run.json. Recorded frames that the analysis never reached get skipped rows."""
         recording = Recording(self.folder)
         first_without_row = self._statistics.frames
-        for rows in skipped_rows(first_without_row, recording.stamps["time_s"][first_without_row:]):
+        for rows in skipped_rows(first_without_row, recording.records["time_s"][first_without_row:]):
             self.append(Update([rows]))
         run = self._run_info(recording)
         run = run.updated(timings=run.timings | timings)
@@ -116,8 +116,8 @@ class SessionWriter:
 
     def _run_info(self, recording: Recording) -> RunInfo:
         wall_s = time.perf_counter() - self._started_s
-        run = self._engine.account(recording, self._statistics, recording.choices, wall_s)
-        run = run.updated(input=recording.about["camera"]["address"], pictures=self._report_shows_face)
+        run = self._engine.make_run_info(recording, self._statistics, recording.face_selections, wall_s)
+        run = run.updated(input=recording.metadata["camera"]["address"], pictures=self._report_shows_face)
         if recording.backend_changes:
             run = run.updated(backend_changes=[change._asdict() for change in recording.backend_changes])
         return run

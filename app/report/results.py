@@ -45,7 +45,7 @@ _EMBEDDED_THUMBNAIL = re.compile(r'base64,([\w+/=]+)" alt="[\w ]+"><figcaption>\
 class FrameProvider(Protocol):
     """Gives any frame by its number, as an upright, grey, 8-bit image."""
 
-    def picture(self, frame: int) -> NDArray[np.uint8]: ...
+    def read_frame(self, frame: int) -> NDArray[np.uint8]: ...
 
 
 def write_report(
@@ -53,13 +53,13 @@ def write_report(
     path: Path | None = None,
     coder: str | None = None,
     pictures: bool | None = None,
-    kept: Thumbnails | None = None,
-    film: FrameProvider | None = None,
+    thumbnails_made: Thumbnails | None = None,
+    reader: FrameProvider | None = None,
 ) -> Path:
     """Write the report of a results folder, by default into that folder, and return its path.
 
     `pictures` says whether to show the face, and defaults to what the analysis chose. Thumbnails that are not in
-    `kept` are read from `film`, which defaults to the video that was analyzed.
+    `thumbnails_made` are read from `reader`, which defaults to the video that was analyzed.
     """
     if path is None:
         path = results.folder / REPORT
@@ -68,10 +68,10 @@ def write_report(
     with ExitStack() as stack:
         thumbnails = None
         if pictures:
-            if film is None and results.video:
+            if reader is None and results.video:
                 with suppress(SourceError):  # a session that kept no video
-                    film = stack.enter_context(closing(results.film(kept_bytes=0)))
-            thumbnails = _ThumbnailSource(results, kept or {}, film)
+                    reader = stack.enter_context(closing(results.open_frame_reader(cache_bytes=0)))
+            thumbnails = _ThumbnailSource(results, thumbnails_made or {}, reader)
         write_page(path, f"{results.folder.name}: facial movements", _Report(results, coder, thumbnails).render())
     return path
 
@@ -88,7 +88,7 @@ def refresh_report(folder: Path) -> None:
     for encoded, frame in _EMBEDDED_THUMBNAIL.findall(path.read_text("utf-8", "replace")):
         with suppress(ValueError):  # a damaged thumbnail is read from the video again
             thumbnails[int(frame)] = base64.b64decode(encoded)
-    write_report(ResultsFolder.open(folder), kept=thumbnails)
+    write_report(ResultsFolder.open(folder), thumbnails_made=thumbnails)
 
 
 class _ThumbnailSource:
@@ -121,7 +121,7 @@ class _ThumbnailSource:
                 continue
             head = heads[min(frame - event.onset_frame, len(heads) - 1)]
             try:
-                jpegs.append(make_thumbnail(self._reader.picture(frame), head))
+                jpegs.append(make_thumbnail(self._reader.read_frame(frame), head))
             except SourceError:
                 return []
         return jpegs
@@ -136,10 +136,10 @@ class _Report:
         self._thumbnails = thumbnails
         self._measured_s = results.coverage.seconds()
         self._analyzed_s = self._run.duration_s - self._run.options.start
-        coded_events, self._coder, self._review_warning = results.counted(coder)
+        coded_events, self._coder, self._review_warning = results.events_to_count(coder)
         self._counts = count_events(coded_events)
         self._coded_events = [coded for coded in coded_events if coded.verdict is not ReviewStatus.REJECTED]
-        self._events = [coded.event(results.clock) for coded in self._coded_events]
+        self._events = [coded.to_event(results.timebase) for coded in self._coded_events]
 
     def render(self) -> Iterator[Html]:
         """Yield the body of the page, a part at a time."""
@@ -176,7 +176,7 @@ class _Report:
         header = "kind", "reviewed", "unreviewed", "rejected", "reviewed a minute", "unreviewed a minute"
         rows = []
         for kind, counts in self._counts.items():
-            per_minute = [_format_number(rate) for rate in counts.rates(self._measured_s)]
+            per_minute = [_format_number(rate) for rate in counts.per_minute(self._measured_s)]
             rows.append([kind, *counts, *per_minute])
         caveat = " fleeting reports facial movement, and says nothing about lies."
         yield tag("h2", "What was found")
@@ -255,7 +255,7 @@ class _Report:
         """Return one event's title, measurements, thumbnails and bin profile."""
         units = f"AU {event.aus}" if event.aus else ""
         title = f"{number}. {event.kind} {units} {event.label}".rstrip()
-        review = f"{coded.verdict} by {self._coder}" if coded.vouched_for else "unreviewed"
+        review = f"{coded.verdict} by {self._coder}" if coded.is_confirmed else "unreviewed"
         facts = [*_list_measurements(event), review]
 
         jpegs = [] if self._thumbnails is None else self._thumbnails.read(event)

@@ -38,17 +38,17 @@ class ThumbnailCollector:
     """Makes the thumbnails during an analysis, since seeking to each event afterwards can take longer than it did.
 
     A ring buffer holds the face in the most recent frames. When an event becomes final, those of its frames that are
-    still there are added to `kept`.
+    still there are added to `thumbnails`.
     """
 
     def __init__(self) -> None:
-        self.kept: Thumbnails = {}
+        self.thumbnails: Thumbnails = {}
         self._ring = np.full((RING_FRAMES, *SLOT_SHAPE), 0, np.uint8)
         self._slots = np.full((RING_FRAMES, 3), -1)  # the frame number, height and width of the face in each slot
         self._frames_seen = 0
         self._head: NDArray[Any] | None = None  # the latest pose that is known
 
-    def see(self, filtered: FilteredChunk | None, update: Update) -> None:
+    def push(self, filtered: FilteredChunk | None, update: Update) -> None:
         """Take the next chunk and the pipeline's update for it. The last update comes without a chunk."""
         for rows in update.rows:
             head = rows["head"][-1]
@@ -57,7 +57,7 @@ class ThumbnailCollector:
         if filtered is not None:
             if self._head is not None and filtered.chunk.pixels.size:
                 self._store_faces(filtered, self._head)
-            self._frames_seen += len(filtered.held)
+            self._frames_seen += len(filtered.is_duplicate)
         for event in update.final:
             for frame in thumbnail_frames(event):
                 self._keep_thumbnail(frame)
@@ -75,9 +75,9 @@ class ThumbnailCollector:
 
         # A duplicate has no pixels in the chunk, and takes those of the frame that it repeats. If that frame was in an
         # earlier chunk, its index is -1 and the duplicate is not stored.
-        originals = np.cumsum(~filtered.held) - 1
+        originals = np.cumsum(~filtered.is_duplicate) - 1
         has_pixels = originals >= 0
-        if filtered.held.any():
+        if filtered.is_duplicate.any():
             faces = faces[originals[has_pixels]]
         frames = self._frames_seen + np.flatnonzero(has_pixels)
         height, width = faces.shape[1:]
@@ -89,7 +89,7 @@ class ThumbnailCollector:
         stored_frame, height, width = self._slots[slot]
         if stored_frame == frame:
             face = self._ring[slot, :height, :width]
-            self.kept[frame] = _encode_jpeg(cv2.resize(face, (THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT)))
+            self.thumbnails[frame] = _encode_jpeg(cv2.resize(face, (THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT)))
 
 
 def _locate_crop(image_shape: tuple[int, ...], head: NDArray[Any]) -> tuple[slice, slice]:

@@ -187,7 +187,7 @@ def _read_labels(task: AnalysisTask) -> _Labels:
     metadata: dict[str, Any] = {}
     if is_recording(task.path):
         with suppress(FleetingError):  # a damaged session fails when it is analyzed, and must not stop the others here
-            metadata = Recording(task.path).about
+            metadata = Recording(task.path).metadata
     participant = task.member.participant or metadata.get("participant") or task.name
     condition = task.member.condition or metadata.get("condition") or ""
     return _Labels(participant, condition)

@@ -65,7 +65,7 @@ class _TrialTotals:
         """Return each kind's counts and rates. Where nothing was measured they are unknown, so empty and not 0."""
         cells: list[float] = []
         for counts in count_events(self.events).values():
-            cells += [*counts, *counts.rates(self.measured_s)]
+            cells += [*counts, *counts.per_minute(self.measured_s)]
         if self.measured_s > 0 or self.events:
             return cells
         return [math.nan] * len(cells)
@@ -162,13 +162,15 @@ class _Video:
     def __init__(self, name: str, member: StudyMember, results: ResultsFolder, coder: str | None) -> None:
         run = results.run
         self._name = name
-        self._clock = results.clock
-        coded_events, self._coder, review_note = results.counted(coder)
+        self._clock = results.timebase
+        coded_events, self._coder, review_note = results.events_to_count(coder)
         self.participant = member.participant or run.participant or name
         self.condition = member.condition or run.condition
         self.false_alarms = _describe_false_alarms(run)
 
-        pairs = sorted(((coded.event(self._clock), coded) for coded in coded_events), key=lambda pair: pair[0].onset_s)
+        pairs = sorted(
+            ((coded.to_event(self._clock), coded) for coded in coded_events), key=lambda pair: pair[0].onset_s
+        )
         self._events = [event for event, _ in pairs]
         self.coded_events = [coded for _, coded in pairs]
 

@@ -49,7 +49,7 @@ class AnalysisConfig:
     def full_settings(self, recorded: dict[str, Any] | None = None) -> Settings:
         """Return the settings to run with: the user's, over a session's `recorded` ones, adapted to the model."""
         model = self._model_and_digest[0]
-        return model.adopt(Settings(**(recorded or {}) | self.settings))
+        return model.adapt_settings(Settings(**(recorded or {}) | self.settings))
 
     def make_engine(self) -> Engine:
         """Open the backend and load the models."""
@@ -84,7 +84,7 @@ def find_earlier_run(task: AnalysisTask, config: AnalysisConfig) -> RunInfo | No
 
 def _differing_options(run: RunInfo, task: AnalysisTask, config: AnalysisConfig) -> list[str]:
     """Return the names of the settings and options in which an earlier run differs from what is asked for."""
-    recorded = Recording(task.path).about["settings"] if is_recording(task.path) else {}
+    recorded = Recording(task.path).metadata["settings"] if is_recording(task.path) else {}
     wanted = asdict(config.full_settings(recorded)) | asdict(task.options)
     wanted |= {"model": config.model_sha256, "pictures": config.pictures}
     earlier = asdict(run.settings) | asdict(run.options)

@@ -79,7 +79,7 @@ def _load_and_pool(request: TrainingRequest) -> tuple[Corpus, frozenset[str]]:
     for name, count in Counter(corpus.name for corpus in corpora).items():
         if count > 1:
             raise CorpusError(f"Two of the corpora are called {name}, so their people cannot be told apart.")
-    return Corpus.pooled(corpora), test_people
+    return Corpus.pool(corpora), test_people
 
 
 def _check_classes(corpus_name: str, class_sizes: Counter[str], protocol: ClassProtocol) -> None:

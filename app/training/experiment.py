@@ -91,7 +91,7 @@ class Experiment:
     @property
     def has_fallback_negatives(self) -> bool:
         """Whether any negative had to be cut from the first frames of a micro-expression."""
-        return any(sample.mark.kind == FALLBACK for sample in self.samples)
+        return any(sample.annotation.kind == FALLBACK for sample in self.samples)
 
     def train(self, *, score: bool, final: bool, on_progress: StageCallback) -> None:
         """With `score`, train the folds that scoring needs. With `final`, train one more, for `final_model`."""
@@ -146,7 +146,7 @@ class Experiment:
                     reason = f"it is over {MAX_CLIP_S:g} s long"
                 else:
                     reason = "no face could be measured through it"
-                self.problems.append(f"{video.footage.path}, at {clip.onset_s:.2f} s: {reason}.")
+                self.problems.append(f"{video.info.path}, at {clip.onset_s:.2f} s: {reason}.")
         return samples
 
     def _make_folds(self, *, score: bool, final: bool) -> list[Fold]:
@@ -168,7 +168,7 @@ class Experiment:
 def _shuffle_detection_labels(samples: list[Sample]) -> list[Sample]:
     """Label each sample as positive or negative according to another, chosen at random."""
     donors = [samples[index] for index in np.random.default_rng(0).permutation(len(samples))]
-    return [replace(sample, called_micro=donor.positive) for sample, donor in zip(samples, donors, strict=True)]
+    return [replace(sample, labelled_micro=donor.positive) for sample, donor in zip(samples, donors, strict=True)]
 
 
 def start_experiments(config: ExperimentConfig, methods: list[MethodName], resources: Resources) -> list[Experiment]:

@@ -127,7 +127,7 @@ def score_results(
 ) -> TrainingResult:
     """Score existing results against the truth, and write MEGC submissions. With no truth, there are no scores."""
     check_free(out, overwrite)
-    corpus, detections = ResultsToScore(results).against(truth, fps)
+    corpus, detections = ResultsToScore(results).pair_with_truth(truth, fps)
     log_problems(corpus.problems, out)
     scores = spotting_scores(detections)
     if truth is None:
@@ -186,11 +186,11 @@ def _describe_corpus(corpus: Corpus) -> dict[str, Any]:
     return {
         "corpus": corpus.name,
         "simulated": corpus.simulated,
-        "sheets_sha256": corpus.sheets,
+        "sheets_sha256": corpus.sheet_digests,
         "subjects": len({video.person for video in corpus.videos}),
         "videos": len(corpus.videos),
         "micro_expressions": len(corpus.micros),
-        "minutes": round(sum(video.footage.seconds for video in corpus.videos) / 60, 2),
+        "minutes": round(sum(video.info.duration_s for video in corpus.videos) / 60, 2),
         "fleeting": __version__,
     }
 
@@ -204,7 +204,7 @@ def _add_provenance(model: TrainedModel, metadata: dict[str, Any], evaluation: E
         if metadata["simulated"]:
             measured_on += " (simulated motion)"
         measured_on += ", each person left out of training in turn"
-    return replace(model, training=metadata, false_alarms_a_minute=false_alarms, measured_on=measured_on)
+    return replace(model, training=metadata, false_alarms_per_minute=false_alarms, measured_on=measured_on)
 
 
 def _write_features(folder: EvaluationFolder, experiments: list[Experiment]) -> None:

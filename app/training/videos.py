@@ -49,7 +49,7 @@ def measure_video(
     keys = [_cache_key(video, method, clips[method], settings) for method in methods]
     features: dict[MethodName, VideoFeatures] = {}
     try:
-        paths = dict(zip(methods, feature_cache_paths(cache, video.footage.path, keys), strict=True))
+        paths = dict(zip(methods, feature_cache_paths(cache, video.info.path, keys), strict=True))
         for method in methods:
             cached = load_features(paths[method])
             if cached is not None:
@@ -71,7 +71,7 @@ def spot_batch(
     engine = _load_engine(backend, settings)
     methods_by_settings: dict[str, list[MethodName]] = defaultdict(list)
     for method, model in batch.models.items():
-        methods_by_settings[repr(model.adopt(settings))].append(method)
+        methods_by_settings[repr(model.adapt_settings(settings))].append(method)
     detections: dict[MethodName, list[VideoDetections]] = {method: [] for method in batch.models}
     for video in batch.videos:
         for methods in methods_by_settings.values():
@@ -90,7 +90,7 @@ def _load_engine(backend: ChosenBackend, settings: Settings) -> Engine:
 def _cache_key(video: LabelledVideo, method: MethodName, clips: list[Annotation], settings: Settings) -> object:
     """Return everything that a method's features depend on, apart from the video's content."""
     measuring_settings = asdict(settings) | {"sensitivity": None}  # which affects only what is spotted
-    common = (FEATURES_VERSION, measuring_settings, asdict(video.footage.take), video.footage.choices)
+    common = (FEATURES_VERSION, measuring_settings, asdict(video.info.options), video.info.face_selections)
     clip_times_s = [(clip.onset_s, clip.offset_s) for clip in clips]
     return common, method, METHODS[method].feature_parameters, clip_times_s
 
@@ -110,9 +110,9 @@ def _run_models(engine: Engine, video: LabelledVideo, models: list[TrainedModel]
     classifier = MultiClassifier([model.classifier for model in models])
     engine = copy(engine)
     engine.model = replace(models[0], classifier=classifier)
-    info = video.footage
-    with engine.backend.translate_errors(), open_input(info.path, info.take.fps, info.take.rotate) as source:
-        job = AnalysisJob(engine, source, list(info.choices), info.take)
+    info = video.info
+    with engine.backend.translate_errors(), open_input(info.path, info.options.fps, info.options.rotate) as source:
+        job = AnalysisJob(engine, source, list(info.face_selections), info.options)
         events = [event for update in job.updates() for event in update.final]
-        run = job.account().to_dict()
-    return [VideoDetections.of(video, model_events, run) for model_events in classifier.apart(events)]
+        run = job.run_info().to_dict()
+    return [VideoDetections.from_run(video, model_events, run) for model_events in classifier.split_events(events)]

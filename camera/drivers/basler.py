@@ -55,7 +55,7 @@ class Basler:
         self._sdk_error = import_sdk("pypylon.genicam", "basler").GenericException
         try:
             device = _find_device(transport, serial)
-            self.listed = _device_info(device)
+            self.device_info = _device_info(device)
             is_gige = device.GetDeviceClass() == "BaslerGigE"
             self._invalid_ids = (NO_ID, 0) if is_gige else (NO_ID,)  # GigE counts from 1, and USB from 0
             self._camera = self._pylon.InstantCamera(transport.CreateDevice(device))
@@ -135,7 +135,7 @@ class Emulator(Basler):
         finally:
             if not was_emulating:  # or the address `basler` would not find a real camera afterwards
                 del os.environ[EMULATOR_VARIABLE]
-        self.listed = DeviceInfo(f"emulator:{path}", self.listed.model)
+        self.device_info = DeviceInfo(f"emulator:{path}", self.device_info.model)
         self._image_folder = Path(tempfile.mkdtemp(prefix="fleeting-emulator-"))
         # The program may end before `close` does.
         weakref.finalize(self, shutil.rmtree, self._image_folder, ignore_errors=True)

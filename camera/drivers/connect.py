@@ -65,7 +65,7 @@ def probe_camera(camera: Camera, request: CameraRequest) -> tuple[CameraSettings
     settings = camera.configure(request)
     if not PIXEL_FORMAT.fullmatch(settings.pixel_format):
         raise CameraError(f"{settings.pixel_format} pixels cannot be used. Choose others with --pixel-format.")
-    check_size(camera.listed.address, *settings.shape)
+    check_size(camera.device_info.address, *settings.shape)
     if settings.trigger:
         return settings, None
 
@@ -80,7 +80,7 @@ def probe_camera(camera: Camera, request: CameraRequest) -> tuple[CameraSettings
         if settings.fps < request.fps:
             note += " Shorten the exposure, or choose a smaller region or 8-bit pixels."
         settings = replace(settings, notes=(note, *settings.notes))
-    check_rate(camera.listed.address, settings.fps)
+    check_rate(camera.device_info.address, settings.fps)
     return settings, frame
 
 

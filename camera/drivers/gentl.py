@@ -75,7 +75,7 @@ class GenTL:
         self._sdk_errors = (self._genapi.GenericException, gentl.GenericException)
         try:
             device = _find_device(self._harvester, serial)
-            self.listed = _device_info(device)
+            self.device_info = _device_info(device)
             self._stream = self._harvester.create(device)
         except CameraError:
             self.close()

@@ -26,7 +26,7 @@ class Replay:
         if not path:
             raise CameraError("Name the video to replay, as replay:FILE.")
         self._path = Path(path)
-        self.listed = DeviceInfo(f"replay:{path}", "Replay")
+        self.device_info = DeviceInfo(f"replay:{path}", "Replay")
 
     def configure(self, request: CameraRequest) -> CameraSettings:
         """Read the start of the file, to learn its frame rate, size and bit depth."""

@@ -33,7 +33,7 @@ def list_cameras() -> list[DeviceInfo]:
             webcam = Webcam(str(index))
         except CameraError:
             continue
-        found.append(webcam.listed)
+        found.append(webcam.device_info)
         webcam.close()
     return found
 
@@ -48,10 +48,10 @@ class Webcam:
         log_level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         self._capture = cv2.VideoCapture(int(index or 0))
         cv2.utils.logging.setLogLevel(log_level)
-        self.listed = DeviceInfo(f"webcam:{index or 0}", "Webcam")
+        self.device_info = DeviceInfo(f"webcam:{index or 0}", "Webcam")
         if not self._capture.isOpened():
             cure = "Plug it in, close any program that has it open, and let this one use the camera."
-            raise CameraError(f"{self.listed.address} is missing or busy. {cure}")
+            raise CameraError(f"{self.device_info.address} is missing or busy. {cure}")
 
     def configure(self, request: CameraRequest) -> CameraSettings:
         """Set the frame rate, let the webcam adapt to the light, and then lock its automatic controls."""

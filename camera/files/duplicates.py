@@ -43,8 +43,8 @@ class FilteredChunk:
 
     chunk: Chunk  # the frames that are not duplicates
     times_s: NDArray[np.float64]  # of all the frames
-    held: NDArray[np.bool_]  # for all the frames: true for a duplicate, which the frame before stands for
-    frozen: bool = False  # the video was stuck on one image for these frames, so `chunk` has no pixels
+    is_duplicate: NDArray[np.bool_]  # for all the frames: true for a duplicate, which the frame before stands for
+    is_frozen: bool = False  # the video was stuck on one image for these frames, so `chunk` has no pixels
 
 
 @dataclass
@@ -69,7 +69,7 @@ class DuplicateDetector:
     """
 
     def __init__(self, chunks: Iterator[Chunk], fps: float) -> None:
-        self.found = DuplicateCounts()
+        self.counts = DuplicateCounts()
         self.fps = fps  # the rate of fresh frames, once the first chunk has been yielded
         self._chunks = chunks
         self._stride = math.ceil(fps / THINNED_FPS) if fps > MAX_FPS else 1  # thinning keeps one frame in this many
@@ -186,15 +186,15 @@ class DuplicateDetector:
                 is_frozen[index] = self._is_frozen
                 is_duplicate[index] = not self._is_frozen
                 self._duplicates_in_a_row += 1
-                self.found.frames_repeated += 1
+                self.counts.frames_repeated += 1
                 continue
             if self._is_frozen:
                 gaps[index] = True
             elif not gaps[index] and self._is_cut(change, samples[index], samples[index + 1]):
                 gaps[index] = True
-                self.found.scene_cuts += 1
+                self.counts.scene_cuts += 1
             if is_copy:
-                self.found.frames_identical += 1
+                self.counts.frames_identical += 1
             self._recent.append((change, fractions[index]))
             self._last_fresh_s = chunk.times_s[index]
             self._duplicates_in_a_row = 0
@@ -239,7 +239,7 @@ def _split_chunk(
         duplicates = is_duplicate[start:stop]
         if is_frozen[start]:
             empty = replace(part, pixels=without_pixels(len(part.ids)))
-            yield FilteredChunk(empty, part.times_s, duplicates, frozen=True)
+            yield FilteredChunk(empty, part.times_s, duplicates, is_frozen=True)
         elif duplicates.any():
             yield FilteredChunk(part.part(~duplicates), part.times_s, duplicates)
         else:

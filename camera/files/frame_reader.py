@@ -24,11 +24,11 @@ class FrameReader:
     """Reads any frame of a video, an image stack or a recording. It is not thread-safe.
 
     For a video file, `video_s` holds each frame's timestamp, by which a seek finds the exact frame. `rotate` is in
-    clockwise degrees. `kept_bytes` limits the cache.
+    clockwise degrees. `cache_bytes` limits the cache.
     """
 
     def __init__(
-        self, path: Path, video_s: NDArray[np.float64], rotate: int = 0, kept_bytes: int = CACHE_BYTES
+        self, path: Path, video_s: NDArray[np.float64], rotate: int = 0, cache_bytes: int = CACHE_BYTES
     ) -> None:
         self._path = path
         self._video_s = video_s
@@ -37,12 +37,12 @@ class FrameReader:
         self._recording = Recording(path, None, rotate).__enter__() if is_recording(path) else None
         self._can_seek = self._recording is not None or bool((np.diff(video_s) > 0).all())
         self._cache: OrderedDict[int, NDArray[np.uint8] | None] = OrderedDict()
-        self._cache_bytes = kept_bytes
+        self._cache_bytes = cache_bytes
         self._decoder: NumberedFrames | None = None
         self._next_frame = 0  # that the decoder will give
         self._seek_cost_frames = SEEK_COST_FRAMES
 
-    def picture(self, frame: int) -> NDArray[np.uint8]:
+    def read_frame(self, frame: int) -> NDArray[np.uint8]:
         """Return a frame as an upright, grey, 8-bit image of shape (height, width)."""
         if self._stack is not None or is_stack(self._path):
             image = self._read_from_stack(frame)
@@ -66,7 +66,7 @@ class FrameReader:
     def _read_from_stack(self, frame: int) -> NDArray[np.uint8] | None:
         if self._stack is None:
             self._stack = open_stack(self._path, PLACEHOLDER_FPS, self._rotate)
-        pixels = self._stack.picture(frame)
+        pixels = self._stack.read_frame(frame)
         return None if pixels is None else to_8_bit(pixels, self._stack.bit_depth)
 
     def _decode_up_to(self, frame: int) -> None:
@@ -125,9 +125,9 @@ class FrameReader:
 
 
 def _decode_recording(recording: Recording, start: int) -> NumberedFrames:
-    for number, pixels in recording.pictures(start):
+    for number, pixels in recording.read_frames(start):
         if pixels is None:
             yield number, None
         else:
-            upright = recording.chunk(number, pixels[None]).upright()[0]
-            yield number, to_8_bit(upright, recording.setup.bit_depth)
+            upright = recording.make_chunk(number, pixels[None]).upright()[0]
+            yield number, to_8_bit(upright, recording.settings.bit_depth)

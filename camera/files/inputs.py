@@ -92,7 +92,7 @@ def is_same_input(path: Path, run: Mapping[str, Any]) -> bool:
     """Return whether `path` is the very input that `run`, a `run.json`, describes, even if it was moved since."""
     try:
         if is_recording(path):
-            return bool(Recording(path).about["started"] == run.get("started"))
+            return bool(Recording(path).metadata["started"] == run.get("started"))
         files = _list_pixel_files(path)
         if not files:
             return False

@@ -42,7 +42,7 @@ from fleeting.camera.timestamps import DISK, FrameMetadata
 
 FILE_S = 180.0  # a new video file is started after this long
 MAX_ATTEMPTS = 3  # to write one frame, each in a new file
-TIMING_RUNS = 4  # encodings of one frame that `recording_cost` times
+TIMING_RUNS = 4  # encodings of one frame that `measure_recording_cost` times
 
 
 class VideoPart:
@@ -107,7 +107,7 @@ class Recorder:
     ) -> None:
         self.frames = 0  # written so far
         self.bytes = 0  # of video written so far
-        self.unwritten = 0  # frames that reached the ring buffer but not the disk; set by `settle`
+        self.unwritten = 0  # frames that reached the ring buffer but not the disk; set by `log_final_losses`
         self.part: VideoPart | None = None
         self._folder = folder
         self._settings = settings
@@ -120,7 +120,7 @@ class Recorder:
         header = {"format_version": FORMAT_VERSION, **metadata, "setup": asdict(settings)}
         (folder / HEADER).write_text(json.dumps(header, indent=2) + "\n")
         self._losses = CsvAppender(folder / LOSSES, Loss._fields)
-        self.choices = CsvAppender(folder / CHOICES, FaceSelection._fields)
+        self.face_selections = CsvAppender(folder / CHOICES, FaceSelection._fields)
         (folder / TIMES).touch()
         if self._with_video:
             (folder / VIDEO).mkdir()
@@ -146,7 +146,7 @@ class Recorder:
         with closing(CsvAppender(self._folder / BACKEND_CHANGES, BackendChange._fields)) as table:
             table.add(change)
 
-    def settle(self, ring: RingBuffer, lost: dict[str, int]) -> None:
+    def log_final_losses(self, ring: RingBuffer, lost: dict[str, int]) -> None:
         """Log the losses that came after the last frame written, including frames that never reached the disk.
 
         Call this once the ring buffer is closed and `run` has ended. `lost` is the frame clock's total by cause.
@@ -159,7 +159,7 @@ class Recorder:
     def close(self) -> None:
         """Close the CSV files."""
         self._losses.close()
-        self.choices.close()
+        self.face_selections.close()
 
     def _write_losses(self, lost: dict[str, int], time_s: float) -> None:
         for cause, frames in lost.items():

@@ -144,41 +144,41 @@ class Recording:
         self.name = str(folder)
         self.folder = folder
         try:
-            self.about = _read_header(folder)
-            self.setup = CameraSettings(**self.about["setup"])
-            self._orientation = ROTATIONS[self.about["rotate"]].turned(rotate)
-            self.fps = check_rate(self.name, self.setup.fps)
-            check_size(self.name, *self.setup.shape)
-            self._blank_frame = np.zeros(self.setup.shape, self.setup.dtype)
+            self.metadata = _read_header(folder)
+            self.settings = CameraSettings(**self.metadata["setup"])
+            self._orientation = ROTATIONS[self.metadata["rotate"]].turned(rotate)
+            self.fps = check_rate(self.name, self.settings.fps)
+            check_size(self.name, *self.settings.shape)
+            self._blank_frame = np.zeros(self.settings.shape, self.settings.dtype)
             records = np.array(map_whole_rows(folder / TIMES, FRAME_RECORD))
             lost_by_cause = total_losses(read_losses(folder))
-            self.choices = _read_face_selections(folder)
+            self.face_selections = _read_face_selections(folder)
             self.backend_changes = _read_backend_changes(folder)
         except SourceError:
             raise
         except (OSError, ValueError, TypeError, LookupError) as error:
             raise SourceError(f"The recording in {folder} is damaged ({error!r}). Copy it again, whole.") from error
 
-        self.stamps = _drop_damaged_tail(records)
-        self.frames_expected: int | None = len(self.stamps)
-        self.about["input_path"] = str(folder.resolve())
-        self.about["frames_lost_by_cause"] = lost_by_cause
-        gaps = self.stamps["gap"][1:] != 0
-        uneven = (np.diff(self.stamps["time_s"]) > UNEVEN_FRAMES / self.fps) & ~gaps
+        self.records = _drop_damaged_tail(records)
+        self.frames_expected: int | None = len(self.records)
+        self.metadata["input_path"] = str(folder.resolve())
+        self.metadata["frames_lost_by_cause"] = lost_by_cause
+        gaps = self.records["gap"][1:] != 0
+        uneven = (np.diff(self.records["time_s"]) > UNEVEN_FRAMES / self.fps) & ~gaps
         self.losses = Losses(
             frames_lost=sum(lost_by_cause.values()),
             gaps=int(gaps.sum()),
             uneven_intervals=int(uneven.sum()),
-            truncated=len(self.stamps) < len(records),
+            truncated=len(self.records) < len(records),
         )
-        self._video_files = _list_video_files(folder, len(self.stamps))
+        self._video_files = _list_video_files(folder, len(self.records))
 
     def __enter__(self) -> Self:
         if self._video_files:
             return self
-        if len(self.stamps) == 0:
+        if len(self.records) == 0:
             reason = "no frame came"
-        elif self.about.get("video"):
+        elif self.metadata.get("video"):
             reason = "its video files are gone"
         else:
             reason = "it was run with --no-record"
@@ -189,32 +189,32 @@ class Recording:
 
     def columns(self) -> dict[str, NDArray[Any]]:
         """Return each frame's id, clock readings and input lines, for the table of frames."""
-        return {name: self.stamps[name] for name in ("device_id", "device_s", "host_s", "capture_host_s", "lines")}
+        return {name: self.records[name] for name in ("device_id", "device_s", "host_s", "capture_host_s", "lines")}
 
     def chunks(self, from_s: float = 0.0) -> Iterator[Chunk]:
         """Yield every frame, in chunks. Frames before `from_s` come without their pixels."""
         chunk_frames = frames_per_chunk(self.name, self._blank_frame)
-        first = int(np.searchsorted(self.stamps["time_s"], from_s))
+        first = int(np.searchsorted(self.records["time_s"], from_s))
         for start in range(0, first, SKIPPED_CHUNK_FRAMES):
-            yield self.chunk(start, without_pixels(min(SKIPPED_CHUNK_FRAMES, first - start)))
-        for is_missing, run in groupby(self.pictures(first), key=lambda frame: frame[1] is None):
+            yield self.make_chunk(start, without_pixels(min(SKIPPED_CHUNK_FRAMES, first - start)))
+        for is_missing, run in groupby(self.read_frames(first), key=lambda frame: frame[1] is None):
             while batch := list(islice(run, chunk_frames)):
                 numbers, images = zip(*batch, strict=True)
                 if is_missing:
                     self.losses.missing_pictures += len(batch)
-                    yield self.chunk(numbers[0], without_pixels(len(batch)))
+                    yield self.make_chunk(numbers[0], without_pixels(len(batch)))
                 else:
-                    yield self.chunk(numbers[0], np.array(images))
+                    yield self.make_chunk(numbers[0], np.array(images))
 
-    def chunk(self, first: int, pixels: NDArray[Any]) -> Chunk:
+    def make_chunk(self, first: int, pixels: NDArray[Any]) -> Chunk:
         """Make a chunk of consecutive frames' pixels, starting at frame number `first`."""
-        records = self.stamps[first : first + len(pixels)]
-        chunk = chunk_from_camera(self.setup, 0, pixels, records)
+        records = self.records[first : first + len(pixels)]
+        chunk = chunk_from_camera(self.settings, 0, pixels, records)
         return replace(chunk, orientation=self._orientation)
 
-    def pictures(self, start: int = 0) -> Iterator[tuple[int, NDArray[Any] | None]]:
+    def read_frames(self, start: int = 0) -> Iterator[tuple[int, NDArray[Any] | None]]:
         """Yield each frame from `start` on: its number, and its pixels as the camera gave them (None if gone)."""
-        frame_count = len(self.stamps)
+        frame_count = len(self.records)
         stops = [first for first, _ in self._video_files[1:]] + [frame_count]
         next_frame = start
         for (first, path), stop in zip(self._video_files, stops, strict=False):
@@ -237,7 +237,7 @@ class Recording:
 
         from fleeting.camera.files.ffmpeg import decode_packet, luma
 
-        times_s = self.stamps["time_s"][first:stop]
+        times_s = self.records["time_s"][first:stop]
         timestamps = pts(times_s, times_s[0])
         next_index = max(start - first, 0)
         url = f"file:{path.absolute()}"

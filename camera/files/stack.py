@@ -69,11 +69,11 @@ class StackSource:
         self._stack = stack
         self._orientation = stack.orientation.turned(rotate)
         try:
-            self.about: dict[str, Any] = fingerprint(path, stack.files)
+            self.metadata: dict[str, Any] = fingerprint(path, stack.files)
             if stack.length < 2:
                 raise SourceError(f"{self.name} is not a video, or is damaged: it holds fewer than two frames.")
             if stack.numbers is not None:
-                self.about["first_number"] = int(stack.numbers[0])
+                self.metadata["first_number"] = int(stack.numbers[0])
             self._set_timing(fps)
             self._probe_pixels()
         except BaseException:
@@ -94,7 +94,7 @@ class StackSource:
         """Return each frame's number in its file's name, for a folder of images."""
         return {} if self._stack.numbers is None else {"image_number": self._stack.numbers}
 
-    def picture(self, index: int) -> NDArray[Any] | None:
+    def read_frame(self, index: int) -> NDArray[Any] | None:
         """Return one frame, grey and upright, or None if it cannot be read."""
         pixels = np.empty_like(self._blank_frame)
         return pixels if self._read_into(index, pixels) else None
@@ -122,7 +122,7 @@ class StackSource:
         if given_fps is not None and stack.timestamps_s is not None:
             saved_every = 1  # the given rate is that of the saved frames
         if saved_every > 1:
-            self.about["saved_every"] = saved_every
+            self.metadata["saved_every"] = saved_every
 
         timestamps_s = stack.timestamps_s
         if timestamps_s is not None and (np.diff(timestamps_s) > 0).all():
@@ -304,7 +304,7 @@ class ArraySource:
         self.fps = check_rate(self.name, fps, MAX_STORED_FPS)
         self.frames_expected: int | None = len(frames)
         self.losses = Losses()
-        self.about: dict[str, Any] = {}
+        self.metadata: dict[str, Any] = {}
         self._orientation = ROTATIONS[rotate]
         self._frames = frames
         self._chunk_frames = frames_per_chunk(self.name, frames[0])
@@ -316,7 +316,7 @@ class ArraySource:
         """Return no columns, since an array has no metadata."""
         return {}
 
-    def picture(self, frame: int) -> NDArray[np.uint8]:
+    def read_frame(self, frame: int) -> NDArray[np.uint8]:
         """Return one frame as an upright, grey, 8-bit image. The first frame's brightest pixel sets the scale."""
         pixels = self._frames[frame]
         if pixels.ndim == 3:

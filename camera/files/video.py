@@ -92,7 +92,7 @@ class VideoFile:
         self._reached_s = 0.0  # the capture time of the last of those
         self._container = open_container(path)
         try:
-            self.about: dict[str, Any] = fingerprint(path)
+            self.metadata: dict[str, Any] = fingerprint(path)
             self._stream = self._open_stream()
             self._probe(fps, rotate)
         except BaseException:
@@ -187,8 +187,8 @@ class VideoFile:
         fps, self.fps_from = self._choose_rate(given_fps)
         self.fps = check_rate(self.name, fps, MAX_STORED_FPS)
         tags = self._container.metadata | self._stream.metadata
-        self.about["retimed"] = ""
-        self.about["from_phone"] = may_be_phone_slow_motion(tags, self.fps, self.fps_from)
+        self.metadata["retimed"] = ""
+        self.metadata["from_phone"] = may_be_phone_slow_motion(tags, self.fps, self.fps_from)
 
         self._stated_length_s = max(0.0, read_end_s(self._container, self._stream) - self._origin_s)
         stated_frames = round(self._stated_length_s * (self._file_fps or 0))
@@ -272,7 +272,7 @@ class VideoFile:
             frame_id += 1 + lost
             previous_step_s = step_s
             if ramp := ramp_detector.update(step_s, elapsed_s):
-                self.about["retimed"] = ramp
+                self.metadata["retimed"] = ramp
             self._timestamps_s.append(math.nan if frame.timestamp_s is None else frame.timestamp_s)
             self._reached_s = round(elapsed_s if self.fps_from == "timestamps" else frame_id / self.fps, 9)
             yield frame.image, _Timing(self._reached_s, frame_id, gap)

@@ -44,7 +44,7 @@ class Backend(Protocol):
 
     name: str  # "cpu" or "cuda"
     xp: Any  # the module that makes device arrays: numpy or cupy
-    teams: int  # how many frames are worth stabilizing at once
+    parallel_frames: int  # how many frames are worth stabilizing at once
 
     def versions(self) -> dict[str, str]:
         """Return the versions of the GPU's software, for run.json. The CPU has none."""
@@ -98,7 +98,7 @@ class StagingBuffer:
         """Start to copy the arrays of the last `divide` to the host."""
         self._backend.copy(self._on_host[: self._size], self._on_device[: self._size])
 
-    def opened(self) -> list[Float32Array]:
+    def receive(self) -> list[Float32Array]:
         """Return copies of the arrays that were sent. Call it only after waiting for the queue."""
         return self._split(self._on_host[: self._size].copy())
 

@@ -69,7 +69,7 @@ class CpuBackend:
     xp: Any = np
 
     def __init__(self) -> None:
-        self.teams: int = numba.config.NUMBA_NUM_THREADS
+        self.parallel_frames: int = numba.config.NUMBA_NUM_THREADS
 
     def versions(self) -> dict[str, str]:
         return {}
@@ -84,7 +84,7 @@ class CpuBackend:
         to[...] = source
 
     def queue(self) -> CpuQueue:
-        return CpuQueue(threaded=self.teams > 1)
+        return CpuQueue(threaded=self.parallel_frames > 1)
 
     def translate_errors(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -92,7 +92,7 @@ class CpuBackend:
     def spread(
         self, work: Callable[[int, int, int], None], items: int, min_per_part: int, max_parts: int = 1024
     ) -> None:
-        parts = min(self.teams, items // min_per_part, max_parts)
+        parts = min(self.parallel_frames, items // min_per_part, max_parts)
         if parts < 2:
             work(0, 0, items)
             return

@@ -75,7 +75,7 @@ class CudaBackend:
     """The `Backend` for CuPy's current GPU. Creating one raises `BackendError` if there is none that can be used."""
 
     name = "cuda"
-    teams = 32
+    parallel_frames = 32
     warp_size = cuda_compiler.WARP
     max_grid_y = 65535  # CUDA's limit on thread blocks along a grid's second axis
 

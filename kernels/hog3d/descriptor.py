@@ -142,19 +142,19 @@ class RegionHistograms:
         self._region_starts = upload(tiling.region_starts)
         self._cell_grid = (height // CELL, width // CELL) if cells else (1, 1)
         self._min_frames_per_thread = max(MIN_FRAMES_PER_THREAD, MIN_PIXELS_PER_THREAD // (height * width))
-        self.regions = len(tiling.region_starts) - 1
+        self.region_count = len(tiling.region_starts) - 1
 
     def __call__(self, cube: DeviceArray, first: int, count: int) -> tuple[DeviceArray, DeviceArray]:
         """Describe `count` frames of `cube`, from frame `first` on. The cube's end frames are repeated as needed.
 
         Return the histograms, (count, regions, 32), and the cell sums, (count, TERMS, rows, columns).
         """
-        histograms = self._backend.xp.empty((count, self.regions, BINS), np.float32)
-        tile_histograms, cells = self.room(count)
+        histograms = self._backend.xp.empty((count, self.region_count, BINS), np.float32)
+        tile_histograms, cells = self.allocate_scratch(count)
         self.fill(histograms, cube, first, tile_histograms, cells)
         return histograms, cells
 
-    def room(self, count: int) -> tuple[DeviceArray, DeviceArray]:
+    def allocate_scratch(self, count: int) -> tuple[DeviceArray, DeviceArray]:
         """Allocate the tile histograms and the cell sums that `fill` needs for `count` frames."""
         xp = self._backend.xp
         tile_histograms = xp.empty((count, len(self._inputs.tiles), BINS), np.float32)
@@ -199,11 +199,11 @@ class CellPooler:
             upload(cell_indices.astype(np.uint32)),
             upload(matrix[matrix != 0]),
         )
-        self.sites = len(matrix)  # the number of flow points
+        self.point_count = len(matrix)  # the number of flow points
 
     def __call__(self, cells: DeviceArray) -> DeviceArray:
         """Pool (frames, TERMS, rows, columns) into a new array of (frames, flow points, TERMS)."""
-        out = self._backend.xp.empty((len(cells), self.sites, TERMS), np.float32)
+        out = self._backend.xp.empty((len(cells), self.point_count, TERMS), np.float32)
         self.fill(out, cells)
         return out
 

@@ -51,7 +51,7 @@ class FrameFolder:
     def video_info(self, fps: float) -> VideoInfo:
         """Describe the video, given the corpus's frame rate."""
         duration_s = (self.last_number - self.first_number) / fps
-        return VideoInfo(self.folder, fps, duration_s, first_number=self.first_number, take=InputOptions(fps))
+        return VideoInfo(self.folder, fps, duration_s, first_number=self.first_number, options=InputOptions(fps))
 
 
 class CorpusFolder:
@@ -195,7 +195,7 @@ class CorpusBuilder:
         """
         annotations = self._annotations.setdefault(video.name, [])
         onset, apex_start, apex_end, offset = (
-            min(max(time_s, 0), video.footage.seconds) for time_s in annotation.boundaries_s
+            min(max(time_s, 0), video.info.duration_s) for time_s in annotation.boundaries_s
         )
         for_training = annotation.kind in TRAINING_KINDS
 
@@ -205,7 +205,7 @@ class CorpusBuilder:
             annotations.append(Annotation(UNSURE, (onset, onset, onset, onset + UNKNOWN_LENGTH_S)))
             raise FleetingError("the offset is not after the onset")
         if for_training and offset - onset < annotation.duration_s / 2:
-            raise FleetingError(f"most of it lies outside the frames of {video.footage.path.name}")
+            raise FleetingError(f"most of it lies outside the frames of {video.info.path.name}")
         if list(annotation.boundaries_s) != sorted(annotation.boundaries_s):
             annotations.append(Annotation(UNSURE, (onset, onset, offset, offset)))
             raise FleetingError("the apex is outside its onset and offset")
@@ -219,7 +219,7 @@ class CorpusBuilder:
         self, video: LabelledVideo, kind: str, frames: EventFrames, *, aus: str = "", label: str = ""
     ) -> None:
         """Do as `annotate` for an event that is given in the corpus's frame numbers."""
-        info = video.footage
+        info = video.info
         apex_s = None if frames.apex is None else info.time_s(frames.apex)
         boundaries_s = boundaries_from_apex(info.time_s(frames.onset), apex_s, info.time_s(frames.offset))
         self.annotate(video, Annotation(kind, boundaries_s, parse_annotation(aus), label.casefold()))
@@ -229,6 +229,6 @@ class CorpusBuilder:
         videos = []
         for name, video in sorted(self._videos.items()):
             annotations = sorted(self._annotations.get(name, ()), key=lambda annotation: annotation.boundaries_s)
-            videos.append(replace(video, marks=tuple(annotations)))
+            videos.append(replace(video, annotations=tuple(annotations)))
         digests = {sheet.name: hashlib.sha256(sheet.read_bytes()).hexdigest() for sheet in sheets}
         return Corpus(self._name, videos, self._problems, digests, simulated=simulated)

@@ -29,7 +29,7 @@ class ResultsToScore:
             for name in {results.folder.name.casefold(), input_path.name, input_path.stem}:
                 self._by_name.setdefault(name, []).append(results)
 
-    def against(self, truth: Path | None, fps: float | None) -> tuple[Corpus, list[VideoDetections]]:
+    def pair_with_truth(self, truth: Path | None, fps: float | None) -> tuple[Corpus, list[VideoDetections]]:
         """Return the labelled videos that have results, and what was detected in each, in the same order.
 
         Results that the truth does not mention count as videos with no event. So do all of them if there is no truth.
@@ -38,7 +38,7 @@ class ResultsToScore:
         pairs = []
         problems = list(corpus.problems)
         for video in corpus.videos:
-            path = video.footage.path
+            path = video.info.path
             try:
                 results = self._by_folder[path] if path in self._by_folder else self._find_results(path.absolute())
             except FleetingError as error:
@@ -56,7 +56,9 @@ class ResultsToScore:
             pairs.append((video, results))
 
         videos = [video for video, _ in pairs]
-        detections = [VideoDetections.of(video, results.events, results.run.to_dict()) for video, results in pairs]
+        detections = [
+            VideoDetections.from_run(video, results.events, results.run.to_dict()) for video, results in pairs
+        ]
         return replace(corpus, videos=videos, problems=problems), detections
 
     def _load_truth(self, truth: Path | None, fps: float | None) -> Corpus:

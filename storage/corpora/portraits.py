@@ -37,7 +37,7 @@ def read_portraits(folder: Path, landmarker: FaceLandmarker, people: slice = sli
     for name in names:
         neutral = _read_grey_image(files[name])
         smiling = _read_grey_image(smiling_files[name]) if name in smiling_files else None
-        portraits.append(Portrait.of(name.removesuffix("_neutral"), landmarker, neutral, smiling))
+        portraits.append(Portrait.from_images(name.removesuffix("_neutral"), landmarker, neutral, smiling))
     return portraits
 
 

@@ -49,7 +49,7 @@ def load_smic(corpus_folder: CorpusFolder) -> Corpus | None:
     builder = CorpusBuilder(_corpus_name("SMIC", camera))
     for name, clip in clips.items():
         video = builder.add_clip(name, clip, FPS_BY_CAMERA[camera])
-        boundaries_s = boundaries_from_apex(0, None, video.footage.seconds)
+        boundaries_s = boundaries_from_apex(0, None, video.info.duration_s)
         label = clip.folder.parent.name.lower()
         if label == "non_micro":
             builder.annotate(video, Annotation(NONE, boundaries_s))

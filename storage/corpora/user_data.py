@@ -96,7 +96,7 @@ def _read_video_info(path: Path, fps: float | None) -> VideoInfo:
         else:
             frames = sum(len(chunk.ids) for chunk in source.chunks())
         duration_s = (frames - 1) / source.fps
-        return VideoInfo(path, source.fps, duration_s, first_number=min(images, default=0), take=InputOptions(fps))
+        return VideoInfo(path, source.fps, duration_s, first_number=min(images, default=0), options=InputOptions(fps))
 
 
 def is_simulated(sheet: Path) -> bool:
@@ -152,7 +152,7 @@ def _annotation_from_row(row: Row, info: VideoInfo) -> Annotation:
     onset, apex, apex_start, apex_end, offset = (_parse_time_s(row, name, info) for name in TIME_NAMES)
     if onset is None and offset is None:
         onset = 0.0
-        offset = info.seconds
+        offset = info.duration_s
     if onset is None or offset is None:
         raise FleetingError("it needs both an onset and an offset, or neither for the whole clip")
     if apex_start is None or apex_end is None:
@@ -205,9 +205,9 @@ def load_reviewed_sessions(corpus_folder: CorpusFolder, coder: str | None) -> Co
             name = folder.resolve().name if folder == root else folder.relative_to(root).as_posix()
             video = builder.add_video(name, participant.casefold(), _analyzed_video_info(results))
             review_files.append(review.path)
-            for event in review.over(results.detections):
+            for event in review.merge_with(results.detections):
                 with builder.noting_problems(f"{folder}, frame {event.moments[0]:.0f}"):
-                    builder.annotate(video, _annotation_from_review(event, results.clock))
+                    builder.annotate(video, _annotation_from_review(event, results.timebase))
     return builder.build(*review_files)
 
 
@@ -216,14 +216,16 @@ def _analyzed_video_info(results: ResultsFolder) -> VideoInfo:
     run = results.run
     if results.video is None:
         raise FleetingError(f"its video, {run.input}, is not where it was")
-    duration_s = float(results.clock.times_s[-1])
-    return VideoInfo(results.video, run.fps, duration_s, take=run.options, choices=tuple(run.face_selections))
+    duration_s = float(results.timebase.times_s[-1])
+    return VideoInfo(
+        results.video, run.fps, duration_s, options=run.options, face_selections=tuple(run.face_selections)
+    )
 
 
 def _annotation_from_review(event: CodedEvent, timebase: Timebase) -> Annotation:
     """Convert a coded event. A rejected expression is a negative example, and an unreviewed one is not used."""
     kind = event.kind
-    if kind in EXPRESSION_KINDS and not event.vouched_for:
+    if kind in EXPRESSION_KINDS and not event.is_confirmed:
         kind = NONE if event.verdict is ReviewStatus.REJECTED else UNSURE
     onset, apex_start, apex_end, offset = timebase.seconds(event.moments)
     transitions_s = tuple(span_ms / 1000 if span_ms else TRANSITION_S for span_ms in event.spans_ms(timebase))
@@ -232,5 +234,5 @@ def _annotation_from_review(event: CodedEvent, timebase: Timebase) -> Annotation
         boundaries_s=(onset, apex_start, apex_end, offset),
         actions=parse_annotation(event.aus),
         label=event.label.casefold(),
-        spans_s=transitions_s,
+        transitions_s=transitions_s,
     )

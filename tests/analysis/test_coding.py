@@ -19,7 +19,7 @@ def detection(onset_s, aus="4", timebase=TIMEBASE, slowdown=1):
     frames = [round(frame) for frame in timebase.frames(times_s)]
     phases_ms = [slowdown * phase_ms for phase_ms in (100, 50, 150)]
     event = Event(0, EventState.FINAL, "micro", *times_s, *frames, *phases_ms, aus=aus)
-    return CodedEvent.of(event, timebase)
+    return CodedEvent.from_detection(event, timebase)
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 1999)), max_size=8))
@@ -27,7 +27,7 @@ def test_boundaries_stay_in_order_and_the_kind_follows_the_length(moves):
     coded = detection(1)
     for boundary, frame in moves:
         coded = coded.moved(boundary, frame, TIMEBASE)
-        event = coded.event(TIMEBASE)
+        event = coded.to_event(TIMEBASE)
         assert coded.moments[boundary] == frame
         assert list(coded.moments) == sorted(coded.moments)
         assert event.boundaries_s == pytest.approx(np.array(coded.moments) / 200, abs=2e-4)
@@ -46,4 +46,4 @@ def test_a_review_holds_when_the_video_is_analyzed_at_another_rate():
     ]
     merged = merge_with_detections([detection(1.01), detection(3.01), detection(5)], coded)
     assert [event.verdict for event in merged] == ["accepted", "rejected", "unreviewed"]
-    assert [event.event(TIMEBASE).onset_s for event in merged] == [1, 3, 5]
+    assert [event.to_event(TIMEBASE).onset_s for event in merged] == [1, 3, 5]

@@ -51,7 +51,7 @@ def test_cudas_order_of_work_changes_nothing(engine, troubled, size):
 def test_the_number_of_threads_changes_nothing(engine, troubled, threads):
     other = copy(engine)
     other.backend = CpuBackend()
-    other.backend.teams = threads
+    other.backend.parallel_frames = threads
     assert run(other, troubled)[0].tobytes() == run(engine, troubled)[0].tobytes()
 
 
@@ -116,7 +116,7 @@ def test_a_failed_pipeline_is_replaced_by_one_that_continues_its_numbering(engin
     assert set(threading.enumerate()) <= threads_before
 
     pipeline = make_pipeline(engine.backend, first_frame=150, event_ids=failed.event_ids)
-    late = Update.joined([pipeline.push(make_chunk(frames[150:], 150)), pipeline.finish()])
+    late = Update.join([pipeline.push(make_chunk(frames[150:], 150)), pipeline.finish()])
     np.testing.assert_array_equal(late.rows[0]["frame"], np.arange(150, len(frames)))
     assert (late.rows[0]["status"] == Status.OK).all()
     assert max(event.id for event in early.events) < min(event.id for event in late.events)
@@ -194,7 +194,7 @@ def test_it_keeps_to_one_person(engine, samples):
 
 def test_state_is_bounded(engine, frames):
     loop = np.concatenate([frames[::4], frames[::-4]])
-    pipeline = engine.pipeline(25)
+    pipeline = engine.make_pipeline(25)
     used = []
     tracemalloc.start()
     for turn in range(12):

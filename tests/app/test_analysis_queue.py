@@ -25,11 +25,11 @@ def test_the_queue_goes_on_after_a_cancel_a_crash_a_mistake_and_a_bug(video, tmp
     monkeypatch.setattr("sys.excepthook", lambda *info: uncaught.extend(traceback.format_exception(*info)))
     earlier = set(multiprocessing.active_children())
     with closing(AnalysisQueue()) as queue:
-        cancelled = queue.task_for(video, tmp_path / "cancelled")
-        crashed = queue.task_for(video, tmp_path / "crashed")
-        missing = queue.task_for(tmp_path / "missing.mp4", tmp_path)
+        cancelled = queue.find_or_add(video, tmp_path / "cancelled")
+        crashed = queue.find_or_add(video, tmp_path / "crashed")
+        missing = queue.find_or_add(tmp_path / "missing.mp4", tmp_path)
         buggy = queue.add(QueuedAnalysis(video, tmp_path / "buggy", None))
-        good = queue.task_for(video, tmp_path / "good")
+        good = queue.find_or_add(video, tmp_path / "good")
 
         poll_until(queue, lambda: cancelled.stage is Stage.RUNNING)
         queue.cancel(cancelled)
@@ -41,8 +41,8 @@ def test_the_queue_goes_on_after_a_cancel_a_crash_a_mistake_and_a_bug(video, tmp
         assert set(multiprocessing.active_children()) <= earlier
 
     assert [task.stage for task in queue.tasks] == [Stage.CANCELLED, *[Stage.FAILED] * 3, Stage.DONE]
-    assert "crashed" in crashed.words
-    assert "does not exist" in missing.words
-    assert "in fleeting itself" in buggy.words
+    assert "crashed" in crashed.message
+    assert "does not exist" in missing.message
+    assert "in fleeting itself" in buggy.message
     assert "in _analyze" in "".join(uncaught)
     assert (good.folder / "events.csv").exists()

@@ -66,7 +66,7 @@ class LazyStreams(CpuBackend):
     """The CPU backend behind CUDA's work queue. `replays` counts the graphs that were launched."""
 
     def __init__(self):
-        self.teams = 1
+        self.parallel_frames = 1
         self.replays = 0
         self.current = [Stream(self)]  # the default stream, and then those that have been entered
         self.xp = SimpleNamespace(**vars(np))

@@ -21,7 +21,7 @@ def make_head(halvings=0, size=(48, 32), key_frames=2):
         origin=origin,
         eye_px=size[1] / 2,
         halvings=halvings,
-        key_frames=key_frames,
+        key_period=key_frames,
         tolerances=(1.0, 0.3, 0.2),
     )
 

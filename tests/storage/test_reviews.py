@@ -16,11 +16,11 @@ def test_a_review_survives_a_torn_line_and_two_windows(tmp_path):
     one.put(detection(1).accepted(TIMEBASE))
     with one.path.open("a") as file:
         file.write('{"at": "20')
-    assert len(Review(tmp_path, "../Zoë K").entries) == 1
+    assert len(Review(tmp_path, "../Zoë K").events) == 1
 
-    added = CodedEvent.added(900, TIMEBASE)
+    added = CodedEvent.create_at(900, TIMEBASE)
     other.put(added)
-    assert [event.key for event in Review(tmp_path, "../Zoë K").entries] == [detection(1).key, added.key]
+    assert [event.key for event in Review(tmp_path, "../Zoë K").events] == [detection(1).key, added.key]
     assert list_coders(tmp_path) == ["../Zoë K"]
     assert one.path.parent == tmp_path / "reviews"
 

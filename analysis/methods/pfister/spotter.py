@@ -119,7 +119,7 @@ class PfisterClassifier:
             raise FleetingError("its window or its first phase is wrong")
 
     def spotter(
-        self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
+        self, backend: Backend, settings: Settings, fps: float, first: Measurements, event_ids: Iterator[int]
     ) -> Spotter:
         """Return a spotter for the segment that begins with `first`."""
         if backend.name not in self._scorers:
@@ -133,7 +133,7 @@ class PfisterClassifier:
             settings=settings,
             fps=fps,
             first=first,
-            event_ids=numbers,
+            event_ids=event_ids,
         )
 
 

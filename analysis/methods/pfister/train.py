@@ -112,8 +112,8 @@ def _stack_features(samples: list[Sample], name: str) -> NDArray[Any]:
 
 def _labels_by_task(samples: list[Sample]) -> dict[str, NDArray[np.str_]]:
     """Return each sample's label, for each task that has any. A sample whose label is empty takes no part in a task."""
-    labels = {"detection": np.array([PRESENT if sample.called_micro else ABSENT for sample in samples])}
-    classes = [sample.mark.label if sample.positive else "" for sample in samples]
+    labels = {"detection": np.array([PRESENT if sample.labelled_micro else ABSENT for sample in samples])}
+    classes = [sample.annotation.label if sample.positive else "" for sample in samples]
     if any(classes):
         labels["class"] = np.array(classes)
     return labels
@@ -198,7 +198,7 @@ class _Trainer:
             elif variant.task == "detection":
                 raise CorpusError("A training fold holds only micro-expressions, or none. It takes more subjects.")
         durations_s = [
-            sample.mark.duration_s for sample in self._samples if sample.positive and sample.person in fold.train
+            sample.annotation.duration_s for sample in self._samples if sample.positive and sample.person in fold.train
         ]
         window_s = float(np.clip(np.median(durations_s), MIN_WINDOW_S, MAX_WINDOW_S))
         return TrainedModel(PfisterClassifier(window_s, tuple(stages), self._data.classes_are_units))
@@ -226,7 +226,7 @@ class _Trainer:
 
     def _frame_rate_table(self) -> pd.DataFrame:
         """Return figure 5: the accuracy of the three kernels' mean on 8x8x1, with frames dropped to reach each rate."""
-        own_fps = round(min(sample.video.footage.fps for sample in self._samples))
+        own_fps = round(min(sample.video.info.fps for sample in self._samples))
         answers = []
         for slower_fps, tim_length in product((None, *SLOWER_RATES_FPS), (NO_TIM, SLOWER_RATE_TIM_LENGTH)):
             name = feature_name(tim_length, slower_fps)

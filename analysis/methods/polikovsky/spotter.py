@@ -89,10 +89,10 @@ class PolikovskyClassifier:
         return self.clusters[nearest, TAG], self.clusters[nearest, PHASE]
 
     def spotter(
-        self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
+        self, backend: Backend, settings: Settings, fps: float, first: Measurements, event_ids: Iterator[int]
     ) -> Spotter:
         """Return a spotter for the segment that begins with `first`."""
-        return _PolikovskySpotter(self, settings=settings, fps=fps, first=first, event_ids=numbers)
+        return _PolikovskySpotter(self, settings=settings, fps=fps, first=first, event_ids=event_ids)
 
 
 def _moved_sides(section: Section) -> tuple[int, ...]:

@@ -59,7 +59,7 @@ class TableBuilder:
 
     def add_votes(self, sample: Sample, truth: FrameTags, section: Section | None, tag_names: tuple[str, ...]) -> None:
         """Record the vote of each region that truly moved, and of the whole face, in the section found for a clip."""
-        middle_frame = np.abs(sample.features["times_s"] - np.mean(sample.mark.boundaries_s)).argmin()
+        middle_frame = np.abs(sample.features["times_s"] - np.mean(sample.annotation.boundaries_s)).argmin()
         moved = {region: tag for region, tag in enumerate(truth.event_tags[middle_frame]) if tag not in ("", UNKNOWN)}
         if not moved:
             return
@@ -73,7 +73,7 @@ class TableBuilder:
 
         # Where several units were coded, any of them is right for the face.
         winner = _display_name(tag_names[section.winner]) if section else MISSED
-        coded_units = [str(unit) for unit, _ in sample.mark.actions]
+        coded_units = [str(unit) for unit, _ in sample.annotation.actions]
         accepted = {_display_name(tag) for tag in [*moved.values(), *coded_units]}
         true = winner if winner in accepted else min(accepted)
         self._votes.append((sample.person, "face", true, winner))
@@ -81,7 +81,7 @@ class TableBuilder:
     def add_timing(self, sample: Sample, section: Section) -> None:
         """Record the error in the duration of each phase of the section found for a clip."""
         durations_s = np.diff(section.boundaries_s(sample.fps))
-        errors_ms = 1000 * np.abs(durations_s - np.diff(sample.mark.boundaries_s))
+        errors_ms = 1000 * np.abs(durations_s - np.diff(sample.annotation.boundaries_s))
         for phase, error_ms in zip(PHASE_NAMES[1:], errors_ms, strict=True):
             self._timings.append((sample.person, phase, error_ms))
 

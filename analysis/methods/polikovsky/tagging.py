@@ -76,7 +76,7 @@ def region_tags(annotation: Annotation, times_s: Float64Array, descriptors: Floa
 def _apply_annotation(truth: FrameTags, annotation: Annotation, times_s: Float64Array, tags: list[str]) -> None:
     """Write one annotation into all of `truth` but its `tags`. Where two annotations overlap, the tag is UNKNOWN."""
     boundaries_s = np.array(annotation.boundaries_s)
-    half_widths_s = np.array(annotation.spans_s) / 2
+    half_widths_s = np.array(annotation.transitions_s) / 2
     # Each count is 0 before the event and 4 after it. Both of those are neutral, so the phase is the count modulo 4.
     boundaries_passed = np.searchsorted(boundaries_s, times_s, "right")
     transitions_ended = np.searchsorted(np.maximum.accumulate(boundaries_s + half_widths_s), times_s)

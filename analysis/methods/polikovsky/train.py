@@ -151,7 +151,7 @@ class _TrainingRows:
 def _vote_on_clip(classifier: PolikovskyClassifier, sample: Sample, tags: Indices, phases: Indices) -> str:
     """Return the tag that wins in the annotated frames, as if a person had cut them out. Empty if all are neutral."""
     times_s = sample.features["times_s"]
-    within = (times_s >= sample.mark.onset_s) & (times_s <= sample.mark.offset_s)
+    within = (times_s >= sample.annotation.onset_s) & (times_s <= sample.annotation.offset_s)
     if not phases[within].any():
         return ""
     section = Section(times_s[within], tags[within], phases[within], classifier.regions_per_tag)
@@ -163,7 +163,7 @@ def _find_section(classifier: PolikovskyClassifier, sample: Sample, tags: Indice
     finder = SectionFinder(classifier.regions_per_tag)
     reports = [*finder.push(sample.features["times_s"], tags, phases), *finder.finish()]
     sections = [section for section, complete in reports if complete]
-    overlaps = [overlap(sample.mark, Span(section.times_s[0], section.times_s[-1])) for section in sections]
+    overlaps = [overlap(sample.annotation, Span(section.times_s[0], section.times_s[-1])) for section in sections]
     if max(overlaps, default=0) < MIN_OVERLAP:
         return None
     return sections[np.argmax(overlaps)]
@@ -175,7 +175,8 @@ class _Trainer:
     def __init__(self, samples: list[Sample]) -> None:
         self._samples = samples
         self._truths = [
-            tag_frames(sample.video.marks, sample.features["times_s"], _descriptors(sample, 0)) for sample in samples
+            tag_frames(sample.video.annotations, sample.features["times_s"], _descriptors(sample, 0))
+            for sample in samples
         ]
         self._rows = _TrainingRows(samples, self._truths)
         # The last fold's choice of settings, and each clip's descriptors under it. Most folds choose alike.
@@ -193,10 +194,10 @@ class _Trainer:
         labels = []
         for index in train:
             sample = self._samples[index]
-            if sample.positive and sample.mark.label:
+            if sample.positive and sample.annotation.label:
                 tags, phases = classifier.classify(self._descriptors[index])
                 winners.append(_vote_on_clip(classifier, sample, tags, phases))
-                labels.append(sample.mark.label)
+                labels.append(sample.annotation.label)
         return replace(classifier, labels=typical_labels(winners, labels)), candidate
 
     def test(self, classifier: PolikovskyClassifier, index: int) -> Prediction:

@@ -25,8 +25,10 @@ _MIRRORED_REGIONS = mirror_order(REGIONS)
 _MIRRORED_SIDES = {RIGHT: LEFT, LEFT: RIGHT}
 _MIRRORED_HEAD_SIGNS = np.array([-1, 1, 1, -1, 1, -1], np.float32)  # the path to the right, yaw and roll are reversed
 
-_EYE_POINTS = [index for index, point in enumerate(FLOW_POINTS) if point.region == "eye" or point.place == "lower_lid"]
-_EYE_REGIONS = [index for index, region in enumerate(REGIONS) if region.place == "eye"]
+_EYE_POINTS = [
+    index for index, point in enumerate(FLOW_POINTS) if point.region == "eye" or point.landmark == "lower_lid"
+]
+_EYE_REGIONS = [index for index, region in enumerate(REGIONS) if region.landmark == "eye"]
 
 # The flow points of one region and side form a group, and share part of their noise.
 _GROUP_KEYS = [(point.region or point.name, point.side) for point in FLOW_POINTS]

@@ -28,7 +28,7 @@ class SegmentCollector:
         self.features: dict[int, FeatureArrays] = {}
 
     def spotter(
-        self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
+        self, backend: Backend, settings: Settings, fps: float, first: Measurements, event_ids: Iterator[int]
     ) -> Spotter:
         self._fps = float(fps)
         self._start_s = first.times_s[0]

@@ -1,7 +1,7 @@
 """The simulated examples that the default network learns from, and the outputs that it should give for them.
 
 A `SimulatedClip` is a rendered video as the ordinary tracker measured it. An `Example` is that clip resampled to time
-steps, and `targets` turns its script into the wanted value and the weight of every output at every step.
+steps, and `make_targets` turns its script into the wanted value and the weight of every output at every step.
 """
 
 from dataclasses import dataclass, replace
@@ -84,7 +84,7 @@ class Example:
     covered: Float32Array  # (steps, regions): the fraction of each region that is hidden
 
     @classmethod
-    def of(cls, clip: SimulatedClip) -> "Example":
+    def from_clip(cls, clip: SimulatedClip) -> "Example":
         """Resample a clip."""
         steps = Resampler().push(clip.measured).steps
         frames = np.searchsorted(clip.measured.times_s, step_times(0, len(steps)))
@@ -97,10 +97,10 @@ def draw_clip(seed: int, number: int, landmarker: FaceLandmarker, portraits: lis
     while True:
         portrait = portraits[rng.integers(len(portraits))]
         if portrait.smile and rng.random() < SMILING_PROBABILITY:
-            portrait = Portrait.of(portrait.name, landmarker, portrait.smile.picture)
+            portrait = Portrait.from_images(portrait.name, landmarker, portrait.smile.image)
         elif rng.random() < RESHAPING_PROBABILITY:
             portrait = _reshape_head(rng, portrait)
-        clip = make_clip(rng, landmarker, portrait, Rig.drawn(rng))
+        clip = make_clip(rng, landmarker, portrait, Rig.draw(rng))
         if clip is not None:
             return clip
 

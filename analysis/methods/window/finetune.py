@@ -110,7 +110,7 @@ class _Segment:
         start_s = self.times_s[0] - 0.5 / STEP_HZ
         script = []
         ignored = []  # annotations, each with the columns that have no weight around it
-        for annotation in self.video.marks:
+        for annotation in self.video.annotations:
             if annotation.kind == NONE or annotation.offset_s <= start_s or annotation.onset_s >= self.end_s:
                 continue
             if annotation.kind == UNSURE:
@@ -188,7 +188,7 @@ def _deciding_states(segments: list[_Segment], samples: list[Sample]) -> list[Fl
     for sample in samples:
         state = None
         for segment in segments_by_video[sample.video.corpus, sample.video.name]:
-            state = segment.deciding_state(sample.mark)
+            state = segment.deciding_state(sample.annotation)
             if state is not None:
                 break
         states.append(state)
@@ -237,7 +237,7 @@ def finetune_window(data: TrainingData, folds: list[Fold], on_progress: Progress
         confidences, units = zip(*(_classify(refitted, state) for state in deciding_states), strict=True)
 
         positives = [index for index in indices_of(sample_people, fold.train) if samples[index].positive]
-        labels = typical_labels([units[i] for i in positives], [samples[i].mark.label for i in positives])
+        labels = typical_labels([units[i] for i in positives], [samples[i].annotation.label for i in positives])
         for index in indices_of(sample_people, fold.test).tolist():
             predictions.append(Prediction(index, confidences[index], labels.get(units[index], ""), units[index]))
         if data.classes_are_units:  # an event names its units already, and needs no label beside them

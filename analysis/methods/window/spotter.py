@@ -44,9 +44,9 @@ class WindowClassifier:
     labels: dict[str, str] = field(default_factory=dict)  # the class that each set of action units stands for
 
     def spotter(
-        self, backend: Backend, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
+        self, backend: Backend, settings: Settings, fps: float, first: Measurements, event_ids: Iterator[int]
     ) -> Spotter:
-        spotter = WindowSpotter(self.network, settings, fps, first=first, numbers=numbers)
+        spotter = WindowSpotter(self.network, settings, fps, first=first, event_ids=event_ids)
         return _LabellingSpotter(spotter, self.labels) if self.labels else spotter
 
 
@@ -56,7 +56,7 @@ class WindowSpotter:
     delay_s = out.ENDED_S[1] + (SMOOTHING_STEPS + PEAK_STEPS) / STEP_HZ
 
     def __init__(
-        self, model: Weights, settings: Settings, fps: float, first: Measurements, numbers: Iterator[int]
+        self, model: Weights, settings: Settings, fps: float, first: Measurements, event_ids: Iterator[int]
     ) -> None:
         self._resampler = Resampler()
         self._inputs = NetworkInputs(fps)
@@ -65,7 +65,7 @@ class WindowSpotter:
             history=MotionHistory(first.first_frame),
             start_s=float(first.times_s[0]),
             threshold=1 - settings.sensitivity,
-            event_ids=numbers,
+            event_ids=event_ids,
         )
         self._peaks = PeakDecoder(self._context, model.calibration)
         self._macros = MacroDecoder(self._context, self._peaks.last_events)

@@ -21,7 +21,7 @@ class CodingModel:
 
     def __init__(self, results: ResultsFolder, coder: str, blind: bool, current_frame: Callable[[], int]) -> None:
         self._results = results
-        self._clock = results.clock
+        self._clock = results.timebase
         self._current_frame = current_frame
         self.review = Review(results.folder, coder, blind) if coder.strip() else None
         self.blind = blind or (self.review is not None and self.review.blind)
@@ -46,7 +46,7 @@ class CodingModel:
 
     def add(self) -> None:
         """Add an event that starts at the current frame, and select it."""
-        self._store(CodedEvent.added(self._current_frame(), self._clock))
+        self._store(CodedEvent.create_at(self._current_frame(), self._clock))
 
     def relabel(self, kind: str, aus: str, label: str) -> None:
         """Change the selected event's kind, action units and label."""
@@ -93,5 +93,5 @@ class CodingModel:
 
     def _merge_events(self) -> None:
         detections = [] if self.blind else self._results.detections
-        edits = self.review.entries if self.review else []
+        edits = self.review.events if self.review else []
         self.events = {event.key: event for event in merge_with_detections(detections, edits)}

@@ -38,14 +38,14 @@ class QueuedAnalysis:
 
     video: Path | None  # None makes the demo, in a new folder under `folder`
     folder: Path
-    take: InputOptions = field(default_factory=InputOptions)
+    options: InputOptions = field(default_factory=InputOptions)
     settings: dict[str, Any] = field(default_factory=dict)
-    choices: list[FaceSelection] | None = None
+    face_selections: list[FaceSelection] | None = None
     model: Path | None = None
     pictures: bool = True
     stage: Stage = Stage.WAITING
-    share: float = 0.0  # the fraction that is done
-    words: str = ""  # a message to show beside it
+    progress: float = 0.0  # the fraction that is done
+    message: str = ""  # a message to show beside it
 
 
 class _Finished(NamedTuple):
@@ -76,7 +76,7 @@ class AnalysisQueue:
         """The analyses that are waiting or running."""
         return [task for task in self.tasks if task.stage in (Stage.WAITING, Stage.RUNNING)]
 
-    def task_for(self, video: Path, out: Path, fps: float | None = None) -> QueuedAnalysis:
+    def find_or_add(self, video: Path, out: Path, fps: float | None = None) -> QueuedAnalysis:
         """Return the analysis of a video, and queue it unless it is queued already or has results under `out`.
 
         A folder that holds the results of another video, rate or model is skipped for the next numbered one.
@@ -90,25 +90,25 @@ class AnalysisQueue:
             elif not (folder / EVENTS).exists() and not is_recording(folder):
                 return self.add(QueuedAnalysis(video, folder, InputOptions(fps), model=self.model))
             elif _holds_results_of(folder, video, fps, self.model):
-                return self.add(QueuedAnalysis(video, folder, stage=Stage.DONE, share=1))
+                return self.add(QueuedAnalysis(video, folder, stage=Stage.DONE, progress=1))
         raise AssertionError("numbered_paths never ends")
 
-    def again(
-        self, opened: ResultsFolder, out: Path, settings: dict[str, Any], choices: list[FaceSelection] | None
+    def plan_repeat(
+        self, results: ResultsFolder, out: Path, settings: dict[str, Any], face_selections: list[FaceSelection] | None
     ) -> QueuedAnalysis:
         """Return an analysis that repeats an earlier one with other settings or another face. It is not yet queued.
 
         It replaces the earlier results, unless they are a live session's, another person's or another model's. Then it
         goes to a new folder under `out`.
         """
-        run = opened.run
-        video = opened.video
+        run = results.run
+        video = results.video
         if video is None:
             raise FleetingError("Analysing again needs the video. Use Locate video.")
         is_other_model = self.model is not None and not _was_made_with(run, self.model)
 
-        folder = opened.folder
-        if choices or is_other_model or is_recording(folder):
+        folder = results.folder
+        if face_selections or is_other_model or is_recording(folder):
             taken = {task.folder for task in self.unfinished}
             folder = next(
                 path for path in numbered_paths(out, input_name(video)) if not path.exists() and path not in taken
@@ -122,9 +122,9 @@ class AnalysisQueue:
         return QueuedAnalysis(
             video,
             folder,
-            take=replace(run.options, face="largest") if choices else run.options,
+            options=replace(run.options, face="largest") if face_selections else run.options,
             settings=earlier_settings | settings,
-            choices=choices or run.face_selections,
+            face_selections=face_selections or run.face_selections,
             model=self.model or earlier_model,
             pictures=run.pictures,
         )
@@ -143,7 +143,7 @@ class AnalysisQueue:
             self._running = None
         if task in self.unfinished:
             task.stage = Stage.CANCELLED
-            task.words = ""
+            task.message = ""
 
     def pause(self, paused: bool) -> None:
         """Pause or resume the work. A live session needs the cores."""
@@ -169,7 +169,7 @@ class AnalysisQueue:
 
     def _start(self, task: QueuedAnalysis) -> None:
         task.stage = Stage.RUNNING
-        task.words = "A first run compiles its kernels."
+        task.message = "A first run compiles its kernels."
         self._running = _Running(task, self._pool.submit(_analyze, task))
         self._pool.poll()
 
@@ -185,9 +185,9 @@ def _analyze(task: QueuedAnalysis) -> _Finished:
         folder = demo.new_folder(task.folder)
         video = demo.render_demo_video(engine, folder, lambda frames: report_progress(frames / demo.FRAMES))
 
-    with open_input(video, task.take.fps, task.take.rotate) as source:
+    with open_input(video, task.options.fps, task.options.rotate) as source:
         expected = source.frames_expected
-        job = AnalysisJob(engine, source, task.choices, task.take)
+        job = AnalysisJob(engine, source, task.face_selections, task.options)
         run = job.write(folder, lambda frames: report_progress(frames / expected if expected else 0), task.pictures)
     notes = [messages.explain_no_face(run), *messages.list_warnings(run)]
     return _Finished(folder, " ".join(note for note in notes if note))
@@ -197,15 +197,15 @@ def _update(task: QueuedAnalysis, call: Task[QueuedAnalysis, _Finished]) -> None
     """Copy the progress or the outcome of the worker's call to its analysis."""
     if call.error is not None:
         task.stage = Stage.FAILED
-        task.words = _explain(call.error)
+        task.message = _explain(call.error)
     elif call.done:
         task.stage = Stage.DONE
-        task.share = 1
+        task.progress = 1
         task.folder = call.result().folder
-        task.words = call.result().message
+        task.message = call.result().message
     elif call.has_reported:
-        task.share = call.progress
-        task.words = ""
+        task.progress = call.progress
+        task.message = ""
 
 
 def _explain(error: Exception) -> str:

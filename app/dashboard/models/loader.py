@@ -19,12 +19,12 @@ class LatestOnlyLoader(Generic[T]):
         """Whether a result is still to be collected."""
         return bool(self._jobs)
 
-    def ask(self, work: Callable[[], T]) -> None:
+    def submit(self, work: Callable[[], T]) -> None:
         """Submit a job, in place of any that has not started."""
         self._cancel_waiting_jobs()
         self._jobs.append(self._worker.submit(work))
 
-    def answer(self) -> T | None:
+    def take_result(self) -> T | None:
         """Return the newest finished job's result, only once, or None. If that job raised, so does this."""
         newest = None
         while self._jobs and self._jobs[0].done():

@@ -83,13 +83,13 @@ class BinMenu(QToolButton):
         self._on_change = on_change
         self.setText("Bins ▾")
         self.setToolTip("Choose the bins that are drawn as lines. + and - are the two polarities of an edge.")
-        self.choices: list[QAction] = []  # one for each bin
+        self.bin_actions: list[QAction] = []  # one for each bin
         self.setMenu(self._build_menu())
 
     @property
     def chosen(self) -> list[int]:
         """The indices of the ticked bins."""
-        return [index for index, action in enumerate(self.choices) if action.isChecked()]
+        return [index for index, action in enumerate(self.bin_actions) if action.isChecked()]
 
     def _build_menu(self) -> QMenu:
         default = " ".join(map(str, DEFAULT_BINS))
@@ -102,7 +102,7 @@ class BinMenu(QToolButton):
                 action.setCheckable(True)
                 action.setChecked(str(index) in ticked)
                 action.toggled.connect(lambda: self._on_toggled())
-                self.choices.append(action)
+                self.bin_actions.append(action)
         return menu
 
     def _on_toggled(self) -> None:

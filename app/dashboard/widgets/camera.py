@@ -82,7 +82,7 @@ class CameraForm(QWidget):
         self.camera.addItems(list(SEARCHES))
         self.camera.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.camera.setToolTip(ADDRESSES)
-        self.search = self._banner.button(self, "Search", "List the cameras that are connected", self._start_search)
+        self.search = self._banner.add_button(self, "Search", "List the cameras that are connected", self._start_search)
         self.rotate = QComboBox()
         self.rotate.addItems([f"turn {degrees}°" for degrees in ROTATIONS])
         self.rotate.setToolTip("Clockwise, to make the face upright")
@@ -114,10 +114,10 @@ class CameraForm(QWidget):
         form.addRow("Minutes", self.minutes)
         form.addRow("Marker port", row(self.marker_port, self.lsl))
 
-    def fill(self, plan: SessionConfig) -> None:
+    def show_config(self, config: SessionConfig) -> None:
         """Show a session's configuration in the form."""
-        request = plan.request
-        self.camera.setCurrentText(plan.camera)
+        request = config.request
+        self.camera.setCurrentText(config.camera)
         self.rotate.setCurrentIndex(list(ROTATIONS).index(request.rotate))
         self.fps.setText(_format_number(request.fps))
         self.trigger.setText(request.trigger or "")
@@ -125,13 +125,13 @@ class CameraForm(QWidget):
         self.gain.setText(_format_number(request.gain_db))
         self.region.setText(",".join(map(str, request.region or ())))
         self.pixel_format.setText(request.pixel_format or "")
-        self.participant.setText(plan.participant)
-        self.condition.setText(plan.condition)
-        self.minutes.setText("" if plan.seconds is None else _format_number(plan.seconds / 60))
-        self.marker_port.setText(_format_number(plan.marker_port))
-        self.lsl.setChecked(plan.lsl)
+        self.participant.setText(config.participant)
+        self.condition.setText(config.condition)
+        self.minutes.setText("" if config.seconds is None else _format_number(config.seconds / 60))
+        self.marker_port.setText(_format_number(config.marker_port))
+        self.lsl.setChecked(config.lsl)
 
-    def plan(self, base: SessionConfig) -> SessionConfig:
+    def read_config(self, base: SessionConfig) -> SessionConfig:
         """Return the configuration in the form, and remember it. `base` supplies what the form does not show."""
         request = self._read_request(base.request)
         minutes = read_number(self.minutes, "The length")
@@ -151,17 +151,17 @@ class CameraForm(QWidget):
     def tick(self) -> None:
         """Show the result of a search for cameras, if one has finished."""
         self.search.setEnabled(not self._searcher.busy)
-        result = self._searcher.answer()
+        result = self._searcher.take_result()
         if result is None:
             return
         if result.addresses:
             self.camera.clear()
             self.camera.addItems(result.addresses)
         else:
-            self._banner.tell(" ".join(["No camera was found.", *result.errors]))
+            self._banner.show_message(" ".join(["No camera was found.", *result.errors]))
 
     def _start_search(self) -> None:
-        self._searcher.ask(_search_for_cameras)
+        self._searcher.submit(_search_for_cameras)
 
     def _read_request(self, base: CameraRequest) -> CameraRequest:
         return CameraRequest(
@@ -248,12 +248,12 @@ class HealthBar(QFrame):
 def _take_readings(report: SessionReport) -> dict[str, _Reading]:
     """Return what the status bar's cells show, by name. Until the camera is open there is only the state."""
     health = report.health
-    if health is None or report.setup is None:
+    if health is None or report.camera_settings is None:
         return {"state": _Reading(report.phase.value)}
     is_running = report.phase in (SessionPhase.RECORDING, SessionPhase.WATCHING)
     return {
         "state": _read_state(report.phase, health, is_running),
-        "fps": _read_frame_rate(health, report.setup.fps, is_running),
+        "fps": _read_frame_rate(health, report.camera_settings.fps, is_running),
         "lost": _Reading(f"Lost: {messages.describe_loss_causes(health.lost) or 0}", alarm=any(health.lost.values())),
         "skipped": _Reading(f"Skipped: {health.skipped}", alarm=health.skipped > 0),
         "latency": _Reading(f"Latency: {health.latency_ms:.1f} ms", alarm=health.latency_ms > MAX_LATENCY_MS),

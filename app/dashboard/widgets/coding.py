@@ -40,9 +40,9 @@ class EventRow(NamedTuple):
     aus: str
     length_ms: float
     confidence: float  # NaN for an event that a coder added
-    verdict: str
+    status: str
     key: str
-    words: str  # other text that the filter searches
+    search_text: str  # other text that the filter searches
     label: str = ""
 
 
@@ -50,12 +50,12 @@ def _format_cells(line: EventRow) -> tuple[str, ...]:
     """Return the text of each of a row's cells."""
     name = line.aus if line.label == line.aus else f"{line.aus} {line.label}"
     confidence = "" if math.isnan(line.confidence) else f"{line.confidence:.2f}"
-    status = "" if line.verdict == ReviewStatus.UNREVIEWED else str(line.verdict)
+    status = "" if line.status == ReviewStatus.UNREVIEWED else str(line.status)
     return format_time(line.onset_s, decimals=2), line.kind, name.strip(), f"{line.length_ms:.0f}", confidence, status
 
 
 def _choose_colour(line: EventRow, column_index: int) -> str:
-    if line.verdict == ReviewStatus.REJECTED:
+    if line.status == ReviewStatus.REJECTED:
         return theme.FAINT
     if column_index == KIND_COLUMN:
         return KIND_COLOURS[line.kind]
@@ -67,7 +67,7 @@ def _matches(line: EventRow, term: str) -> bool:
     unit = term.removeprefix("au")
     if unit.isdecimal():
         return unit in (code.strip("LRTUABCDE") for code in line.aus.split("+"))  # without side and intensity
-    return term in f"{line.kind} {line.aus} {line.verdict} {line.words}".casefold()
+    return term in f"{line.kind} {line.aus} {line.status} {line.search_text}".casefold()
 
 
 def _sort_key(line: EventRow, column_index: int) -> Any:
@@ -127,7 +127,7 @@ class EventTable(QWidget):
         self.kind.currentIndexChanged.connect(lambda _: self._refresh())
         self.search.textChanged.connect(lambda _: self._refresh())
         self.search.returnPressed.connect(self.table.setFocus)
-        self.table.pressed.connect(lambda index: on_choice(self.lines[index.row()].key))
+        self.table.pressed.connect(lambda index: on_choice(self.rows[index.row()].key))
 
     def _create_filters(self) -> None:
         self.kind = QComboBox()
@@ -158,11 +158,11 @@ class EventTable(QWidget):
         header.setSortIndicator(ONSET_COLUMN, Qt.SortOrder.AscendingOrder)
 
     @property
-    def lines(self) -> list[EventRow]:
+    def rows(self) -> list[EventRow]:
         """The rows that pass the filters, in the order shown."""
         return self._model.rows
 
-    def show_lines(self, lines: list[EventRow]) -> None:
+    def show_rows(self, lines: list[EventRow]) -> None:
         """Replace all the rows."""
         self._all_rows = lines
         self._refresh()
@@ -171,7 +171,7 @@ class EventTable(QWidget):
         """Select the event with this key, whenever it is listed."""
         self._chosen_key = key
         self.table.clearSelection()
-        for index, line in enumerate(self.lines):
+        for index, line in enumerate(self.rows):
             if line.key == key:
                 self.table.selectRow(index)
 
@@ -227,11 +227,13 @@ class CodingPanel(QWidget):
 
     def _create_edit_buttons(self, banner: Banner) -> None:
         coder = self._coder
-        self.accept = banner.button(self, "Accept", "Keep this event, and go to the next", coder.accept, keys="A")
-        self.reject = banner.button(self, "Reject", "Strike this event out, and go to the next", coder.reject, keys="X")
-        self.add = banner.button(self, "Add", "Add an event that starts at this frame", coder.add, keys="N")
-        self.undo = banner.button(self, "Undo", "Take back the last edit", coder.undo, keys="Ctrl+Z")
-        self.redo = banner.button(self, "Redo", "Redo the edit that was undone", coder.redo, keys="Ctrl+Shift+Z")
+        self.accept = banner.add_button(self, "Accept", "Keep this event, and go to the next", coder.accept, keys="A")
+        self.reject = banner.add_button(
+            self, "Reject", "Strike this event out, and go to the next", coder.reject, keys="X"
+        )
+        self.add = banner.add_button(self, "Add", "Add an event that starts at this frame", coder.add, keys="N")
+        self.undo = banner.add_button(self, "Undo", "Take back the last edit", coder.undo, keys="Ctrl+Z")
+        self.redo = banner.add_button(self, "Redo", "Redo the edit that was undone", coder.redo, keys="Ctrl+Shift+Z")
 
     def _create_label_fields(self, banner: Banner, leave_field: Callable[[], None]) -> None:
         self.kind = QComboBox()
@@ -239,9 +241,9 @@ class CodingPanel(QWidget):
         self.kind.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.aus = field("AUs", "Action units, such as 4, L12 or 1+2B (U)")
         self.label = field("Label", "A class of your own, such as an emotion")
-        banner.action(self, "", "Type the action units", self._focus_aus, keys="U")
+        banner.add_action(self, "", "Type the action units", self._focus_aus, keys="U")
 
-        relabel = banner.guarded(self._relabel)
+        relabel = banner.guard(self._relabel)
         self.kind.activated.connect(lambda _: relabel())
         for text_field in self.aus, self.label:
             text_field.editingFinished.connect(relabel)
@@ -249,26 +251,26 @@ class CodingPanel(QWidget):
 
     def _create_boundary_buttons(self, banner: Banner) -> None:
         span_tip = "Make the boundary a span, from where it is to this frame. With the keys, hold Shift."
-        self.as_span = banner.button(self, "As a span", span_tip, lambda: None, checkable=True)
+        self.as_span = banner.add_button(self, "As a span", span_tip, lambda: None, checkable=True)
         move_tip = "Move this boundary to the frame shown, or drag its dashed line"
         self.boundaries = []
         for boundary, (name, key) in enumerate(BOUNDARY_KEYS.items()):
             move = partial(self._set_boundary, boundary)
             make_span = partial(self._coder.set_boundary, boundary, as_span=True)
-            self.boundaries.append(banner.button(self, name, move_tip, move, keys=key))
-            banner.action(self, "", "As a span", make_span, keys=f"Shift+{key}")
+            self.boundaries.append(banner.add_button(self, name, move_tip, move, keys=key))
+            banner.add_action(self, "", "As a span", make_span, keys=f"Shift+{key}")
 
-    def show_event(self, entry: CodedEvent | None, facts: str) -> None:
+    def show_event(self, event: CodedEvent | None, summary: str) -> None:
         """Show an event with a summary of it. With no event, the controls that need one are disabled."""
-        self._event = entry
-        self._summary.setText(facts)
-        self.kind.setCurrentText(entry.kind if entry else KINDS[0])
-        self.aus.setText(entry.aus if entry else "")
-        self.label.setText(entry.label if entry else "")
+        self._event = event
+        self._summary.setText(summary)
+        self.kind.setCurrentText(event.kind if event else KINDS[0])
+        self.aus.setText(event.aus if event else "")
+        self.label.setText(event.label if event else "")
         for widget in self.kind, self.aus, self.label:
-            widget.setEnabled(entry is not None)
+            widget.setEnabled(event is not None)
         for button in self.accept, self.reject, *self.boundaries:
-            button.defaultAction().setEnabled(entry is not None)
+            button.defaultAction().setEnabled(event is not None)
 
     def _focus_aus(self) -> None:
         self.aus.setFocus()

@@ -161,13 +161,13 @@ class Banner(QFrame):
         self.messages: list[str] = []
         self._label = label(wrap=True)
         self._label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self.acknowledge = self.button(self, "Acknowledge", "Clear these messages", self._clear, keys="Ctrl+K")
+        self.acknowledge = self.add_button(self, "Acknowledge", "Clear these messages", self._clear, keys="Ctrl+K")
         layout = row(self._label, self.acknowledge, grows=self._label)
         layout.setContentsMargins(10, 5, 6, 5)
         self.setLayout(layout)
         self.hide()
 
-    def tell(self, message: str) -> None:
+    def show_message(self, message: str) -> None:
         """Show a message, unless it repeats a recent one. Of many messages, the first and the newest are shown."""
         if message not in self.messages[-MAX_SHOWN_MESSAGES:]:
             self.messages.append(message)
@@ -179,26 +179,26 @@ class Banner(QFrame):
         self._label.setText("\n".join(lines))
         self.show()
 
-    def guarded(self, work: Callable[..., object]) -> Callable[..., None]:
+    def guard(self, work: Callable[..., object]) -> Callable[..., None]:
         """Wrap a function so that an error that the user can mend is shown here. Any other is a bug, and is raised."""
 
         def call(*arguments: Any) -> None:
             try:
                 work(*arguments)
             except (FleetingError, OSError) as error:
-                self.tell(str(error))
+                self.show_message(str(error))
 
         return call
 
-    def action(self, page: QWidget, text: str, tip: str, work: Callable[[], object], keys: str = "") -> QAction:
+    def add_action(self, page: QWidget, text: str, tip: str, work: Callable[[], object], keys: str = "") -> QAction:
         """Add an action that calls `work` to `page`. Its shortcut, `keys`, works while the page is visible."""
         action = QAction(text, page, shortcut=QKeySequence(keys))
         action.setToolTip(f"{tip} ({keys})" if keys else tip)
-        action.triggered.connect(lambda: self.guarded(work)())
+        action.triggered.connect(lambda: self.guard(work)())
         page.addAction(action)
         return action
 
-    def button(
+    def add_button(
         self,
         page: QWidget,
         text: str,
@@ -209,7 +209,7 @@ class Banner(QFrame):
         checkable: bool = False,
     ) -> QToolButton:
         """Add an action to `page`, and return a button for it in the theme's style for `role`."""
-        action = self.action(page, text, tip, work, keys=keys)
+        action = self.add_action(page, text, tip, work, keys=keys)
         action.setCheckable(checkable)
         button = QToolButton()
         button.setDefaultAction(action)

@@ -36,25 +36,29 @@ def _format_score(name: str, value: float) -> str:
 class CompareDialog(QDialog):
     """Lists the events on which two coders differ, and saves the user's decisions as the adjudicated review.
 
-    `show` is called with a frame of the event that is clicked, and `on_settled` after the review is saved.
+    `show_frame` is called with a frame of the event that is clicked, and `on_adjudicated` after the review is saved.
     """
 
     def __init__(
-        self, parent: QWidget, opened: ResultsFolder, show: Callable[[int], None], on_settled: Callable[[], None]
+        self,
+        parent: QWidget,
+        results: ResultsFolder,
+        show_frame: Callable[[int], None],
+        on_adjudicated: Callable[[], None],
     ) -> None:
         super().__init__(parent)
         self.setWindowTitle("Compare two coders")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self._results = opened
-        self._show_frame = show
-        self._on_adjudicated = on_settled
+        self._results = results
+        self._show_frame = show_frame
+        self._on_adjudicated = on_adjudicated
         self._first_events: list[CodedEvent] = []
         self._second_events: list[CodedEvent] = []
         self._pairs: list[EventPair] = []
         self._disputes: list[EventPair] = []
         self.choices: list[QComboBox] = []  # one for each dispute
 
-        coders = list_coders(opened.folder)
+        coders = list_coders(results.folder)
         self.banner = Banner()
         self.scores = label(wrap=True)
         self._create_coder_boxes([name for name in coders if name != ADJUDICATED])
@@ -68,7 +72,7 @@ class CompareDialog(QDialog):
         for index, box in enumerate(self._coder_boxes):
             box.addItems(coders)
             box.setCurrentIndex(index)
-            box.activated.connect(lambda _: self.banner.guarded(self._compare)())
+            box.activated.connect(lambda _: self.banner.guard(self._compare)())
 
     def _create_table(self) -> None:
         self.table = QTableWidget(0, _CHOICE_COLUMN + 1)
@@ -79,12 +83,14 @@ class CompareDialog(QDialog):
         self.table.cellClicked.connect(lambda index, _: self._show_dispute(index))
 
     def _create_buttons(self, is_adjudicated: bool) -> None:
-        self.rest = [
-            self.banner.button(self, text, "For every row that is undecided", partial(self._decide_remaining, choice))
+        self.remaining_buttons = [
+            self.banner.add_button(
+                self, text, "For every row that is undecided", partial(self._decide_remaining, choice)
+            )
             for choice, text in ((FIRST, "First"), (SECOND, "Second"), (NEITHER, "Neither"))
         ]
         text = "Replace the settled review" if is_adjudicated else "Settle"
-        self.settle = self.banner.button(self, text, "Save one review, under the name settled", self._adjudicate)
+        self.save = self.banner.add_button(self, text, "Save one review, under the name settled", self._adjudicate)
 
     def _lay_out(self) -> None:
         first_box, second_box = self._coder_boxes
@@ -94,7 +100,7 @@ class CompareDialog(QDialog):
             self.scores,
             label(_INSTRUCTIONS, "faint", wrap=True),
             self.table,
-            row(label("For the undecided, keep"), *self.rest, None, self.settle),
+            row(label("For the undecided, keep"), *self.remaining_buttons, None, self.save),
             grows=self.table,
         )
         layout.setContentsMargins(10, 10, 10, 10)
@@ -109,12 +115,12 @@ class CompareDialog(QDialog):
     def _compare(self) -> None:
         """Read the two reviews, and show their agreement and their differences."""
         reviews = [Review(self._results.folder, coder) for coder in self._coders]
-        self._first_events = reviews[0].entries
-        self._second_events = reviews[1].entries
+        self._first_events = reviews[0].events
+        self._second_events = reviews[1].events
         self._pairs = pair_events(self._first_events, self._second_events)
         self._disputes = [pair for pair in self._pairs if not pair.agreed]
 
-        scores = inter_rater_agreement(self._pairs, self._results.clock)
+        scores = inter_rater_agreement(self._pairs, self._results.timebase)
         texts = {name: _format_score(name, value) for name, value in scores.items()}
         self.scores.setText(_AGREEMENT_TEMPLATE.format(**texts))
         self._list_disputes()
@@ -124,7 +130,7 @@ class CompareDialog(QDialog):
         self.table.setHorizontalHeaderLabels(["Onset", *self._coders, "Keep"])
         self.choices = []
         for row_index, pair in enumerate(self._disputes):
-            onset_s = self._results.clock.seconds(pair.either.span)[0]
+            onset_s = self._results.timebase.seconds(pair.either.span)[0]
             texts = format_time(onset_s), self._describe(pair.first), self._describe(pair.second)
             for column_index, text in enumerate(texts):
                 self.table.setItem(row_index, column_index, QTableWidgetItem(text))
@@ -137,7 +143,7 @@ class CompareDialog(QDialog):
         if event is None:
             return "no event"
         name = " ".join(part for part in (event.kind, event.aus, event.label) if part)
-        return f"{name}, {1000 * event.length_s(self._results.clock):.0f} ms"
+        return f"{name}, {1000 * event.length_s(self._results.timebase):.0f} ms"
 
     def _show_dispute(self, index: int) -> None:
         apex_start = self._disputes[index].either.moments[1]
@@ -162,7 +168,7 @@ class CompareDialog(QDialog):
 
     def _collect_kept_events(self) -> list[CodedEvent]:
         """Return the mean of each agreed pair, and then the chosen version of each disputed event."""
-        kept = [pair.mean(self._results.clock) for pair in self._pairs if pair.agreed]
+        kept = [pair.mean(self._results.timebase) for pair in self._pairs if pair.agreed]
         for pair, box in zip(self._disputes, self.choices, strict=True):
             if box.currentIndex() == FIRST and pair.first:
                 kept.append(pair.first)

@@ -59,21 +59,21 @@ class FacePanel(QWidget):
         self._apply_toggles()
 
     def _create_buttons(self, close_up: bool) -> None:
-        self.close_up = self._banner.button(
+        self.close_up = self._banner.add_button(
             self, "Close-up", "The face, or the whole picture", self._apply_toggles, keys="Z", checkable=True
         )
         self.close_up.defaultAction().setChecked(close_up)
-        self.show_overlay = self._banner.button(
+        self.show_overlay = self._banner.add_button(
             self, "Overlay", "Show the regions and arrows", self._apply_toggles, keys="O", checkable=True
         )
         self.show_overlay.defaultAction().setChecked(True)
-        self.adjust = self._banner.button(
+        self.adjust = self._banner.add_button(
             self, "Adjust regions…", "Move the regions, or set them from 12 points", self._open_editor
         )
 
     def tick(self) -> None:
         """Report a face that was found under a click, unless it is the one that is already tracked."""
-        clicked = self._face_search.answer()
+        clicked = self._face_search.take_result()
         if clicked is None:
             return
         tracked = self.view.face
@@ -88,12 +88,12 @@ class FacePanel(QWidget):
         self.view.reframe()
 
     def _look_for_face(self, x: float, y: float) -> None:
-        image = self.view.picture
+        image = self.view.image
         if image is not None:
-            self._face_search.ask(lambda: find_face_at(image, x, y))
+            self._face_search.submit(lambda: find_face_at(image, x, y))
 
     def _open_editor(self) -> None:
-        image = self.view.picture
+        image = self.view.image
         overlay = self.view.face
         if image is None or overlay is None:
             raise FleetingError("Regions are adjusted on a frame in which the face was measured. Find one first.")
@@ -104,7 +104,7 @@ class FacePanel(QWidget):
             image=image,
             overlay=overlay,
             face=find_face_at(image, *overlay.centres.mean(0)),
-            adjustments=self.view.fits,
-            on_apply=self._banner.guarded(self._on_regions),
+            adjustments=self.view.adjustments,
+            on_apply=self._banner.guard(self._on_regions),
         )
         self.editor.open()

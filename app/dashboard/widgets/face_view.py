@@ -50,9 +50,9 @@ class FaceView(QWidget):
         self.setMinimumSize(220, 200)
         self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
         self.setToolTip("Click a region to plot it, or another face to follow that person.")
-        self.picture: NDArray[np.uint8] | None = None
+        self.image: NDArray[np.uint8] | None = None
         self.overlay: Overlay | None = None
-        self.fits: RegionAdjustments = DEFAULT_REGIONS
+        self.adjustments: RegionAdjustments = DEFAULT_REGIONS
         self.region = 1  # the index of the selected region
         self.close_up = True
         self.shows_overlay = True
@@ -67,19 +67,19 @@ class FaceView(QWidget):
             return self.overlay
         return None
 
-    def show_frame(self, picture: NDArray[np.uint8] | None, overlay: Overlay | None, caption: str = "") -> None:
+    def show_frame(self, image: NDArray[np.uint8] | None, overlay: Overlay | None, caption: str = "") -> None:
         """Show a grey image and its measurements. Either may be missing."""
-        self.picture = picture
+        self.image = image
         self.overlay = overlay
         self.caption = caption
-        self._qimage = QImage() if picture is None else to_qimage(picture)
+        self._qimage = QImage() if image is None else to_qimage(image)
         self.reframe()
 
     def reframe(self) -> None:
         """Choose the part of the frame to show, and repaint."""
-        if self.face and (self.close_up or self.picture is None):
+        if self.face and (self.close_up or self.image is None):
             self._follow_face(self.face)
-        elif self.picture is not None:
+        elif self.image is not None:
             self._visible_rect = QRectF(self._qimage.rect())
         self.update()
 
@@ -128,7 +128,7 @@ class FaceView(QWidget):
         if self.face is None:
             return None
         radii = []  # 1 is the edge of the ellipse
-        for region, adjustment in enumerate(self.fits):
+        for region, adjustment in enumerate(self.adjustments):
             local = self.map_to_region(point, region)
             radii.append(math.hypot(local.x() / adjustment.half_width, local.y() / adjustment.half_height))
         return int(np.argmin(radii)) if min(radii) <= 1 else None
@@ -137,7 +137,7 @@ class FaceView(QWidget):
         region = self.region_at(event.position())
         if region is not None:
             self.region_clicked.emit(region)
-        elif self.picture is not None:
+        elif self.image is not None:
             point = self.map_to_frame(event.position())
             self.elsewhere_clicked.emit(point.x(), point.y())
 
@@ -170,7 +170,7 @@ class FaceView(QWidget):
 
     def _paint_overlay(self, painter: QPainter, face: Overlay) -> None:
         eye_px = face.head[2]
-        for region in range(len(self.fits)):
+        for region in range(len(self.adjustments)):
             painter.setTransform(self.region_to_screen(region))
             self._paint_ellipse(painter, region, activity=float(face.activity[region]))
             dx, dy = ARROW_GAIN * face.displacements[region] / eye_px
@@ -186,7 +186,7 @@ class FaceView(QWidget):
             painter.setBrush(theme.translucent(ORANGE, 0.65 * activity))
         else:
             painter.setBrush(Qt.BrushStyle.NoBrush)
-        adjustment = self.fits[region]
+        adjustment = self.adjustments[region]
         painter.drawEllipse(QPointF(0, 0), adjustment.half_width, adjustment.half_height)
 
     def _paint_caption(self, painter: QPainter, text: str, top: float, colour: str) -> None:

@@ -61,18 +61,20 @@ class PlaybackBar(QWidget):
         self.setLayout(column(self.slider, row(*controls, None, self._position)))
 
     def _create_play_buttons(self, banner: Banner, jump: Callable[[int], None]) -> None:
-        self.play = banner.button(self, "Play", "Play or pause", self._on_play_toggled, keys="Space", checkable=True)
-        self.loop = banner.button(
+        self.play = banner.add_button(
+            self, "Play", "Play or pause", self._on_play_toggled, keys="Space", checkable=True
+        )
+        self.loop = banner.add_button(
             self, "Loop", "Play the chosen event over and over", self._on_loop_toggled, keys="L", checkable=True
         )
-        self.previous = banner.button(self, "|◀", "The event before", lambda: jump(-1), keys="Up")
-        self.next = banner.button(self, "▶|", "The next event", lambda: jump(1), keys="Down")
+        self.previous = banner.add_button(self, "|◀", "The event before", lambda: jump(-1), keys="Up")
+        self.next = banner.add_button(self, "▶|", "The next event", lambda: jump(1), keys="Down")
 
     def _create_step_buttons(self, banner: Banner) -> None:
-        self.back = banner.button(self, "◁", "Back a frame, or ten with Shift", lambda: self.step(-1), keys="Left")
-        self.forward = banner.button(self, "▷", "On a frame, or ten with Shift", lambda: self.step(1), keys="Right")
-        banner.action(self, "", "Back ten frames", lambda: self.step(-10), keys="Shift+Left")
-        banner.action(self, "", "On ten frames", lambda: self.step(10), keys="Shift+Right")
+        self.back = banner.add_button(self, "◁", "Back a frame, or ten with Shift", lambda: self.step(-1), keys="Left")
+        self.forward = banner.add_button(self, "▷", "On a frame, or ten with Shift", lambda: self.step(1), keys="Right")
+        banner.add_action(self, "", "Back ten frames", lambda: self.step(-10), keys="Shift+Left")
+        banner.add_action(self, "", "On ten frames", lambda: self.step(10), keys="Shift+Right")
 
     def _create_speed_box(self, banner: Banner) -> None:
         self.speed = QComboBox()
@@ -80,8 +82,8 @@ class PlaybackBar(QWidget):
         self.speed.setCurrentText(DEFAULT_SPEED)
         self.speed.setToolTip("The speed of play ([ and ])")
         self.speed.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        banner.action(self, "", "Slower or faster", lambda: self._change_speed(-1), keys="[")
-        banner.action(self, "", "Slower or faster", lambda: self._change_speed(1), keys="]")
+        banner.add_action(self, "", "Slower or faster", lambda: self._change_speed(-1), keys="[")
+        banner.add_action(self, "", "Slower or faster", lambda: self._change_speed(1), keys="]")
 
     def open(self, traces: Traces) -> None:
         """Start on a recording, paused at its first frame."""
@@ -191,13 +193,13 @@ def _extract_clip(results: ResultsFolder, event: CodedEvent) -> _Clip | None:
     heads = _read_head_poses(results, frames)
     if heads is None:
         return None
-    reader = results.film()
+    reader = results.open_frame_reader()
     try:
-        faces = [crop_close_up(reader.picture(frame), head) for frame, head in zip(frames, heads, strict=True)]
+        faces = [crop_close_up(reader.read_frame(frame), head) for frame, head in zip(frames, heads, strict=True)]
     finally:
         reader.close()
     key_images = [to_qimage(faces[frames.index(frame)]) for frame in key_frames]
-    return _Clip(key_frames, key_images, Magnifier.of(faces))
+    return _Clip(key_frames, key_images, Magnifier.from_faces(faces))
 
 
 def _read_head_poses(results: ResultsFolder, frames: list[int]) -> Float64Array | None:
@@ -276,21 +278,21 @@ class KeyFrames(QWidget):
         self.gain.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setLayout(column(self.tiles, row(label("Magnify", "faint"), self.gain), grows=self.tiles))
 
-    def show_event(self, opened: ResultsFolder, entry: CodedEvent | None) -> None:
+    def show_event(self, results: ResultsFolder, event: CodedEvent | None) -> None:
         """Start to load an event's frames in the background, unless its boundaries are those already shown."""
-        if entry and self._event and entry.moments == self._event.moments:
+        if event and self._event and event.moments == self._event.moments:
             return
-        self._event = entry
+        self._event = event
         self.clip = None
         self.tiles.images = []
-        self.tiles.message = "…" if entry else "Choose an event to see its key frames."
+        self.tiles.message = "…" if event else "Choose an event to see its key frames."
         self.tiles.update()
-        if entry:
-            self._loader.ask(partial(_load_clip, opened, entry))
+        if event:
+            self._loader.submit(partial(_load_clip, results, event))
 
     def tick(self) -> None:
         """Take in a clip that has loaded, and advance the loop."""
-        loaded = self._loader.answer()
+        loaded = self._loader.take_result()
         if loaded and loaded.event is self._event:
             self.clip = loaded.clip
             self.tiles.message = loaded.message
@@ -305,6 +307,6 @@ class KeyFrames(QWidget):
         index = min(step % (count + LOOP_PAUSE_FRAMES), count - 1)
         gain = self.gain.value()
         key_titles = [f"{title} {frame}" for title, frame in zip(KEY_FRAME_TITLES, clip.frames, strict=True)]
-        self.tiles.images = [*clip.images, to_qimage(clip.magnifier.picture(index, gain))]
+        self.tiles.images = [*clip.images, to_qimage(clip.magnifier.draw(index, gain))]
         self.tiles.titles = [*key_titles, f"Magnified {gain} times"]
         self.tiles.update()

@@ -57,7 +57,7 @@ class _Canvas(FaceView):
     def __init__(self, image: NDArray[np.uint8], overlay: Overlay, adjustments: RegionAdjustments) -> None:
         super().__init__()
         self.setToolTip("")
-        self.fits = adjustments
+        self.adjustments = adjustments
         self._measured_with = adjustments  # the overlay's centres already include these shifts
         self.points: list[QPointF] | None = None  # in the frame's pixels; None unless they are being placed
         self._drag: _Drag | None = None
@@ -65,13 +65,13 @@ class _Canvas(FaceView):
         self.show_frame(image, at_rest)
 
     def region_to_frame(self, region: int) -> QTransform:
-        edited = self.fits[region]
+        edited = self.adjustments[region]
         measured = self._measured_with[region]
         return super().region_to_frame(region).translate(edited.right - measured.right, edited.down - measured.down)
 
     def handle(self) -> QPointF:
         """Return the position in this widget of the square that resizes the selected region."""
-        adjustment = self.fits[self.region]
+        adjustment = self.adjustments[self.region]
         return self.region_to_screen(self.region).map(QPointF(adjustment.half_width, adjustment.half_height))
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
@@ -87,7 +87,7 @@ class _Canvas(FaceView):
         region = self.region if is_on_handle else self.region_at(point)
         if region is not None:
             self.region = region
-            self._drag = _Drag(resizes=is_on_handle, start=point, original=self.fits[region])
+            self._drag = _Drag(resizes=is_on_handle, start=point, original=self.adjustments[region])
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         if self._drag is None:
@@ -100,9 +100,9 @@ class _Canvas(FaceView):
         else:
             right += step.x()
             down += step.y()
-        adjustments = list(self.fits)
-        adjustments[self.region] = RegionAdjustment(right, down, half_width, half_height).bounded()
-        self.fits = tuple(adjustments)
+        adjustments = list(self.adjustments)
+        adjustments[self.region] = RegionAdjustment(right, down, half_width, half_height).clip_to_limits()
+        self.adjustments = tuple(adjustments)
         self.update()
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
@@ -151,22 +151,22 @@ class RegionEditor(QDialog):
         self.resize(600, 680)
 
         self.canvas.point_placed.connect(self._ask_for_next_point)
-        self.accepted.connect(lambda: on_apply(self.canvas.fits))
+        self.accepted.connect(lambda: on_apply(self.canvas.adjustments))
         self._show_regions(adjustments)
 
     def _create_buttons(self, banner: Banner) -> QBoxLayout:
-        self.by_hand = banner.button(self, "Place 12 points", "As Polikovsky et al. 2013 did", self._start_placing)
+        self.by_hand = banner.add_button(self, "Place 12 points", "As Polikovsky et al. 2013 did", self._start_placing)
         self.by_hand.setEnabled(self._face is not None)
-        self.reset = banner.button(self, "Reset", "Go back to the usual regions", self._reset)
-        self.load = banner.button(self, "Load…", "Take regions from a file", self._load)
-        self.save = banner.button(self, "Save…", "Keep these regions in a file, for --regions", self._save)
-        self.apply = banner.button(self, "Apply", "Measure with these regions", self.accept, keys="Return")
-        cancel = banner.button(self, "Cancel", "Leave the regions as they were", self.reject)
+        self.reset = banner.add_button(self, "Reset", "Go back to the usual regions", self._reset)
+        self.load = banner.add_button(self, "Load…", "Take regions from a file", self._load)
+        self.save = banner.add_button(self, "Save…", "Keep these regions in a file, for --regions", self._save)
+        self.apply = banner.add_button(self, "Apply", "Measure with these regions", self.accept, keys="Return")
+        cancel = banner.add_button(self, "Cancel", "Leave the regions as they were", self.reject)
         return row(self.by_hand, self.reset, self.load, self.save, None, cancel, self.apply)
 
     def _show_regions(self, adjustments: RegionAdjustments) -> None:
         """Show these regions, ready to be dragged."""
-        self.canvas.fits = adjustments
+        self.canvas.adjustments = adjustments
         self.canvas.points = None
         self.canvas.shows_overlay = True
         self._prompt.setText(_DRAG_PROMPT)
@@ -199,4 +199,4 @@ class RegionEditor(QDialog):
     def _save(self) -> None:
         name, _ = QFileDialog.getSaveFileName(self, "Save regions", "regions.json", _FILE_FILTER)
         if name:
-            save_regions(Path(name), self.canvas.fits)
+            save_regions(Path(name), self.canvas.adjustments)

@@ -77,7 +77,7 @@ class Timeline(pg.GraphicsView):
     After changing what it shows, set `stale`. The window's timer then calls `refresh`, which draws the change.
     """
 
-    sought = Signal(float)  # the time to move the cursor to
+    seek_requested = Signal(float)  # the time to move the cursor to
     region_clicked = Signal(int)
     event_clicked = Signal(str)  # the event's key
     boundary_dragged = Signal(int, float)  # which boundary, and its new time
@@ -138,7 +138,7 @@ class Timeline(pg.GraphicsView):
         self._bin_lanes = [self.heat] if heat_map else list(self.planes.values())
         self._choose_lanes()
 
-    def look_at(self, start_s: float, length_s: float) -> None:
+    def show_span(self, start_s: float, length_s: float) -> None:
         """Show a span of time, or the nearest one that lies within the recording and is not too short."""
         if self.traces:
             first_s, last_s = self.traces.times_s[[0, -1]].tolist()
@@ -153,8 +153,8 @@ class Timeline(pg.GraphicsView):
     def zoom(self, factor: float, about_s: float) -> None:
         """Multiply the length in view by `factor`, and keep the time `about_s` where it is."""
         fraction = (about_s - self.span_s[0]) / self.length_s
-        self.look_at(0, self.length_s * factor)  # this finds the length that the limits allow
-        self.look_at(about_s - fraction * self.length_s, self.length_s)
+        self.show_span(0, self.length_s * factor)  # this finds the length that the limits allow
+        self.show_span(about_s - fraction * self.length_s, self.length_s)
 
     def refresh(self) -> None:
         """Redraw, if anything has changed."""
@@ -247,14 +247,14 @@ class Timeline(pg.GraphicsView):
             case None:
                 self._hover(event.position())
             case _Scrub():
-                self.sought.emit(time_s)
+                self.seek_requested.emit(time_s)
             case _Pan(held_s):
-                self.look_at(self.marks.span_s[0] + held_s - time_s, self.length_s)
+                self.show_span(self.marks.span_s[0] + held_s - time_s, self.length_s)
             case _BoundaryDrag(boundary, original):
                 boundaries_s = list(original.boundaries_s)
                 boundaries_s[boundary] = time_s
                 self.marks.selected = replace(original, boundaries_s=tuple(sorted(boundaries_s)))
-                self.sought.emit(time_s)
+                self.seek_requested.emit(time_s)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         drag = self._drag
@@ -267,7 +267,7 @@ class Timeline(pg.GraphicsView):
         turn = event.angleDelta()
         self.marks.span_s = self.span_s  # an earlier turn may have changed it since the last refresh
         self.zoom(ZOOM_PER_WHEEL_UNIT ** turn.y(), self.marks.time_at(event.position().x()))
-        self.look_at(self.span_s[0] - self.length_s * turn.x() / WHEEL_UNITS_PER_VIEW, self.length_s)
+        self.show_span(self.span_s[0] - self.length_s * turn.x() / WHEEL_UNITS_PER_VIEW, self.length_s)
 
     def _press_lanes(self, point: QPointF) -> None:
         """Select a region if the press is level with its row, and start to scrub unless it is on the names."""
@@ -276,7 +276,7 @@ class Timeline(pg.GraphicsView):
             self.region_clicked.emit(self.overview.channel_at(point.y()))
         if point.x() >= NAMES_WIDTH_PX:
             self._drag = _Scrub()
-            self.sought.emit(self.marks.time_at(point.x()))
+            self.seek_requested.emit(self.marks.time_at(point.x()))
 
     def _grab_boundary(self, point: QPointF) -> _BoundaryDrag | None:
         """Return the drag that a press would start, if a boundary of the selected event is within reach."""

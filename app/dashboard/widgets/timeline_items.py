@@ -44,7 +44,7 @@ class EventMark:
 
     key: str
     kind: str
-    words: str  # its caption
+    caption: str  # its caption
     boundaries_s: tuple[float, ...]  # the onset, the start and end of the apex, and the offset
     spans_ms: Sequence[float] = ()  # the width of a coder's uncertainty about each boundary
     faded: bool = False  # it is rejected, or only provisional
@@ -232,12 +232,12 @@ class Marks(QGraphicsItem):
         for event in sorted(events, key=lambda event: event.row):
             left = max(self.x_of(event.boundaries_s[0]), self.area.left())
             right = self.x_of(event.boundaries_s[-1])
-            width = painter.fontMetrics().horizontalAdvance(event.words)
+            width = painter.fontMetrics().horizontalAdvance(event.caption)
             fits_inside = right - left > width + 2 * TEXT_PADDING_PX
             x = (left if fits_inside else right) + TEXT_PADDING_PX
             if x >= free_from_x[event.row]:
                 colour = "black" if fits_inside and not event.faded else KIND_COLOURS[event.kind]
-                self._paint_header_text(painter, event.words, x=x, row=event.row, colour=colour)
+                self._paint_header_text(painter, event.caption, x=x, row=event.row, colour=colour)
                 free_from_x[event.row] = x + width + 4
 
     def _paint_markers(self, painter: QPainter) -> None:

@@ -25,7 +25,7 @@ class TimelinePanel(QWidget):
         self._title = label(role="heading")
         self.view = Timeline()
         self.bins = BinMenu(self.arrange)
-        self.heat_map = banner.button(
+        self.heat_map = banner.add_button(
             self, "Heat map", "Show all 32 bins as rows", self.arrange, keys="H", checkable=True
         )
         self.heat_map.defaultAction().setChecked(open_preferences().value("heat_map") == "yes")

@@ -16,7 +16,7 @@ def test_negatives_keep_clear_of_every_expression(onsets, length):
     assert len(negatives) == len(onsets)
     for clip in negatives:
         assert clip.offset_s - clip.onset_s == pytest.approx(length)
-        assert all(clip.offset_s < micro.onset_s or clip.onset_s > micro.offset_s for micro in video.marks)
+        assert all(clip.offset_s < micro.onset_s or clip.onset_s > micro.offset_s for micro in video.annotations)
 
 
 def test_a_video_that_is_all_expression_gives_a_fallback_negative():

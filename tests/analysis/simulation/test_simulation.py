@@ -59,7 +59,7 @@ def test_muscles_pull_the_way_they_lie(portrait, unit, landmark, out, down):
 def test_any_rig_renders_every_frame_and_repeats_exactly(portrait, seed):
     def render():
         rng = np.random.default_rng(seed)
-        rig = Rig.drawn(rng, fps=30, eye_px=50)
+        rig = Rig.draw(rng, fps=30, eye_px=50)
         script = draw_script(rng, seconds=2, eye_px=rig.eye_px)
         return np.array(list(Scene(rng, portrait, script, rig, seconds=2).frames()))
 

@@ -23,7 +23,7 @@ def test_the_checks_name_what_is_wrong(portrait, fault, failed_checks):
     eye_px = np.linalg.norm(portrait.pose[:, 0])
     scale = (60 if fault == "far" else 100) / eye_px
     head = scale * np.array([*portrait.pose[:, 2], eye_px])
-    image = cv2.resize(portrait.picture.astype(np.float32), None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
+    image = cv2.resize(portrait.image.astype(np.float32), None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
     # The portrait is too small to be sharp at this scale, so dark lines two pixels high are drawn across it.
     eyes_y = round(head[1])
     for top in range(eyes_y - 20, eyes_y + 100, 30):

@@ -129,7 +129,7 @@ def recall(folder):
 
 def test_simulate_labels_what_it_films(portrait, tmp_path):
     (tmp_path / "faces").mkdir()
-    cv2.imencode(".png", portrait.picture)[1].tofile(tmp_path / "faces" / "=1+1.PNG")
+    cv2.imencode(".png", portrait.image)[1].tofile(tmp_path / "faces" / "=1+1.PNG")
     arguments = "simulate", tmp_path / "faces", "--out", tmp_path / "out", "--clips", 3, "--fps", 50, "--clean"
     assert call(*arguments).exit_code == 0
     assert recall(tmp_path / "out") > 0.75

@@ -25,8 +25,8 @@ def test_a_session_from_set_up_to_review(user, video, frames):
     user.type(page.form.participant, "P07")
     user.type(page.marker_keys, "picture, question")
     user.press("F5")
-    user.until(lambda: "px apart" in page.advice["Face"].text())
-    assert page.advice["Flicker"].text().startswith("✓") and not user.study.sessions.exists()
+    user.until(lambda: "px apart" in page.quality_labels["Face"].text())
+    assert page.quality_labels["Flicker"].text().startswith("✓") and not user.study.sessions.exists()
 
     user.click(page.record)
     user.until(lambda: page.phase is SessionPhase.RECORDING and page.timelines.view.traces.times_s[-1] < 1)
@@ -34,7 +34,7 @@ def test_a_session_from_set_up_to_review(user, video, frames):
     face = page.face.view
     pressed = time.perf_counter()
     frame = round(page.timelines.view.traces.times_s[-1] * 100)
-    assert any(np.array_equal(face.picture, frames[frame - late]) for late in range(30))
+    assert any(np.array_equal(face.image, frames[frame - late]) for late in range(30))
     user.press("2", "7", "M")
     user.bot.keyClicks(page.marker, "a 1 cough")
     user.press("Return")
@@ -51,7 +51,7 @@ def test_a_session_from_set_up_to_review(user, video, frames):
     assert 200 <= len(result.frames) < 600
     user.press("Down")
     user.until(lambda: user.page.shown and user.page.shown.frame == result.events.apex_frame[0])
-    assert np.array_equal(user.page.face.view.picture, frames[result.events.apex_frame[0]])
+    assert np.array_equal(user.page.face.view.image, frames[result.events.apex_frame[0]])
     assert len(user.page.timelines.view.marks.markers) == 3
 
 
@@ -93,7 +93,7 @@ def test_the_death_of_the_session_is_shown_and_its_folder_opens(user, video):
     user.until(lambda: page.phase is SessionPhase.ENDED)
     assert "died" in user.window.banner.messages[0]
     user.click(page.review)
-    assert "did not end" in user.page.footer.text() and user.page.table.lines[0].aus == "4"
+    assert "did not end" in user.page.footer.text() and user.page.table.rows[0].aus == "4"
 
 
 def test_a_face_that_is_clicked_live_is_followed_again_by_analysis(user, frames, tmp_path):
@@ -106,7 +106,7 @@ def test_a_face_that_is_clicked_live_is_followed_again_by_analysis(user, frames,
     user.click(view, on_face(view, 2 * middle - x, y))
     user.until(lambda: page.phase is SessionPhase.ENDED)
     live = fleeting.load(page.folder)
-    (choice,) = Recording(page.folder).choices
+    (choice,) = Recording(page.folder).face_selections
     follows_first_face = (live.frames.head_x_px > middle) == (x > middle)
     assert follows_first_face.tolist() == [n < choice.frame for n in range(500)]
     assert fleeting.analyze(page.folder).frames.equals(live.frames)

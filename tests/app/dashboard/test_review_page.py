@@ -54,7 +54,7 @@ def test_every_way_of_moving_shows_the_exact_frame(user, page, frames, folder):
 
     def shows(frame):
         user.until(lambda: page.shown.frame == page.transport.frame == frame, 5)
-        assert np.array_equal(page.face.view.picture, frames[frame])
+        assert np.array_equal(page.face.view.image, frames[frame])
         assert page.face.view.overlay.centres[1, 0] == stored.brow_right_x_px[frame]
 
     user.press("Right", "Right", "Shift+Right", "Left")
@@ -103,7 +103,7 @@ def test_the_curves_are_the_chosen_regions_bins(user, page, folder):
     view = page.timelines.view
     chin = REGION_NAMES.index("chin")
     user.click(face, on_face(face, *face.overlay.centres[chin]))
-    page.timelines.bins.choices[11].trigger()
+    page.timelines.bins.bin_actions[11].trigger()
     user.press("Equal", "Equal")
     user.until(lambda: view.region and view.region.region == chin and not view.stale)
     x, y = view.planes["YT"]._curves[11].getData()
@@ -125,8 +125,8 @@ def test_key_frames_magnify_the_movement(user, page):
     magnifier = clip.magnifier
     apex = len(clip.magnifier.faces) * 2 // 5
     neutral = magnifier.faces[0].astype(int)
-    plain = np.abs(magnifier.picture(apex, 1) - neutral)
-    large = np.abs(magnifier.picture(apex, 8) - neutral)
+    plain = np.abs(magnifier.draw(apex, 1) - neutral)
+    large = np.abs(magnifier.draw(apex, 8) - neutral)
     corner = np.s_[160:210, 130:175]
     other = np.s_[160:210, 33:78]
     assert large[corner].mean() > 2 * max(plain[corner].mean(), large[other].mean())
@@ -136,12 +136,12 @@ def test_the_table_sorts_and_filters(user, page):
     table = page.table
     header = page.table.table.horizontalHeader()
     user.click(header.viewport(), QPointF(header.sectionPosition(3) + 10, 5))
-    assert [line.length_ms for line in table.lines] == sorted(line.length_ms for line in table.lines)
+    assert [line.length_ms for line in table.rows] == sorted(line.length_ms for line in table.rows)
     user.type(table.search, "au4")
-    assert [line.aus for line in table.lines] == ["4"]
+    assert [line.aus for line in table.rows] == ["4"]
     user.type(table.search, "")
     user.bot.keyClicks(table.kind, "e")
-    assert {line.kind for line in table.lines} == {"micro", "macro"}
+    assert {line.kind for line in table.rows} == {"micro", "macro"}
     user.click(table.table.viewport(), QPointF(table.table.visualRect(table.table.model().index(2, 0)).center()))
     assert page.model.selected.aus == "15"
 
@@ -218,7 +218,7 @@ def test_a_blind_coder_sees_nothing_and_two_reviews_are_adjudicated(user, page, 
     user.click(user.window.blind, QPointF(8, user.window.blind.height() / 2))
     user.type(user.window.coder, "second")
     view = page.timelines.view
-    assert page.table.lines == []
+    assert page.table.rows == []
     assert view.marks.events == []
     assert not view.score.box.isVisible()
     assert not page.compare.isEnabled()
@@ -227,7 +227,7 @@ def test_a_blind_coder_sees_nothing_and_two_reviews_are_adjudicated(user, page, 
         user.press("N")
         user.type(page.coding.aus, aus)
     user.click(user.window.blind, QPointF(8, user.window.blind.height() / 2))
-    assert page.model.blind and len(page.table.lines) == 3  # a review that began blind stays so
+    assert page.model.blind and len(page.table.rows) == 3  # a review that began blind stays so
 
     with pytest.raises(ValueError, match="first, second"):
         _ = fleeting.load(folder).events
@@ -239,11 +239,11 @@ def test_a_blind_coder_sees_nothing_and_two_reviews_are_adjudicated(user, page, 
     user.click(page.compare)
     dialog = page.comparison
     assert "events 0.80" in dialog.scores.text() and dialog.table.rowCount() == 2
-    user.click(dialog.settle)
+    user.click(dialog.save)
     assert "Undecided: 2" in dialog.banner.messages[0]
     user.bot.keyClicks(dialog.choices[0], "s")
-    user.click(dialog.rest[2])
-    user.click(dialog.settle)
+    user.click(dialog.remaining_buttons[2])
+    user.click(dialog.save)
     events = fleeting.load(folder).events
     assert list(zip(events.aus, events.review, events.coder, strict=True)) == [
         ("4", "edited", "settled"),
@@ -258,7 +258,7 @@ def test_regions_are_dragged_set_from_points_saved_and_measured_with(user, page,
     user.click(page.face.adjust)
     editor = page.face.editor
     canvas = page.face.editor.canvas
-    face = find_face_at(canvas.picture, *canvas.overlay.centres[0])
+    face = find_face_at(canvas.image, *canvas.overlay.centres[0])
     user.click(editor.by_hand)
     for side in 0, 1:
         for name in MANUAL_POINTS:
@@ -266,13 +266,13 @@ def test_regions_are_dragged_set_from_points_saved_and_measured_with(user, page,
             if name == "corner":
                 y += 8
             user.click(canvas, on_face(canvas, x, y))
-    assert [fit.down for fit in canvas.fits] == pytest.approx([0, 0, 0, 0.1] * 2 + [0, 0, 0.1, 0.1], abs=0.015)
+    assert [fit.down for fit in canvas.adjustments] == pytest.approx([0, 0, 0, 0.1] * 2 + [0, 0, 0.1, 0.1], abs=0.015)
 
     user.click(editor.reset)
     x, y = canvas.overlay.centres[chin]
     user.drag(canvas, on_face(canvas, x, y), on_face(canvas, x + 8, y))
     user.drag(canvas, canvas.handle(), canvas.handle() - QPointF(30, 0))
-    fits = canvas.fits
+    fits = canvas.adjustments
     assert fits[chin].right == pytest.approx(0.1, abs=0.015)
     assert fits[chin].half_width < DEFAULT_REGIONS[chin].half_width - 0.1
     choose_file(monkeypatch, "getSaveFileName", (str(tmp_path / "regions.json"), ""))
@@ -280,7 +280,7 @@ def test_regions_are_dragged_set_from_points_saved_and_measured_with(user, page,
     user.click(editor.apply)
     user.answer("Yes")
     user.until(lambda: isinstance(user.page, ReviewPage) and user.page is not page)
-    assert load_regions(tmp_path / "regions.json") == fits == user.page.face.view.fits
+    assert load_regions(tmp_path / "regions.json") == fits == user.page.face.view.adjustments
     after = fleeting.load(folder).frames
     assert (after.chin_x_px - before.chin_x_px).mean() == pytest.approx(8, abs=1.5)
     assert after.nose_xy0.equals(before.nose_xy0) and not after.chin_xy0.equals(before.chin_xy0)
@@ -334,7 +334,7 @@ def test_a_models_phases_and_classes_are_shown_but_not_to_a_blind_coder(user, fo
     view = user.page.timelines.view
     user.until(lambda: view.phases in view.marks.lanes)
     assert view.region.phases.values[:, ::150].tolist() == np.eye(4)[1:].tolist()
-    assert "AU L12, positive" in [event.words for event in view.marks.events]
+    assert "AU L12, positive" in [event.caption for event in view.marks.events]
     user.click(user.window.blind)
     user.until(lambda: view.phases not in view.marks.lanes)
 

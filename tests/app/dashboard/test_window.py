@@ -15,4 +15,6 @@ def test_a_chosen_model_analyzes_anew_and_leaves_the_other_models_results(user, 
     assert (user.page.results.folder.name, user.page.results.run.model_file) == (f"{folder.name}-2", str(model))
     assert "ours.npz" in user.window.model.text()
     assert "ours.npz" in user.window.title.text()
-    assert user.window.queue.again(ResultsFolder(folder), folder.parent, {}, None).folder.name == f"{folder.name}-3"
+    assert (
+        user.window.queue.plan_repeat(ResultsFolder(folder), folder.parent, {}, None).folder.name == f"{folder.name}-3"
+    )

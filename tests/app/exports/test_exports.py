@@ -99,7 +99,7 @@ def test_the_report_stands_alone_and_text_stays_text(analyzed, exported):
 def test_the_report_keeps_reviewed_counts_apart_and_can_leave_the_face_out(folder):
     results = ResultsFolder(folder)
     review = Review(folder, SCRIPT)
-    review.put(results.detections[0].accepted(results.clock))
+    review.put(results.detections[0].accepted(results.timebase))
     review.put(replace(results.detections[2], verdict=ReviewStatus.REJECTED))
     run = results.run.updated(model={"method": "window", "false_alarms_a_minute": 0.25, "measured_on": "a test"})
     (folder / "run.json").write_text(json.dumps(run.to_dict()))
@@ -190,7 +190,7 @@ def test_a_damaged_elan_file_is_refused(folder, intact, damaged):
 
 def test_boris_gets_pairs_of_rows_even_for_events_that_overlap(folder):
     results = ResultsFolder(folder)
-    Review(folder, "Ann").put(CodedEvent.added(90, results.clock))
+    Review(folder, "Ann").put(CodedEvent.create_at(90, results.timebase))
     project = json.loads(export(folder, "boris", overwrite=True)[0].read_text())
     rows = project["observations"][NAME]["events"]
     codes = {behaviour["code"] for behaviour in project["behaviors_conf"].values()}

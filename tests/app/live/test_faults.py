@@ -312,7 +312,7 @@ def test_files_torn_by_a_power_cut_still_open(rig, frames, tmp_path):
             file.write(tail)
     with pytest.warns(UserWarning, match="were skipped|truncated"):
         result = fleeting.analyze(folder)
-    whole = [pixels for _, pixels in Recording(folder).pictures() if pixels is not None]
+    whole = [pixels for _, pixels in Recording(folder).read_frames() if pixels is not None]
     assert len(whole) > 145 and np.array_equal(whole, frames[: len(whole)])
     assert (len(result.frames), len(result.losses), len(result.markers)) == (200, 0, 0)
 

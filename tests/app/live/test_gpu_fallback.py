@@ -175,7 +175,7 @@ def test_the_chosen_person_is_followed_afterwards(rig, gpu, film, frames, tmp_pa
     both = np.zeros((250, max(height, len(other)), width + other.shape[1]), np.uint8)
     both[:, :height, :width] = subject
     both[:, : len(other), width:] = other
-    rig.pictures = both
+    rig.images = both
     rig.count = 250
     rig.speed = 1
     break_at_frame(monkeypatch, gpu, 130)

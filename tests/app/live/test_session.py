@@ -25,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("engine")
 
 def recorded_frames(folder):
     """Return the pixels of every frame in a session's recording."""
-    return np.array([pixels for _, pixels in Recording(folder).pictures()])
+    return np.array([pixels for _, pixels in Recording(folder).read_frames()])
 
 
 @skip_if_immortal
@@ -67,7 +67,7 @@ def test_a_session_keeps_every_frame_and_analysis_repeats_it(rig, frames, tmp_pa
     assert np.array_equal(decoded, frames)
     assert len(parts) == 3
     for frame in 0, 1, 249, 250, 599:
-        assert np.array_equal(next(Recording(session.folder).pictures(frame))[1], frames[frame])
+        assert np.array_equal(next(Recording(session.folder).read_frames(frame))[1], frames[frame])
 
     with pytest.raises(FleetingError, match="never replaced"):
         fleeting.analyze(session.folder, out=tmp_path, overwrite=True)
@@ -79,12 +79,12 @@ def test_a_session_keeps_every_frame_and_analysis_repeats_it(rig, frames, tmp_pa
 
 def test_a_deep_colour_camera_on_its_side(rig, frames, tmp_path):
     tint = np.tile([[15, 11], [11, 6]], np.array(frames.shape[:0:-1]) // 2)
-    rig.pictures = (np.rot90(frames[:260], 1, (1, 2)) * tint).astype(np.uint16)
+    rig.images = (np.rot90(frames[:260], 1, (1, 2)) * tint).astype(np.uint16)
     rig.count = 260
     rig.pixel_format = "BayerRG12"
     with fleeting.Session("sim", out=tmp_path, rotate=90) as session:
         assert [event.aus for event in session if event.kind == "micro"] == ["4", "L12"]
-    assert np.array_equal(recorded_frames(session.folder), rig.pictures)
+    assert np.array_equal(recorded_frames(session.folder), rig.images)
     assert fleeting.analyze(session.folder).events.equals(fleeting.load(session.folder).events)
 
 
@@ -187,6 +187,6 @@ def test_what_cannot_work_is_refused_before_the_start(rig, tmp_path, options, me
 
 
 def test_a_camera_too_fast_to_record_is_refused(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr(recorder, "recording_cost", lambda *_: (1000, 0.02))
+    monkeypatch.setattr(recorder, "measure_recording_cost", lambda *_: (1000, 0.02))
     with pytest.raises(FleetingError, match="records 50 such frames a second"):
         fleeting.Session("sim", out=tmp_path)

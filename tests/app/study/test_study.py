@@ -191,11 +191,14 @@ def test_a_study_resumes_and_replaces_nothing_unasked(study, tmp_path):
 def test_results_and_reviews_survive_a_move(study, tmp_path):
     root = shutil.copytree(study[0], tmp_path / "before")
     folder = ResultsFolder(root / "out/=1+1/clip")
-    Review(folder.folder, "Ann").put(folder.detections[0].accepted(folder.clock))
+    Review(folder.folder, "Ann").put(folder.detections[0].accepted(folder.timebase))
     root = root.rename(tmp_path / "after")
     moved = [ResultsFolder(root / "out" / name) for name in ("=1+1/clip", "p2/clip")]
     assert [one.video for one in moved] == [root / "videos/=1+1/clip.avi", root / "videos/p2/clip"]
-    assert [entry.verdict for entry in moved[0].reviewed()[0]] == [ReviewStatus.ACCEPTED, ReviewStatus.UNREVIEWED]
+    assert [entry.verdict for entry in moved[0].reviewed_events()[0]] == [
+        ReviewStatus.ACCEPTED,
+        ReviewStatus.UNREVIEWED,
+    ]
     assert call("export", root / "out", "--to", "tables").exit_code == 0
     busy = pd.read_csv(root / "out/exports/study_trials.csv").iloc[1]
     assert (busy.condition, busy.micro_reviewed, busy.micro_unreviewed) == ("<script>", 1, 1)
@@ -207,7 +210,7 @@ def test_an_input_keeps_its_folder_and_its_reviews_never_pass_to_another(study, 
     names = [task.name for task in collect_inputs([root / "videos/=1+1"], root / "out", InputOptions()).tasks]
     assert names == ["=1+1/clip", "clip-mp4"]
     folder = ResultsFolder(root / "out/=1+1/clip")
-    Review(folder.folder, "Ann").put(folder.detections[0].accepted(folder.clock))
+    Review(folder.folder, "Ann").put(folder.detections[0].accepted(folder.timebase))
     done = call("analyze", root / "videos/=1+1/clip.mp4", "--out", root / "out/=1+1", "--overwrite")
     assert (done.exit_code, "reviews of another video" in done.stderr) == (1, True)
 

@@ -74,7 +74,7 @@ def test_train_returns_what_it_wrote(corpus, models, table_with_a_missing_video,
     )
     assert capfd.readouterr() == ("", "")
     assert (result.model, result.folder) == (tmp_path / "mine.npz", tmp_path / "mine-evaluation")
-    assert load_model(result.model)[0].false_alarms_a_minute is not None
+    assert load_model(result.model)[0].false_alarms_per_minute is not None
     assert len(result.problems) == 1 and "gone.npy" in result.problems[0]
     assert progress == {"measuring": (3, 3), "window: training": (100, 100), "spotting": (3, 3)}
     from_command = pd.read_csv(models["window"].with_name("window-evaluation") / "scores.csv")

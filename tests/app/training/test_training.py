@@ -81,8 +81,8 @@ def test_no_test_subject_reaches_training(corpus, models, engine, tmp_path, meth
         """Return the videos, with the last one's pixels and partly relabelled annotations in place of one's own."""
         videos = list(original.videos)
         other = videos[2]
-        relabelled = tuple(replace(one, actions=((26, (0, 1)),), label="other") for one in other.marks[:3])
-        videos[index] = replace(videos[index], footage=other.footage, marks=relabelled + other.marks[3:])
+        relabelled = tuple(replace(one, actions=((26, (0, 1)),), label="other") for one in other.annotations[:3])
+        videos[index] = replace(videos[index], info=other.info, annotations=relabelled + other.annotations[3:])
         return videos
 
     original = load_corpus(corpus)

@@ -106,9 +106,9 @@ def test_a_trigger_that_it_lacks_is_refused(camera):
 
 def test_it_opens_again_by_its_own_address(camera):
     camera.close()
-    with closing(open_camera(camera.listed.address)) as again:
+    with closing(open_camera(camera.device_info.address)) as again:
         again.configure(CameraRequest(fps=100, region=REGION))
-        assert (again.listed, len(grab_frames(again, 2))) == (camera.listed, 2)
+        assert (again.device_info, len(grab_frames(again, 2))) == (camera.device_info, 2)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_a_camera_that_is_not_there_is_named_with_a_cure(address):
 def test_what_is_listed_opens(kind, count):
     found = SEARCHES[kind]()
     with closing(open_camera(found[-1].address)) as last:
-        assert (len(found), last.listed) == (count, found[-1])
+        assert (len(found), last.device_info) == (count, found[-1])
 
 
 @pytest.mark.parametrize(("address", "module"), [("basler", "pypylon.pylon"), ("genicam", "harvesters.core")])

@@ -23,7 +23,7 @@ def detect(frames, fps=200, size=64):
     after_gaps = []
     frozen = []
     for part in parts:
-        if part.frozen:
+        if part.is_frozen:
             frozen.extend(part.chunk.ids)
         else:
             fresh.extend(part.chunk.ids)
@@ -33,7 +33,7 @@ def detect(frames, fps=200, size=64):
 
 def test_ordinary_video_goes_through_whole():
     detector, fresh, gaps, _ = detect(NOISY)
-    assert (fresh, gaps, detector.found, detector.fps) == (list(range(200)), [], DuplicateCounts(), 200)
+    assert (fresh, gaps, detector.counts, detector.fps) == (list(range(200)), [], DuplicateCounts(), 200)
 
 
 @given(st.sampled_from([25, 30, 50, 60, 100, 120, 150]), st.integers(1, 70))
@@ -55,7 +55,7 @@ def test_a_freeze_is_unmeasured_and_a_single_duplicate_is_left_out(size):
 
 def test_copies_in_video_with_no_noise_are_stillness_but_are_counted():
     detector, fresh, _, _ = detect(NOISY[[0] * 100])
-    assert (len(fresh), detector.found) == (100, DuplicateCounts(frames_identical=99))
+    assert (len(fresh), detector.counts) == (100, DuplicateCounts(frames_identical=99))
 
 
 def test_a_cut_is_a_gap_and_a_step_in_the_light_is_not():
@@ -63,7 +63,7 @@ def test_a_cut_is_a_gap_and_a_step_in_the_light_is_not():
     frames[60:] = frames[60:] * 0.6
     frames[120:] = frames[120:, ::-1]
     detector, _, gaps, _ = detect(frames)
-    assert (gaps, detector.found.scene_cuts) == ([120], 1)
+    assert (gaps, detector.counts.scene_cuts) == ([120], 1)
 
 
 def test_a_very_high_rate_is_thinned():

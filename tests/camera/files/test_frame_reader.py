@@ -27,7 +27,7 @@ def check_seeks(path):
     for frame in [0, len(expected) - 1, *rng.integers(len(expected), size=14)]:
         reader = FrameReader(path, timestamps_s)  # a new one, whose cache is empty
         for near in frame, max(frame - 1, 0), min(frame + 2, len(expected) - 1):
-            assert np.array_equal(reader.picture(near), expected[near]), near
+            assert np.array_equal(reader.read_frame(near), expected[near]), near
         reader.close()
 
 

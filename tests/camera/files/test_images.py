@@ -33,7 +33,7 @@ def test_frames_go_by_their_numbers_and_litter_is_left_out(tmp_path):
 
 def test_numbers_in_even_steps_are_no_loss_and_clock_times_are_refused(tmp_path):
     source, _, _, times, _ = read(save(tmp_path, range(10, 300, 10)), 1000)
-    assert (source.about["saved_every"], source.losses, times[1]) == (10, Losses(), 0.01)
+    assert (source.metadata["saved_every"], source.losses, times[1]) == (10, Losses(), 0.01)
     clock = tmp_path / "clock"
     clock.mkdir()
     with pytest.raises(SourceError, match="most frames are missing"):

@@ -28,7 +28,7 @@ def test_a_tiff_stack_keeps_its_bits(tmp_path, options):
     np.testing.assert_array_equal(pixels, PIXELS_12_BIT)
     assert (source.bit_depth, source.losses) == (12, Losses())
     reader = FrameReader(path, np.empty(0))
-    np.testing.assert_array_equal(reader.picture(41), PIXELS_12_BIT[41] >> 4)
+    np.testing.assert_array_equal(reader.read_frame(41), PIXELS_12_BIT[41] >> 4)
     reader.close()
 
 

@@ -158,7 +158,7 @@ def test_a_lower_rate_is_no_gap_and_a_ramp_is_flagged(tmp_path):
     np.testing.assert_allclose(times, steps.cumsum() / 1000)
     assert not gaps.any()
     assert video.losses.frames_lost == 0
-    assert "from 200 to 25 fps" in video.about["retimed"]
+    assert "from 200 to 25 fps" in video.metadata["retimed"]
 
 
 @pytest.mark.parametrize(

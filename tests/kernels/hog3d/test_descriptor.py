@@ -104,7 +104,7 @@ def test_upright_and_level_vectors_fall_in_the_bins_of_the_definition(backend):
 def test_threads_and_memory_layout_change_nothing():
     cube = noise((40, 480, 640))
     one_thread = CpuBackend()
-    one_thread.teams = 1
+    one_thread.parallel_frames = 1
     alone = describe_frames(one_thread, cube, DescriptorParams())
     np.testing.assert_array_equal(fleeting.hog3d(cube), alone)
     np.testing.assert_array_equal(fleeting.hog3d(np.asfortranarray(cube)), alone)

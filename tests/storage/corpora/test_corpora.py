@@ -48,8 +48,8 @@ def list_annotations(corpus):
     """Return each annotation's video, kind, onset and offset in the corpus's own frames, action units and label."""
     listed = []
     for video in corpus.videos:
-        info = video.footage
-        for annotation in video.marks:
+        info = video.info
+        for annotation in video.annotations:
             if annotation.kind != "unsure":
                 onset = round(info.first_number + annotation.onset_s * info.fps)
                 offset = round(info.first_number + annotation.offset_s * info.fps)
@@ -120,14 +120,14 @@ def test_casme2(casme2):
     sheet = write_workbook(casme2 / "coding.xlsx", Sheet1=[[*CASME2[0], "Objective Classes"], *CASME2[1:]])
     corpus = load_corpus(casme2)
     assert (corpus.name, list_annotations(corpus)) == ("CASME II", CASME2_ANNOTATIONS)
-    assert [video.footage.path.parts[-3] for video in corpus.videos[:2]] == ["CASME2-RAW", "Cropped"]
-    assert np.mean(corpus.videos[0].marks[0].boundaries_s[1:3]) == pytest.approx((59 - 1) / 200, abs=0.01)
+    assert [video.info.path.parts[-3] for video in corpus.videos[:2]] == ["CASME2-RAW", "Cropped"]
+    assert np.mean(corpus.videos[0].annotations[0].boundaries_s[1:3]) == pytest.approx((59 - 1) / 200, abs=0.01)
     assert [problem.split(":")[0] for problem in corpus.problems] == [
         f"coding.xlsx, tab Sheet1, row {n}" for n in (5, 6)
     ]
     assert "apex is outside" in corpus.problems[0]
     assert "EP01_01" in corpus.problems[1]
-    assert list(corpus.sheets) == ["coding.xlsx"]
+    assert list(corpus.sheet_digests) == ["coding.xlsx"]
     assert load_corpus(sheet) == corpus
     labels = [micro.label for micro in apply_protocol(corpus, "megc2019").micros]
     assert labels == ["positive", "", "negative"]
@@ -220,7 +220,7 @@ def test_casme_squared(tmp_path, as_text):
     else:
         write_workbook(tmp_path / "code.xlsx", **tabs)
     corpus = load_corpus(tmp_path)
-    assert (corpus.name, len(corpus.videos), corpus.videos[0].footage.fps) == ("CAS(ME)²", 3, 30)
+    assert (corpus.name, len(corpus.videos), corpus.videos[0].info.fps) == ("CAS(ME)²", 3, 30)
     assert list_annotations(corpus) == [
         ("15/0101", "macro", 557, 608, "4+10+14+15", "negative"),
         ("15/0101", "micro", 700, 707, "4", "negative"),
@@ -259,8 +259,8 @@ def test_smic_and_the_megc_list(tmp_path):
         ("1/s1_ne_01", "micro", "negative"),
         ("11/s11_sur_02", "micro", "surprise"),
     ]
-    assert {(video.footage.fps, video.footage.seconds) for video in corpus.videos} == {(100, 0.3)}
-    assert load_corpus(tmp_path / "SMIC_all_raw" / "NIR").videos[0].footage.fps == 25
+    assert {(video.info.fps, video.info.duration_s) for video in corpus.videos} == {(100, 0.3)}
+    assert load_corpus(tmp_path / "SMIC_all_raw" / "NIR").videos[0].info.fps == 25
 
     (tmp_path / "list.csv").write_text("casme2,sub01,EP02_01f,1\nsmic,s01,s01_ne_01,0\nsamm,6,006_1_2,2\n")
     listed = read_megc_list(tmp_path / "list.csv")
@@ -281,7 +281,7 @@ def test_smic_e(tmp_path):
     write_workbook(tmp_path / "SMIC-HS-E.xlsx", Sheet1=[header.split(","), *rows])
     corpus = load_corpus(tmp_path)
     assert (corpus.name, corpus.problems) == ("SMIC-E", [])
-    assert [[(event.onset_s, event.offset_s) for event in video.marks] for video in corpus.videos] == [
+    assert [[(event.onset_s, event.offset_s) for event in video.annotations] for video in corpus.videos] == [
         [(1, 1.25), (3, 3.3), (4.5, 4.7)],
         [(0.4, 0.7)],
     ]
@@ -330,18 +330,23 @@ def test_reviews_are_a_corpus(video, tmp_path):
     assert "not been reviewed" in load_corpus(tmp_path).problems[0]
     timebase = Timebase(result.frames.time_s.to_numpy())
     review = Review(folder, "first coder")
-    frown, smile, *_ = (CodedEvent.of(event, timebase) for event in stored.events if event.kind != "head")
+    frown, smile, *_ = (CodedEvent.from_detection(event, timebase) for event in stored.events if event.kind != "head")
     review.put(frown.relabelled("micro", "4B", "Negative", timebase).moved(0, 79, timebase, span=6))
     review.put(replace(smile, verdict=ReviewStatus.REJECTED))
     assert "no participant" in load_corpus(tmp_path).problems[0]
     (folder / "run.json").write_text(json.dumps(stored.run.to_dict() | {"participant": "P1"}))
     (only,) = load_corpus(tmp_path).videos
-    assert (only.subject, only.footage.path) == ("p1", video)
-    assert [annotation.kind for annotation in only.marks if annotation.kind != "head"] == [
+    assert (only.subject, only.info.path) == ("p1", video)
+    assert [annotation.kind for annotation in only.annotations if annotation.kind != "head"] == [
         "micro",
         "none",
         "blink",
         "unsure",
     ]
     (micro,) = only.micros
-    assert (micro.onset_s, format_units(micro.actions), micro.label, micro.spans_s[0]) == (0.79, "4", "negative", 0.06)
+    assert (micro.onset_s, format_units(micro.actions), micro.label, micro.transitions_s[0]) == (
+        0.79,
+        "4",
+        "negative",
+        0.06,
+    )

@@ -16,8 +16,8 @@ def test_videos_of_one_name_are_told_apart_by_their_folders(tmp_path):
     table = tmp_path / "events.csv"
     table.write_text("video,onset_s,offset_s\nBob/sitting.mp4,0.2,0.4\nsitting.mp4,0.2,0.4\n.,0.2,0.4\n")
 
-    corpus, _ = ResultsToScore(tmp_path / "results").against(table, fps=None)
-    assert [(video.footage.path.name, len(video.micros)) for video in corpus.videos] == [("bob", 1), ("ann", 0)]
+    corpus, _ = ResultsToScore(tmp_path / "results").pair_with_truth(table, fps=None)
+    assert [(video.info.path.name, len(video.micros)) for video in corpus.videos] == [("bob", 1), ("ann", 0)]
     assert corpus.problems == [
         "events.csv, row 3: 2 results folders are of sitting.mp4.",
         "events.csv, row 4: . is not a video's name.",

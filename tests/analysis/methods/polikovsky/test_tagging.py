@@ -10,7 +10,9 @@ from fleeting.analysis.methods.polikovsky.tagging import UNKNOWN, tag_frames
 
 
 def test_frames_get_their_unit_phase_and_transitions():
-    annotation = Annotation("micro", (0.1, 0.2, 0.3, 0.4), ((2, (LEFT,)), (17, BOTH_SIDES)), spans_s=(0.04, 0, 0, 0))
+    annotation = Annotation(
+        "micro", (0.1, 0.2, 0.3, 0.4), ((2, (LEFT,)), (17, BOTH_SIDES)), transitions_s=(0.04, 0, 0, 0)
+    )
     times = np.array([0.05, 0.09, 0.11, 0.15, 0.25, 0.35, 0.45])
     tagged = tag_frames((annotation,), times, np.zeros((7, 12, 32)))
     left = REGION_NAMES.index("brow_left")

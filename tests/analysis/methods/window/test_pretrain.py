@@ -31,11 +31,11 @@ def test_a_clip_survives_the_cache(clips, tmp_path):
     save_clip(tmp_path / "clip.npz", clips[0])
     loaded = load_clip(tmp_path / "clip.npz")
     assert loaded.script == clips[0].script
-    np.testing.assert_array_equal(Example.of(loaded).steps, Example.of(clips[0]).steps)
+    np.testing.assert_array_equal(Example.from_clip(loaded).steps, Example.from_clip(clips[0]).steps)
 
 
 def test_targets_ask_for_an_event_only_after_it(clips):
-    wanted, weights = make_targets(replace(Example.of(clips[0]), script=[micro(12, 2, (LEFT,))]))
+    wanted, weights = make_targets(replace(Example.from_clip(clips[0]), script=[micro(12, 2, (LEFT,))]))
     asked = np.nonzero(wanted[:, outputs.ENDED + LOWER_FACE])[0]
     assert 2.4 <= asked.min() / STEP_HZ < asked.max() / STEP_HZ <= 2.52
     assert not wanted[: 2 * STEP_HZ].any()
@@ -45,14 +45,14 @@ def test_targets_ask_for_an_event_only_after_it(clips):
 
 
 def test_mirroring_swaps_the_sides_and_undoes_itself(clips):
-    example = replace(Example.of(clips[0]), script=[micro(12, 2, (LEFT,))])
+    example = replace(Example.from_clip(clips[0]), script=[micro(12, 2, (LEFT,))])
     mirrored = mirror_example(example)
     assert mirrored.script[0].aus == "R12"
     np.testing.assert_array_equal(mirror_example(mirrored).steps, example.steps)
 
 
 def test_augmentation_adds_events_and_leaves_the_example_alone(clips, portrait):
-    example = Example.of(clips[0])
+    example = Example.from_clip(clips[0])
     rng = np.random.default_rng(0)
     injector = EventInjector([portrait.shape])
     before = example.steps.copy()
@@ -78,7 +78,7 @@ def test_training_learns_repeats_and_exports_the_same_network(clips, portrait):
     torch = pytest.importorskip("torch", reason="training needs the train extra")
     from fleeting.analysis.methods.window.pretrain import compute_loss, make_batch, pretrain
 
-    examples = [Example.of(clip) for clip in clips]
+    examples = [Example.from_clip(clip) for clip in clips]
     batch = make_batch(np.random.default_rng(1), examples, EventInjector([portrait.shape]))
     networks = []
     losses = []
