@@ -84,6 +84,12 @@ class Reply(NamedTuple):
         except Exception:
             return cls(error=RuntimeError(repr(error)), traceback=text)
 
+    def error_with_traceback(self) -> Exception | None:
+        """Return the error, if there is one, with its traceback from the other process as its cause."""
+        if self.error is not None and self.traceback:
+            self.error.__cause__ = WorkerTracebackError(f"\n{self.traceback}")
+        return self.error
+
 
 @dataclass(eq=False)
 class Task(Generic[Input, Output]):
@@ -108,9 +114,7 @@ class Task(Generic[Input, Output]):
     def finish(self, reply: Reply) -> None:
         """Store the outcome."""
         self.value = reply.value
-        self.error = reply.error
-        if self.error is not None and reply.traceback:
-            self.error.__cause__ = WorkerTracebackError(f"\n{reply.traceback}")
+        self.error = reply.error_with_traceback()
         self.progress = 1.0
         self.done = True
 

@@ -72,7 +72,8 @@ class ErrorPanel(QWidget):
             self._banner.show_message(str(error))
             return
         # A bug in a timer's callback recurs a hundred times a second, so each is shown only once.
-        bug = type(error), "".join(traceback.format_tb(error.__traceback__))
+        call_stack = "".join(traceback.format_tb(error.__traceback__))
+        bug = type(error), call_stack or str(error.__cause__)  # one from another process has its stack in its cause
         if bug in self._shown:
             return
         self._shown.add(bug)

@@ -16,6 +16,7 @@ from fleeting.analysis.events import Event, EventState
 from fleeting.analysis.face.regions import DEFAULT_REGIONS, RegionAdjustments
 from fleeting.analysis.tracking.image_quality import QualityCheck
 from fleeting.app import messages
+from fleeting.app.dashboard.errors import report_uncaught
 from fleeting.app.dashboard.widgets.camera import CameraForm, HealthBar
 from fleeting.app.dashboard.widgets.common import (
     Banner,
@@ -192,13 +193,16 @@ class LivePage(QWidget):
         self._show_status(SessionReport(self.remote.run, SessionPhase.STARTING, progress="Starting."))
 
     def _receive_reports(self) -> list[SessionReport]:
-        """Return the new reports of the current run. An earlier run's are dropped, but every notice is shown."""
+        """Return the new reports of the current run. An earlier run's are dropped, but not its notices and bugs."""
         if self.remote is None:
             return []
         reports = self.remote.take_reports()
         for report in reports:
             for notice in report.notices:
                 self._banner.show_message(notice)
+            for bug in report.bugs:
+                if error := bug.error_with_traceback():
+                    report_uncaught(error)
         return [report for report in reports if report.run == self.remote.run]
 
     def _absorb(self, report: SessionReport) -> None:

@@ -29,6 +29,7 @@ from fleeting.app import messages
 from fleeting.app.live.config import SessionConfig
 from fleeting.app.live.controller import Health, SessionController
 from fleeting.app.live.threads import SessionError, log_traceback
+from fleeting.app.workers import Reply
 from fleeting.camera.chunk import to_8_bit
 from fleeting.camera.interface import CameraSettings
 from fleeting.errors import FleetingError
@@ -64,6 +65,7 @@ class SessionReport:
     phase: SessionPhase
     updates: list[Update] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)  # messages that the operator must acknowledge
+    bugs: list[Reply] = field(default_factory=list)  # unexpected errors, each with its traceback
     markers: list[Marker] = field(default_factory=list)
     progress: str = ""  # the present step of the start, or at the end a summary
     camera_settings: CameraSettings | None = None
@@ -156,25 +158,32 @@ def _run_host(pipe: Connection) -> None:
     host = _SessionHost(pipe)
     logger = logging.getLogger("fleeting")
     logger.setLevel(logging.INFO)
-    logger.addHandler(_WindowLogHandler(host.set_progress, host.notify))
+    logger.addHandler(_WindowLogHandler(host.set_progress, host.notify, host.report_bug))
     host.serve()
 
 
 class _WindowLogHandler(logging.Handler):
-    """Shows log messages in the window: information as progress, and warnings as notices.
+    """Shows log messages in the window: information as progress, warnings as notices, and exceptions as bugs.
 
-    A traceback does not fit there, so it goes to standard error.
+    An exception's traceback is also written to standard error at once, since the window may be gone.
     """
 
-    def __init__(self, set_progress: Callable[[str], None], notify: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        set_progress: Callable[[str], None],
+        notify: Callable[[str], None],
+        report_bug: Callable[[Exception], None],
+    ) -> None:
         super().__init__()
         self._set_progress = set_progress
         self._notify = notify
+        self._report_bug = report_bug
         self._stderr = logging.StreamHandler()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.exc_info:
+        if record.exc_info and isinstance(record.exc_info[1], Exception):
             self._stderr.emit(record)
+            self._report_bug(record.exc_info[1])
         elif record.levelno >= logging.WARNING:
             self._notify(record.getMessage())
         else:
@@ -199,6 +208,7 @@ class _SessionHost:
         self._is_closing = False
         self._updates: deque[tuple[int, Update]] = deque(maxlen=MAX_UNSENT_UPDATES)  # each with the number of its run
         self._notices: deque[str] = deque()
+        self._bugs: deque[Reply] = deque()
         self._markers: deque[Marker] = deque()
         self._progress = ""
         self._quality_checked_s = 0.0
@@ -251,6 +261,9 @@ class _SessionHost:
     def notify(self, message: str) -> None:
         self._notices.append(message)
 
+    def report_bug(self, error: Exception) -> None:
+        self._bugs.append(Reply.from_error(error))
+
     def _execute(self, method: str, *arguments: Any) -> None:
         """Carry out one command. No error may escape, since that would end a session that is recording."""
         try:
@@ -258,7 +271,6 @@ class _SessionHost:
         except (FleetingError, OSError, SessionError) as error:
             self.notify(str(error))
         except Exception as error:
-            self.notify(f"Something went wrong in fleeting itself: {error!r}")
             log_traceback(error)
 
     def _end_session(self) -> None:
@@ -285,6 +297,7 @@ class _SessionHost:
         if state.controller:
             self._describe_session(report, state.controller)
         report.notices = _drain(self._notices)
+        report.bugs = _drain(self._bugs)
         return report
 
     def _describe_session(self, report: SessionReport, controller: SessionController) -> None:

@@ -54,6 +54,21 @@ def test_a_bug_on_another_thread_is_shown(user):
     assert "KeyError: 'ours'" in panel.text.toPlainText()
 
 
+def test_bugs_in_the_sessions_process_show_their_tracebacks_and_do_not_end_it(user, video):
+    page = record(user, video)
+    panel = user.window.errors
+    with panel.catching():
+        for method in "mark", "follow":
+            page.remote._send(method)  # without its arguments
+        user.until(lambda: len(user.window.banner.messages) == 2)
+    shown = panel.text.toPlainText()
+    assert "in _execute" in shown
+    assert "mark() missing" in shown and "follow() missing" in shown
+    assert panel.isVisible() and page.recording
+    user.click(page.stop)
+    user.until(lambda: page.phase is SessionPhase.ENDED)
+
+
 def test_a_bug_in_reading_a_frame_is_not_blamed_on_the_video(user, folder, monkeypatch):
     monkeypatch.setattr(FrameReader, "_decode_up_to", raising(ValueError("ours")))
     with user.window.errors.catching():
