@@ -55,7 +55,7 @@ class Timebase:
 class CodedEvent:
     """An event as a coder sees it: its labels, its boundaries and its review status.
 
-    Boundaries are frame numbers, which stay correct if the video is analysed again at another frame rate. The field
+    Boundaries are frame numbers, which stay correct if the video is analyzed again at another frame rate. The field
     names are the keys of the review files, so they cannot change.
     """
 

@@ -5,7 +5,6 @@ The folder gets a lossless video for each clip, truth.csv with a row for each mo
 
 import csv
 import json
-import logging
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -36,8 +35,6 @@ from fleeting.storage.corpora.user_data import SIMULATION, SIMULATION_VERSION, T
 from fleeting.storage.files import StorageError
 
 TRUTH_COLUMNS = ["video", "kind", "aus", "amplitude_px", "onset_s", "apex_start_s", "apex_end_s", "offset_s", "cut"]
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +82,7 @@ def run_simulation(
     """Write a corpus into the new or empty folder `out`. `source` is a folder of portraits, or a video."""
     if out.exists() and any(out.iterdir()):
         raise StorageError(f"{out} is not empty. Choose a new --out.")
-    landmarker = FaceLandmarker(*face_models.load(log.info))
+    landmarker = FaceLandmarker(*face_models.load())
     if source.is_dir():
         clips = _animate_portraits(landmarker, source, config)
     else:

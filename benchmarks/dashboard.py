@@ -155,7 +155,7 @@ def time_seeks(page, name, check):
     times = []
     for frame in np.random.default_rng(0).integers(len(page.traces.times_s), size=SEEKS).tolist():
         start = time.perf_counter()
-        page.transport.seek(frame)
+        page.playback.seek(frame)
         until(lambda frame=frame: page.shown.frame == frame)
         page.face.view.repaint()
         times.append(1000 * (time.perf_counter() - start))

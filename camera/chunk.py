@@ -18,7 +18,7 @@ from fleeting.errors import FleetingError
 
 MIN_FPS = 10
 MAX_FPS = 2000  # of a camera, and of the frames that the pipeline is given
-MAX_STORED_FPS = 1_000_000  # a file that is faster than MAX_FPS is thinned before it is analysed
+MAX_STORED_FPS = 1_000_000  # a file that is faster than MAX_FPS is thinned before it is analyzed
 MIN_SIDE = 32  # pixels
 MAX_SIDE = 8192
 
@@ -174,7 +174,7 @@ class Source(SourceInfo, Protocol):
 
 
 def without_pixels(frames: int) -> NDArray[Any]:
-    """Return the empty `pixels` of a chunk whose frames are to be numbered but not analysed."""
+    """Return the empty `pixels` of a chunk whose frames are to be numbered but not analyzed."""
     return np.empty((frames, 0, 0), np.uint8)
 
 
@@ -213,13 +213,13 @@ def check_rate(name: str, fps: float, max_fps: int = MAX_FPS) -> float:
 
 
 def check_size(name: str, height: int, width: int) -> None:
-    """Raise `SourceError` if frames of this size are too small or too large to analyse."""
+    """Raise `SourceError` if frames of this size are too small or too large to analyze."""
     if min(height, width) < MIN_SIDE or max(height, width) > MAX_SIDE:
         raise SourceError(f"{name}: frames are {width}x{height}; each side must be {MIN_SIDE} to {MAX_SIDE} pixels.")
 
 
 def frames_per_chunk(name: str, frame: NDArray[Any]) -> int:
-    """Return how many frames like this one make a chunk. Raise `SourceError` if its size cannot be analysed."""
+    """Return how many frames like this one make a chunk. Raise `SourceError` if its size cannot be analyzed."""
     check_size(name, frame.shape[0], frame.shape[1])
     return max(1, min(CHUNK_FRAMES, CHUNK_BYTES // frame.nbytes))
 

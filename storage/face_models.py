@@ -11,7 +11,6 @@ import sys
 import tempfile
 import urllib.request
 import zipfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
@@ -74,7 +73,7 @@ def read_cached() -> list[bytes] | None:
     return contents if _checksums_match(contents) else None
 
 
-def load(say: Callable[[str], None] = log.info) -> list[bytes]:
+def load() -> list[bytes]:
     """Return the detector and the landmark model.
 
     The cache is filled on first use. A folder that the user named with FLEETING_MODELS is only read.
@@ -85,7 +84,7 @@ def load(say: Callable[[str], None] = log.info) -> list[bytes]:
         raise StorageError(
             f"The face models in {models_folder()} (FLEETING_MODELS) are missing or damaged. Run: fleeting models"
         )
-    say(f"Fetching the face models into {models_folder()}. This happens once.")
+    log.info(f"Fetching the face models into {models_folder()}. This happens once.")
     return fetch("auto")
 
 

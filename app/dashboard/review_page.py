@@ -83,7 +83,7 @@ class ReviewPage(QWidget):
         self._connect_timelines()
         self._load_region()
         self.set_coder("", blind=True)
-        self.transport.open(self.traces)
+        self.playback.open(self.traces)
 
     def _build_face_column(self, analyze_again: AnalyzeAgain) -> QLayout:
         self.face = FacePanel(
@@ -111,8 +111,8 @@ class ReviewPage(QWidget):
             zoom_button("All", "Show the whole recording", ZOOM_TO_ALL, keys="0"),
         ]
         self.timelines = TimelinePanel(self._banner, self.face.view, self._load_region, *zoom_buttons)
-        self.transport = PlaybackBar(self._banner, self._on_frame_change, self.jump)
-        return column(self.timelines, self.transport, grows=self.timelines)
+        self.playback = PlaybackBar(self._banner, self._on_frame_change, self.jump)
+        return column(self.timelines, self.playback, grows=self.timelines)
 
     def _build_event_column(self) -> QLayout:
         button = partial(self._banner.add_button, self)
@@ -126,14 +126,14 @@ class ReviewPage(QWidget):
         view = self.timelines.view
         view.traces = self.traces
         view.marks.markers = self.results.markers
-        view.seek_requested.connect(lambda time_s: self.transport.seek(self.traces.frame_at(time_s)))
+        view.seek_requested.connect(lambda time_s: self.playback.seek(self.traces.frame_at(time_s)))
         view.event_clicked.connect(self.select)
         view.boundary_dragged.connect(self._banner.guard(self._drag_boundary))
         view.show_span(0, math.inf)
 
     def set_coder(self, coder: str, blind: bool) -> None:
         """Show the events as this coder left them, and store further edits under that name."""
-        self.model = CodingModel(self.results, coder, blind, lambda: self.transport.frame)
+        self.model = CodingModel(self.results, coder, blind, lambda: self.playback.frame)
         self.coder_and_blind = coder.strip(), blind
         self.timelines.view.with_score = not self.model.blind
         self.timelines.arrange()
@@ -142,7 +142,7 @@ class ReviewPage(QWidget):
 
     def tick(self) -> None:
         """Advance playback, and show what has been loaded in the background."""
-        self.transport.tick()
+        self.playback.tick()
         self.face.tick()
         self.key_frames.tick()
         if loaded := self._frame_loader.take_result():
@@ -170,7 +170,7 @@ class ReviewPage(QWidget):
             return
         self._centre_timelines_on(*self.results.timebase.seconds(event.span))
         _, apex_start, apex_end, _ = event.moments
-        self.transport.seek(round((apex_start + apex_end) / 2))
+        self.playback.seek(round((apex_start + apex_end) / 2))
         if event.detected:
             main_region = event.detected.regions.partition("+")[0]
             if main_region in REGION_NAMES:
@@ -182,7 +182,7 @@ class ReviewPage(QWidget):
         if self.model.selected_key in keys:
             ahead = keys[keys.index(self.model.selected_key) + 1 :]
         else:
-            now_s = self.traces.times_s[self.transport.frame]
+            now_s = self.traces.times_s[self.playback.frame]
             by_onset = sorted(self.table.rows)[::direction]
             ahead = [line.key for line in by_onset if direction * (line.onset_s - now_s) >= 0]
         if ahead:
@@ -211,7 +211,7 @@ class ReviewPage(QWidget):
         if as_span:
             self._edit(self.model.span_boundary, boundary)
         else:
-            self._edit(self.model.move_boundary, boundary, self.transport.frame)
+            self._edit(self.model.move_boundary, boundary, self.playback.frame)
 
     def undo(self) -> None:
         """Take back the last edit."""
@@ -253,12 +253,12 @@ class ReviewPage(QWidget):
         view = self.timelines.view
         if event is None:
             view.marks.selected = None
-            self.transport.loop_s = None
+            self.playback.loop_s = None
             description = BLIND_HINT if self.model.blind else "Choose an event, or press Down."
         else:
             mark = self._displays[event.key].mark
             view.marks.selected = mark
-            self.transport.loop_s = mark.boundaries_s[0] - LOOP_MARGIN_S, mark.boundaries_s[-1] + LOOP_MARGIN_S
+            self.playback.loop_s = mark.boundaries_s[0] - LOOP_MARGIN_S, mark.boundaries_s[-1] + LOOP_MARGIN_S
             description = describe_event(event.to_event(self.results.timebase))
         view.stale = True
         self.table.choose(self.model.selected_key)
@@ -277,7 +277,7 @@ class ReviewPage(QWidget):
     def _on_frame_change(self) -> None:
         """Move the cursor, scroll if it has left the view, and ask for the frame."""
         view = self.timelines.view
-        frame = self.transport.frame
+        frame = self.playback.frame
         time_s = float(self.traces.times_s[frame])
         view.marks.cursor_s = time_s
         start_s, end_s = view.span_s
@@ -317,7 +317,7 @@ class ReviewPage(QWidget):
         if len(coders) < 2:
             raise FleetingError("Comparing needs two coders' reviews. Each types their own name in Coder, and codes.")
         on_adjudicated = partial(self._switch_coder, ADJUDICATED)
-        self.comparison = CompareDialog(self, self.results, self.transport.seek, on_adjudicated)
+        self.comparison = CompareDialog(self, self.results, self.playback.seek, on_adjudicated)
         self.comparison.show()
 
     def _export(self) -> None:

@@ -112,7 +112,7 @@ class SessionWriter:
         """Close every file."""
         self.markers.close()
         self.recorder.close()
-        self._results.__exit__()
+        self._results.close()
 
     def _run_info(self, recording: Recording) -> RunInfo:
         wall_s = time.perf_counter() - self._started_s

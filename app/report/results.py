@@ -185,7 +185,7 @@ class _Report:
 
     def _render_timelines(self) -> Iterator[Html]:
         caption = (
-            "Displacement on the steadied face: black is up and down, and blue is across. "
+            "Displacement on the stabilized face: black is up and down, and blue is across. "
             f"Rows are {charts.ROW_SPACING_EYES:.0%} of the eye distance apart. "
             "Grey stretches were not measured. Click an event to see it."
         )
@@ -211,7 +211,7 @@ class _Report:
         method = METHOD_DESCRIPTIONS.get(run.model.method, run.model.method)
         sentences = [
             _describe_video(run),
-            f"The face was located with BlazeFace and Face Mesh and steadied; {method}.",
+            f"The face was located with BlazeFace and Face Mesh and stabilized; {method}.",
             _describe_model_and_settings(run),
             f"An expression of at most {1000 * MAX_MICRO_S:.0f} ms from onset to offset counted as a micro-expression.",
             f"Of the {self._analyzed_s:.2f} s from {run.options.start:g} s on, {self._measured_s:.2f} s could be "

@@ -74,7 +74,7 @@ def run_training(request: TrainingRequest, on_progress: StageCallback) -> Traini
     config = prepare_corpus(request)
     backend, reason = choose_backend(request.backend)
     log.info(f"Backend: {backend.name} ({reason})")
-    face_models.load(log.info)  # fetches them once, before the workers need them
+    face_models.load()  # fetches them once, before the workers need them
     spotting = _decide_spotting(request, config)
     folder = EvaluationFolder(request.scores_folder) if request.scores_folder else None
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fleeting.camera.chunk import UNEVEN_FRAMES, Orientation, SourceError, check_file
 
-# One thread decodes frames of up to this many pixels and compressed bytes as fast as they are analysed, with 30% less
+# One thread decodes frames of up to this many pixels and compressed bytes as fast as they are analyzed, with 30% less
 # work than several threads. On two cores, that finishes sooner.
 MAX_LIGHT_PIXELS = 400_000
 MAX_LIGHT_BYTES = 6000

@@ -41,7 +41,7 @@ def on_timeline(page, time_s, lane):
 def test_redrawing_loses_no_references(user, page):
     def step_through():
         for frame in range(100):
-            page.transport.seek(frame)
+            page.playback.seek(frame)
             page.tick()
             page.repaint()
 
@@ -53,14 +53,14 @@ def test_every_way_of_moving_shows_the_exact_frame(user, page, frames, folder):
     view = page.timelines.view
 
     def shows(frame):
-        user.until(lambda: page.shown.frame == page.transport.frame == frame, 5)
+        user.until(lambda: page.shown.frame == page.playback.frame == frame, 5)
         assert np.array_equal(page.face.view.image, frames[frame])
         assert page.face.view.overlay.centres[1, 0] == stored.brow_right_x_px[frame]
 
     user.press("Right", "Right", "Shift+Right", "Left")
     shows(11)
     user.drag(view.viewport(), on_timeline(page, 5.5, view.score), on_timeline(page, 3, view.score))
-    assert page.transport.frame == pytest.approx(300, abs=1)
+    assert page.playback.frame == pytest.approx(300, abs=1)
     user.press("Down")
     shows(fleeting.load(folder).events.apex_frame[3])
     user.press("Up", "Up")
@@ -70,13 +70,13 @@ def test_every_way_of_moving_shows_the_exact_frame(user, page, frames, folder):
     seen = []
 
     def has_looped_twice():
-        seen.append(page.transport.frame)
+        seen.append(page.playback.frame)
         return (np.diff(seen) < 0).sum() >= 2
 
     user.until(has_looped_twice)
-    assert min(seen) >= 165 and max(seen) <= 225 and page.transport.speed.currentText() == "1x"
+    assert min(seen) >= 165 and max(seen) <= 225 and page.playback.speed.currentText() == "1x"
     user.press("Space")
-    shows(page.transport.frame)
+    shows(page.playback.frame)
 
     user.press("0")
     at = on_timeline(page, 2, view.score)
@@ -166,7 +166,7 @@ def test_coding_is_stored_at_once_and_outlives_another_analysis(user, page, fold
     user.type(page.coding.label, "=contempt")
     offset = on_timeline(page, page.timelines.view.marks.selected.boundaries_s[3], view.score)
     user.drag(view.viewport(), offset, on_timeline(page, 2.2, view.score))
-    page.transport.seek(176)
+    page.playback.seek(176)
     user.press("Q", *["Right"] * 4, "Shift+Q")
     assert stored("aus", "label", "review", "onset_frame", "offset_frame", "onset_span_ms", "coder")[1] == (
         "L12B+14",
@@ -180,9 +180,9 @@ def test_coding_is_stored_at_once_and_outlives_another_analysis(user, page, fold
 
     user.press("Down", "X", "X", "Control+Z")
     assert stored("kind") == [("micro",), ("micro",), ("macro",)]
-    page.transport.seek(520)
+    page.playback.seek(520)
     user.click(page.coding.add)
-    page.transport.seek(580)
+    page.playback.seek(580)
     user.press("R")
     assert stored("kind", "review", "onset_s", "offset_s")[-1] == ("macro", "added", 5.2, 5.8)
     user.press("Control+Z", "Control+Z", "Control+Shift+Z")
@@ -223,7 +223,7 @@ def test_a_blind_coder_sees_nothing_and_two_reviews_are_adjudicated(user, page, 
     assert not view.score.box.isVisible()
     assert not page.compare.isEnabled()
     for frame, aus in (82, "4"), (182, "L12+14"), (550, "2"):
-        page.transport.seek(frame)
+        page.playback.seek(frame)
         user.press("N")
         user.type(page.coding.aus, aus)
     user.click(user.window.blind, QPointF(8, user.window.blind.height() / 2))
