@@ -1,10 +1,11 @@
 """The way from frames to events, which every file, array and live session takes.
 
-A `Pipeline` is given chunks of frames, and passes each of them through two stages:
+A `Pipeline` is given chunks of frames, and passes each of them through three stages:
 
 1. The tracker (`tracking`) finds the face, stabilizes it, and measures it. Its `Measurements` come in segments. A
    segment is an unbroken run of frames of one face, and ends when the face is lost or the video has a gap.
 2. A spotter (`methods`) turns the measurements of one segment into scores and events.
+3. The signal estimator (`signals`) measures each action unit in millimetres. It follows a person across segments.
 
 The pipeline answers with an `Update`, which has a row for each frame and any new events. Rows lag the frames a little,
 because the temporal filter needs a few later frames, but every frame gets exactly one row, in order. The pipeline is
@@ -29,6 +30,8 @@ from fleeting.analysis.face.geometry import EYE_PX, HEAD_COLUMNS
 from fleeting.analysis.face.landmarks import FaceLandmarker
 from fleeting.analysis.face.regions import REGIONS
 from fleeting.analysis.settings import Settings, Status
+from fleeting.analysis.signals.columns import RAW_SIZE
+from fleeting.analysis.signals.estimator import SignalEstimator
 from fleeting.analysis.spotter import Classifier, Spotter, SpotterOutput
 from fleeting.analysis.tracking.identity import FaceSelector, IdentityMatcher
 from fleeting.analysis.tracking.measurements import Measurements
@@ -46,6 +49,7 @@ ROW = np.dtype(
         ("frame", "<i8"),
         ("time_s", "<f8"),
         ("status", "<i4"),  # a `Status`
+        ("signals", "<f4", RAW_SIZE),  # raw: `signals.neutral` makes the columns that users see of them
         ("micro_score", "<f4"),  # from 0 to 1
         ("head", "<f4", len(HEAD_COLUMNS)),
         ("centre_px", "<f4", (len(REGIONS), 2)),  # where each region lies in the frame
@@ -108,6 +112,7 @@ class Pipeline:
         first_frame: int = 0,
         event_ids: Iterator[int] | None = None,
         identity: IdentityMatcher | None = None,
+        with_signals: bool = True,
     ) -> None:
         self.choices = deque[FaceSelection]()  # those that have not taken effect yet, in order of frame
         self.restarts = deque[int]()  # the frames ahead at which a new segment must start, in order
@@ -119,6 +124,8 @@ class Pipeline:
         self._fps = fps
         self._tracker = Tracker(backend, landmarker, settings, fps, first_frame=first_frame, identity=identity)
         self._spotter: Spotter | None = None  # None between segments
+        self._with_signals = with_signals
+        self._signals: SignalEstimator | None = None  # None until the person who is followed has been seen
         self._next_frame = first_frame
 
     def push(self, chunk: Chunk) -> Update:
@@ -147,6 +154,7 @@ class Pipeline:
             first_frame=first_frame,
             event_ids=self.event_ids,
             identity=self._tracker.identity,
+            with_signals=self._with_signals,
         )
         successor.choices.extend(self.choices)
         return successor
@@ -159,6 +167,7 @@ class Pipeline:
                 yield from self._track_chosen_faces(chunk.part(slice(frames_before)))
                 chunk = chunk.part(slice(frames_before, None))
             yield from self._tracker.restart()
+            self._signals = None  # as in a new pipeline
         yield from self._track_chosen_faces(chunk)
 
     def _track_chosen_faces(self, chunk: Chunk) -> Iterator[Tracked]:
@@ -171,6 +180,7 @@ class Pipeline:
                 chunk = chunk.part(slice(frames_before, None))
                 self._next_frame += frames_before
             yield from self._tracker.choose(choice.x, choice.y)
+            self._signals = None
         yield from self._tracker.push(chunk)
         self._next_frame += len(chunk.ids)
 
@@ -186,14 +196,24 @@ class Pipeline:
                             self._backend, self._settings, self._fps, first=item, event_ids=self.event_ids
                         )
                     output = self._spotter.push(item)
-                    update.rows.append(_measured_rows(item, output))
+                    update.rows.append(self._rows_with_signals(item, output))
                     update.events += output.events
                 elif isinstance(item, Unmeasured):
                     update.rows.append(_empty_rows(item.first_frame, item.times_s, item.status))
                 elif self._spotter is not None:  # the item is the end of a segment
                     update.events += self._spotter.finish()
                     self._spotter = None
+                    if self._signals is not None:
+                        self._signals.end_segment()
         return update
+
+    def _rows_with_signals(self, measured: Measurements, output: SpotterOutput) -> NDArray[Any]:
+        rows = _measured_rows(measured, output)
+        if self._with_signals:
+            if self._signals is None:
+                self._signals = SignalEstimator(self._backend, self._landmarker, self._fps)
+            rows["signals"] = self._signals.push(measured, output)
+        return rows
 
 
 def skipped_rows(first_frame: int, times_s: Float64Array) -> Iterator[NDArray[Any]]:

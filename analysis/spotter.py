@@ -32,6 +32,7 @@ class SpotterOutput:
     covered: NDArray[np.bool_]  # (frames, regions): whether something hides the region
     events: list[Event]
     phases: NDArray[np.intp] | None = None  # (frames, regions) of `Phase`, if the method gives phases
+    speaking: NDArray[np.bool_] | None = None  # (frames,), if the method finds speech
 
 
 class Spotter(Protocol):

@@ -54,6 +54,7 @@ RIGID_LANDMARKS = [
     33, 133, 263, 362,  # corners of the eyes
     168, 6, 197, 195, 5, 4,  # nose
 ]  # fmt: skip
+CHIN_LANDMARKS = [176, 152, 400]
 _TOP_OF_FOREHEAD = 10
 _BOTTOM_OF_CHIN = 152
 _FACE_RADIUS = 1.5  # eye distances

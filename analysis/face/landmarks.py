@@ -1,5 +1,6 @@
 """Face detection with BlazeFace, and 468 landmarks from Face Mesh. OpenCV runs both networks."""
 
+import threading
 from collections.abc import Iterator
 from itertools import product
 from typing import Any, NamedTuple
@@ -38,13 +39,14 @@ class _FaceBox(NamedTuple):
 class FaceLandmarker:
     """Finds faces in a greyscale frame, and places their landmarks.
 
-    It is built from the two TFLite models. It is not safe to call from two threads at once.
+    It is built from the two TFLite models. `refine` may be called from several threads, but `search` from only one.
     """
 
     def __init__(self, detector: bytes, mesh: bytes) -> None:
         self._detector = cv2.dnn.readNetFromTFLite(np.frombuffer(detector, np.uint8))
         self._mesh = cv2.dnn.readNetFromTFLite(np.frombuffer(mesh, np.uint8))
         self._anchors = _anchor_centres()
+        self._mesh_lock = threading.Lock()
 
     def search(self, frame: NDArray[Any]) -> Iterator[list[Face]]:
         """Yield the faces that are found in the whole frame, then those found in ever smaller tiles of it.
@@ -119,7 +121,8 @@ class FaceLandmarker:
         rotation = scale * np.array([[np.cos(roll), -np.sin(roll)], [np.sin(roll), np.cos(roll)]])
         corner = box.centre - rotation @ np.full(2, (MESH_PX - 1) / 2)
         crop = warp_crop(frame, np.column_stack([rotation, corner]), (MESH_PX, MESH_PX))
-        points, presence = _run_network(self._mesh, _normalize_exposure(crop))
+        with self._mesh_lock:
+            points, presence = _run_network(self._mesh, _normalize_exposure(crop))
         if presence[0] < MIN_PRESENCE_LOGIT:
             return None
         points = points.reshape(-1, 3)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,15 @@ from fleeting.analysis.face.geometry import to_head_columns
 from fleeting.analysis.tracking.drift import ImagingConditions
 from fleeting.arrays import DeviceArray, Float32Array, Float64Array
 from fleeting.kernels.params import Mask
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A copy of the part of one frame that shows the face, in which landmarks can be placed later."""
+
+    frame: int
+    pixels: NDArray[Any]
+    corner: Float64Array  # the x and y in the frame of its top left pixel
 
 
 @dataclass(frozen=True)
@@ -23,6 +33,7 @@ class AlignedFace:
     shape: Float64Array  # the landmarks that the regions were placed on, in eye distances
     masks: list[Mask]  # one for each region
     conditions: ImagingConditions
+    snapshots: tuple[Snapshot, ...] = ()  # of a segment's first frame, and of evenly spaced ones after it
 
 
 @dataclass(frozen=True)

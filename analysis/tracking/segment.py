@@ -1,5 +1,6 @@
 """Measures one segment: an unbroken run of frames in which one face is followed."""
 
+from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleeting.analysis.face.geometry import EYE_PX, Face, project, to_head_columns
+from fleeting.analysis.face.geometry import CHIN_LANDMARKS, EYE_PX, RIGID_LANDMARKS, Face, project, to_head_columns
 from fleeting.analysis.face.landmarks import FaceLandmarker
 from fleeting.analysis.face.masks import make_head_model
 from fleeting.analysis.settings import Settings, Status, pose_status
@@ -21,7 +22,7 @@ from fleeting.analysis.tracking.drift import (
 )
 from fleeting.analysis.tracking.flow import OpticalFlow
 from fleeting.analysis.tracking.identity import IdentityMatcher
-from fleeting.analysis.tracking.measurements import AlignedFace, Measurements
+from fleeting.analysis.tracking.measurements import AlignedFace, Measurements, Snapshot
 from fleeting.arrays import Float32Array, Float64Array
 from fleeting.kernels.backends.base import Backend
 from fleeting.kernels.batch import BatchProcessor, BatchResult
@@ -29,6 +30,8 @@ from fleeting.kernels.params import GAIN, MEAN_LEVEL, MISMATCH
 
 MAX_MISMATCH = 0.7  # with the key frame. A followed face scores under 0.3, and a cut to anything else over 0.9
 MAX_ZOOM = 1.45  # a face that grows or shrinks by this factor starts a new segment, which is sampled to suit its size
+MIN_SNAPSHOT_HZ = 24
+SNAPSHOT_MARGIN = 0.35  # on each side of the landmarks, as a fraction of the face's size
 POSE_SLACK = 1.05  # a followed face may pass the settings' limits by this factor, so that its status does not flicker
 
 
@@ -86,6 +89,9 @@ class Segment:
         # The frames that the backend has been given and has not yet described: the first one's number, and their times.
         self._held_back_frame = first_frame
         self._held_back_s = np.empty(0)
+        self._first_frame = first_frame
+        self._frames_per_snapshot = max(1, int(fps / MIN_SNAPSHOT_HZ))
+        self._snapshots = deque[Snapshot]()  # of frames that have not been measured yet
 
     def push(self, frames: NDArray[Any], times_s: Float64Array) -> Generator[Measurements, None, tuple[int, Status]]:
         """Yield the measurements that these frames complete.
@@ -111,6 +117,7 @@ class Segment:
 
                 result = self._processor.result()
                 followed, status = self._count_followed(result.new_fits)
+                self._take_snapshots(batch[:followed], _poses_of(result.new_fits))
                 pending = self._accept(result, followed)
                 if pending and following is None:
                     yield self._measure(pending)  # before the worker is woken, which would delay a live frame's result
@@ -160,6 +167,19 @@ class Segment:
         first_lost = int(np.argmax(statuses != Status.OK))
         return first_lost, Status(int(statuses[first_lost]))
 
+    def _take_snapshots(self, frames: NDArray[Any], poses: Float32Array) -> None:
+        """Copy the face out of the frames that are due. The caller may reuse its frames before they are measured."""
+        first_due = -self._frames_stabilized % self._frames_per_snapshot
+        for index in range(first_due, len(frames), self._frames_per_snapshot):
+            points = Face(self._layout.shape[RIGID_LANDMARKS + CHIN_LANDMARKS], poses[index]).points
+            low = points.min(0)
+            high = points.max(0)
+            reach = (0.5 + SNAPSHOT_MARGIN) * (high - low).max()
+            left, top = np.clip((low + high) / 2 - reach, 0, self._frame_size - 2).astype(int)
+            right, bottom = np.maximum((low + high) / 2 + reach, (left + 2, top + 2)).astype(int)
+            frame = self._first_frame + self._frames_stabilized + index
+            self._snapshots.append(Snapshot(frame, frames[index, top:bottom, left:right].copy(), np.array([left, top])))
+
     def _accept(self, result: BatchResult, followed: int) -> _PendingFrames | None:
         """Keep the first `followed` frames of a batch and discard the rest. Return what can then be measured."""
         self._frames_stabilized += followed
@@ -185,6 +205,9 @@ class Segment:
         poses = _poses_of(result.fits[:count]).copy()
         flow, displacements = self._optical_flow.push(result.sums[:count], layout.rois.design_matrix)
         centres, in_view = project(layout.rois.region_centres, poses, self._frame_size)
+        snapshots = []
+        while self._snapshots and self._snapshots[0].frame < pending.first_frame + count:
+            snapshots.append(self._snapshots.popleft())
         return Measurements(
             first_frame=pending.first_frame,
             times_s=pending.times_s,
@@ -194,7 +217,9 @@ class Segment:
             displacements=displacements,
             in_view=in_view,
             centres=centres,
-            aligned_face=AlignedFace(result.patches[:count], layout.shape, layout.rois.masks, layout.conditions),
+            aligned_face=AlignedFace(
+                result.patches[:count], layout.shape, layout.rois.masks, layout.conditions, tuple(snapshots)
+            ),
         )
 
     def _check_landmarks(self, frame: NDArray[Any], pose: Float32Array) -> None:

@@ -175,6 +175,11 @@ class IntervalDecoder(ABC):
     def _confidence(self, run: Run) -> float:
         """Return the confidence to report."""
 
+    @property
+    def is_under_way(self) -> bool:
+        """Whether a run is open that is already long enough to be reported."""
+        return self._event is not None and self._offset_s - self._event.onset_s > self.min_length_s
+
     def step(self, now: NetworkOutput) -> Iterator[Event]:
         """Yield the event that ends at the next time step, if one does."""
         score = self._score(now)

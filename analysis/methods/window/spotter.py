@@ -88,34 +88,36 @@ class WindowSpotter:
         self._context.history.add(measured)
         steps, completed = self._resampler.push(measured)
         completing_frames = completed.searchsorted(np.arange(len(steps)), side="right")
-        scores, covered, events = self._process(steps, ~measured.in_view[completing_frames])
-        return SpotterOutput(scores[completed], covered[completed], events)
+        by_step = self._process(steps, ~measured.in_view[completing_frames])
+        assert by_step.speaking is not None
+        return SpotterOutput(
+            by_step.scores[completed], by_step.covered[completed], by_step.events, speaking=by_step.speaking[completed]
+        )
 
     def finish(self) -> list[Event]:
         """Close every event. The last time step is repeated for as long as it takes to judge the last movement."""
         self._context.end_s = self._context.history.last_s
         padding = self._last_step.repeat(round(self.delay_s * STEP_HZ), axis=0)
-        _, _, events = self._process(padding, np.tile(self._last_output.covered, (len(padding), 1)))
+        events = self._process(padding, np.tile(self._last_output.covered, (len(padding), 1))).events
         events += self._peaks.finish()
         events += self._macros.finish(self._last_output)
         events += self._speech.finish()
         events += self._head_motion.finish()
         return events
 
-    def _process(
-        self, steps: Float32Array, out_of_view: NDArray[np.bool_]
-    ) -> tuple[Float32Array, NDArray[np.bool_], list[Event]]:
-        """Run the network and the decoders, and return the scores, the covered regions and the events.
+    def _process(self, steps: Float32Array, out_of_view: NDArray[np.bool_]) -> SpotterOutput:
+        """Run the network and the decoders, and return their output for each time step.
 
-        `out_of_view` is (steps, regions). The two arrays that are returned begin with a row for the step before these.
+        `out_of_view` is (steps, regions). The arrays that are returned begin with a row for the step before these.
         """
         count = len(steps)
         scores = np.empty(count + 1, np.float32)
         covered = np.empty((count + 1, len(REGIONS)), bool)
         scores[0] = max(self._last_output.probabilities[out.PEAKED : out.HELD])
         covered[0] = self._last_output.covered
+        speaking = [self._speech.is_under_way]
         if not count:
-            return scores, covered, []
+            return SpotterOutput(scores, covered, [], speaking=np.array(speaking))
 
         logits = self._network(self._inputs(steps))
         probabilities = np.empty((count, out.OUTPUTS))
@@ -131,8 +133,9 @@ class WindowSpotter:
         for output in map(NetworkOutput, *columns):
             for decoder in (self._peaks, self._macros, self._speech, self._head_motion):
                 events += decoder.step(output)
+            speaking.append(self._speech.is_under_way)
             self._last_output = output
-        return scores, covered, events
+        return SpotterOutput(scores, covered, events, speaking=np.array(speaking))
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""Continuous action-unit signals in millimetres, with eye openness and gaze."""
