@@ -271,7 +271,7 @@ def _split_into_batches(frames: NDArray[Any]) -> Iterator[NDArray[Any]]:
 def main() -> None:
     """Run the self-test as the child process, and print its outcome."""
     faulthandler.dump_traceback_later(TIME_LIMIT_S + KILL_WAIT_S, exit=True)  # ends a hang even if the parent is gone
-    print(OUTCOME_PREFIX + run_here().to_json(), flush=True)
+    print(OUTCOME_PREFIX + run_here().to_json(), flush=True)  # noqa: T201 (the parent process reads it)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def updates(engine, frames, size=64, fps=FPS, gaps=(), finish=True):
 
 
 def run(engine, frames, **options):
-    """Return all rows, and every event in every state. The options are those of `run_pipeline`."""
+    """Return all rows, and every event in every state. The options are those of `updates`."""
     all_updates = list(updates(engine, frames, **options))
     rows = np.concatenate([rows for update in all_updates for rows in update.rows])
     events = [event for update in all_updates for event in update.events]

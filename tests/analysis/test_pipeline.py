@@ -3,6 +3,7 @@
 import threading
 import tracemalloc
 from collections import defaultdict
+from concurrent.futures import Future, ThreadPoolExecutor
 from copy import copy
 
 import cv2
@@ -192,7 +193,16 @@ def test_it_keeps_to_one_person(engine, samples):
     assert (rows["head"][65:, 0] > 360).all()
 
 
-def test_state_is_bounded(engine, frames):
+def submit_inline(_executor, function, *arguments):
+    """Stand in for an executor's `submit`, but do the work at once, on the caller's thread."""
+    future = Future()
+    future.set_result(function(*arguments))
+    return future
+
+
+def test_state_is_bounded(engine, frames, monkeypatch):
+    # A landmark check that was still running would add its temporary arrays to some of the samples.
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", submit_inline)
     loop = np.concatenate([frames[::4], frames[::-4]])
     pipeline = engine.make_pipeline(25)
     used = []
