@@ -13,7 +13,7 @@ CLOCK_START_S = 50  # what the device clock reads when the camera is powered
 
 
 class SimulatedRig:
-    """A `Camera` whose nth exposure is `pictures[n]`, whether or not anyone grabs it.
+    """A `Camera` whose nth exposure is `images[n]`, whether or not anyone grabs it.
 
     Its first stream serves the probe. The exposures start with the session's own stream. A test sets the attributes
     to cause faults.
@@ -21,9 +21,9 @@ class SimulatedRig:
 
     device_info = DeviceInfo("sim:1", "Simulated")
 
-    def __init__(self, pictures):
-        self.images = pictures
-        self.count = len(pictures)  # of exposures; the images loop
+    def __init__(self, images):
+        self.images = images
+        self.count = len(images)  # of exposures; the images loop
         self.pixel_format = "Mono8"
         self.speed = 3  # times real time; only tests of the host's clock need 1
         self.alter = lambda n, grab: grab  # changes the nth grab, or returns None to lose it in transport

@@ -205,10 +205,18 @@ def test_a_recorder_that_cannot_go_on_ends_the_session_and_counts_the_rest(rig, 
 
 
 def test_it_stops_cleanly_before_the_disk_is_full(rig, frames, tmp_path, monkeypatch, caplog):
+    is_full = threading.Event()
+
+    def fill_disk_at_frame_200(n, grab):
+        if n == 200:
+            is_full.set()
+        return grab
+
     def usage(_):
-        spare_bytes = 10**9 if rig.now < 200 else 0
+        spare_bytes = 0 if is_full.is_set() else 10**9
         return SimpleNamespace(free=config.RESERVE_BYTES + spare_bytes)
 
+    rig.alter = fill_disk_at_frame_200
     monkeypatch.setattr(shutil, "disk_usage", usage)
     folder = run_to_failure(tmp_path, "all but full")
     result = fleeting.load(folder)
