@@ -45,6 +45,8 @@ class AnalysisJob:
             engine = engine.for_recording(source)
         if options is None:
             options = InputOptions()
+        if isinstance(source, Recording):
+            options = options.for_recording(source.metadata)
         fps = source.fps / source.metadata.get("saved_every", 1)
         selections, selector = _choose_face(engine, source, face_selections, options.face)
         duplicates = DuplicateDetector(options.chunks(source), fps)
@@ -88,7 +90,7 @@ class AnalysisJob:
             run = self.run_info().updated(pictures=bool(pictures))
             thumbnails = self._thumbnails.thumbnails if self._thumbnails else {}
             self._thumbnails = None
-            writer.complete(run, self._source, **self.columns())
+            run = writer.complete(run, self._source, **self.columns())
         array = self._source if isinstance(self._source, ArraySource) else None
         write_report(ResultsFolder.open(folder), thumbnails_made=thumbnails, reader=array)
         return run

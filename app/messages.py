@@ -126,9 +126,16 @@ def list_timing_warnings(info: InputInfo) -> list[str]:
     return []
 
 
+def list_neutral_warnings(run: RunInfo) -> list[str]:
+    """Return a warning if the neutral face that the user named could not be used, or else none."""
+    if run.signals is None or not run.signals.neutral.problem:
+        return []
+    return [f"{run.signals.neutral.problem} The signals are measured from the resting level instead."]
+
+
 def list_warnings(run: RunInfo) -> list[str]:
     """Return every warning about the input that the reader of a result should see."""
-    notes = list_loss_warnings(run) + list_timing_warnings(run)
+    notes = list_loss_warnings(run) + list_timing_warnings(run) + list_neutral_warnings(run)
     if run.frames_repeated:
         notes.append(
             f"{run.frames_repeated} frames only repeat the one before, and were not taken for stillness. "

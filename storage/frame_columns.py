@@ -13,10 +13,12 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from fleeting.analysis.settings import Status
+from fleeting.analysis.signals.columns import SIGNAL_COLUMNS
 from fleeting.storage.files import StorageError, describe_error
 from fleeting.storage.tables import MEASURES, view_measures
 
 _MEASURE_INDEX = {name: index for index, name in enumerate(MEASURES)}
+_SIGNAL_INDEX = {name: index for index, name in enumerate(SIGNAL_COLUMNS)}
 
 
 @contextmanager
@@ -33,19 +35,30 @@ def naming_file_in_errors(path: Path) -> Iterator[None]:
 class RowColumns:
     """Gives columns of the per-frame table from the pipeline's rows, which may be memory-mapped.
 
-    It has the same attributes as `ParquetColumns`, and is called in the same way.
+    It has the same attributes as `ParquetColumns`, and is called in the same way. `signals`, if there are any, are
+    the rows' (frames, SIGNAL_COLUMNS), with the neutral face subtracted.
     """
 
-    def __init__(self, rows: NDArray[Any]) -> None:
+    def __init__(self, rows: NDArray[Any], signals: NDArray[np.float32] | None = None) -> None:
         self.times_s = np.array(rows["time_s"])
         self.statuses = np.array(rows["status"])
         self.video_s = np.empty(0)
+        self.has_signals = signals is not None
         self._measures = view_measures(rows)
+        self._signals = signals
 
     def __call__(self, names: Sequence[str], frames: slice) -> NDArray[np.float32]:
-        """Return the named `MEASURES` over a range of frames, as (names, frames)."""
-        indices = [_MEASURE_INDEX[name] for name in names]
-        return np.ascontiguousarray(self._measures[frames][:, indices].T)
+        """Return the named `MEASURES` or `SIGNAL_COLUMNS` over a range of frames, as (names, frames)."""
+        measures = self._measures[frames]
+        if self._signals is None or _SIGNAL_INDEX.keys().isdisjoint(names):
+            return np.ascontiguousarray(measures[:, [_MEASURE_INDEX[name] for name in names]].T)
+        values = np.empty((len(names), len(measures)), np.float32)
+        for name, out in zip(names, values, strict=True):
+            if name in _SIGNAL_INDEX:
+                out[:] = self._signals[frames, _SIGNAL_INDEX[name]]
+            else:
+                out[:] = measures[:, _MEASURE_INDEX[name]]
+        return values
 
 
 class _ColumnBlock(NamedTuple):
@@ -69,6 +82,7 @@ class ParquetColumns:
         self._group_starts = np.cumsum([0, *sizes])  # each row group's first frame, and then the number of frames
         self._cached_block: _ColumnBlock | None = None
         self.times_s = self._read_floats("time_s")
+        self.has_signals = _SIGNAL_INDEX.keys() <= set(self._metadata.schema.names)
 
     @cached_property
     def statuses(self) -> NDArray[np.int_]:
@@ -88,7 +102,7 @@ class ParquetColumns:
         return self._read_floats("video_s")
 
     def __call__(self, names: Sequence[str], frames: slice) -> NDArray[np.float32]:
-        """Return the named `MEASURES` over a range of frames, as (names, frames)."""
+        """Return the named `MEASURES` or `SIGNAL_COLUMNS` over a range of frames, as (names, frames)."""
         start, stop, _ = frames.indices(len(self.times_s))
         last_frame = max(start, stop - 1)
         first_group, last_group = np.searchsorted(self._group_starts, [start, last_frame], "right") - 1

@@ -38,6 +38,8 @@ class Result:
         A row for each event, as detected.
     frames : pandas.DataFrame
         A row for each frame.
+    signals : pandas.DataFrame
+        A row for each frame, with only the action-unit signals.
     markers : pandas.DataFrame
         A row for each marker of a live session.
     losses : pandas.DataFrame
@@ -104,6 +106,7 @@ class Result:
             The columns of ``frames.parquet``. They begin with ``frame`` (counted from 0), ``time_s`` (in seconds) and
             ``status``, which is ``"ok"`` or the reason why the frame was not measured. Then come the micro-expression
             score, the head's pose, and each region's position and displacement (in pixels), phase and histogram.
+            The columns of `signals` come last, unless an earlier release made these results.
 
         Raises
         ------
@@ -112,6 +115,32 @@ class Result:
         """
         frames: pd.DataFrame = self._results.read_frames().to_pandas()
         return frames
+
+    @cached_property
+    def signals(self) -> pd.DataFrame:
+        """The action-unit signals of every frame. An hour at 200 fps takes 150 MB of memory.
+
+        ``run["signals"]`` says which neutral face they are measured from, and gives each unit's noise at rest.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``frame`` and ``time_s``, and then these, which are NaN wherever they could not be measured:
+
+            - ``au01_mm`` to ``au26_mm``: how far each unit's most-moved skin is from the neutral face, in millimetres.
+            - ``au01_right_mm``, ``au01_left_mm`` and so on: the same for each of the person's own sides.
+            - ``eye_right_open_mm``, ``eye_left_open_mm``: each eye's openness, in millimetres.
+            - ``gaze_yaw_deg``, ``gaze_pitch_deg``: the direction of gaze, in degrees.
+            - ``speaking``: 1 from the onset to the offset of each detected ``speech`` event, or else 0.
+
+        Raises
+        ------
+        FleetingError
+            If an earlier release made these results, in which case analysing again adds the signals. Also if the file
+            is missing or damaged.
+        """
+        signals: pd.DataFrame = self._results.read_signals().to_pandas()
+        return signals
 
     @cached_property
     def markers(self) -> pd.DataFrame:

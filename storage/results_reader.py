@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,12 +19,14 @@ from fleeting.analysis.coverage import Coverage, RunStatistics
 from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import ROW, Update, skipped_rows
 from fleeting.analysis.settings import Status
+from fleeting.arrays import Float32Array
 from fleeting.camera.chunk import Source
 from fleeting.camera.files.frame_reader import CACHE_BYTES, FrameReader
 from fleeting.camera.files.recording import LOSSES, Loss, Recording, is_recording, map_whole_rows, read_losses
 from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError, check_version
 from fleeting.storage.frame_columns import ParquetColumns, RowColumns, naming_file_in_errors
+from fleeting.storage.migrations import ROW_BY_VERSION, migrate_rows
 from fleeting.storage.reviews import ADJUDICATED, choose_review, list_coders
 from fleeting.storage.run_info import (
     EVENTS,
@@ -37,7 +40,15 @@ from fleeting.storage.run_info import (
     check_run,
     read_unchecked_run,
 )
-from fleeting.storage.tables import Marker, frames_table, read_events, read_markers
+from fleeting.storage.signals import SignalConverter, summarize_signals
+from fleeting.storage.tables import (
+    SIGNALS_TABLE_COLUMNS,
+    Marker,
+    frames_table,
+    read_events,
+    read_markers,
+    signals_table,
+)
 from fleeting.validation import MAX_AMOUNT
 
 MAX_SEARCH_LEVELS = 3  # how many folders above its results a moved video is looked for
@@ -46,6 +57,12 @@ MAX_SEARCH_LEVELS = 3  # how many folders above its results a moved video is loo
 def _join_rows(batches: Iterable[NDArray[Any]]) -> NDArray[Any]:
     """Join batches of the pipeline's rows, of which there may be none."""
     return np.concatenate([np.empty(0, ROW), *batches])
+
+
+def _read_signals(batches: Iterable[NDArray[Any]], signals: SignalConverter) -> Any:
+    """Return the table of signals, without ever holding a copy of all the rows, which are ten times its size."""
+    tables = [signals_table(rows, signals(rows)) for rows in chain([np.empty(0, ROW)], batches)]
+    return pa.concat_tables(tables)
 
 
 class Results(ABC):
@@ -63,6 +80,10 @@ class Results(ABC):
     @abstractmethod
     def read_frames(self) -> Any:
         """Return the whole per-frame table as an Arrow table."""
+
+    @abstractmethod
+    def read_signals(self) -> Any:
+        """Return the `SIGNALS_TABLE_COLUMNS` as an Arrow table, or raise `StorageError` if there are no signals."""
 
     @abstractmethod
     def _frame_times(self) -> NDArray[np.float64]:
@@ -90,6 +111,13 @@ class Results(ABC):
             raise StorageError(f"{self._logs / LOSSES} is damaged: it has a number of frames that is too large.")
         return losses
 
+    def _prepare_signals(self, batches: Iterable[NDArray[Any]]) -> SignalConverter:
+        """Find the neutral face in all the pipeline's rows, as `ResultsWriter` does, and record it in `run`."""
+        markers = self.markers if self.run.options.neutral else []
+        signals = SignalConverter(summarize_signals(batches), self.run.options, self.events, markers)
+        self.run = signals.describe_in(self.run)
+        return signals
+
 
 class ResultsInMemory(Results):
     """The results of an analysis that wrote no folder. `columns` are per-frame columns beside the source's own."""
@@ -103,9 +131,14 @@ class ResultsInMemory(Results):
         self._batches = [rows for update in updates for rows in update.rows]
         self._source = source
         self._columns = columns
+        self._signals = self._prepare_signals(self._batches)
 
     def read_frames(self) -> Any:
-        return frames_table(_join_rows(self._batches), self._source.columns() | self._columns)
+        rows = _join_rows(self._batches)
+        return frames_table(rows, self._source.columns() | self._columns, self._signals(rows))
+
+    def read_signals(self) -> Any:
+        return _read_signals(self._batches, self._signals)
 
     def _frame_times(self) -> NDArray[np.float64]:
         return np.concatenate([np.empty(0), *(rows["time_s"] for rows in self._batches)])
@@ -128,8 +161,11 @@ class ResultsFolder(Results):
         except (OSError, FleetingError) as error:
             raise StorageError(f"The events cannot be read: {error} Analyse again.") from error
         super().__init__(check_run(content, folder), events, logs=folder)
+        self._partial_signals: SignalConverter | None = None  # only for a session that did not end
         if not complete:
             self.run = check_run(content | self._count_unfinished_session(), folder)
+            if self.run.has_signals:
+                self._partial_signals = self._prepare_signals(self._partial_rows())
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -152,10 +188,10 @@ class ResultsFolder(Results):
 
     @cached_property
     def columns(self) -> RowColumns | ParquetColumns:
-        """Access to chosen columns of the per-frame table."""
+        """Access to chosen columns of the per-frame table. Its `has_signals` says whether they include the signals."""
         if not self.run.complete:
             joined = Update.join([Update([np.empty(0, ROW), *self._partial_rows()])])
-            return RowColumns(joined.rows[0])
+            return RowColumns(joined.rows[0], self._signals_of(joined.rows[0]))
         with naming_file_in_errors(self.folder / FRAMES):
             return ParquetColumns(self.folder / FRAMES)
 
@@ -164,15 +200,25 @@ class ResultsFolder(Results):
 
     def read_frames(self) -> Any:
         if not self.run.complete:
-            return frames_table(_join_rows(self._partial_rows()), self._recording.columns())
+            return self._partial_table(_join_rows(self._partial_rows()))
         with self._open_parquet() as parquet:
             return parquet.read()
+
+    def read_signals(self) -> Any:
+        if not self.run.has_signals:
+            raise StorageError(
+                f"{self.folder} is from an earlier release, so it has no signals. Analysing again adds them."
+            )
+        if self._partial_signals is not None:
+            return _read_signals(self._partial_rows(), self._partial_signals)
+        with self._open_parquet() as parquet:
+            return parquet.read(SIGNALS_TABLE_COLUMNS).select(SIGNALS_TABLE_COLUMNS)  # `read` ignores a missing one
 
     def frame_batches(self, batch_rows: int) -> Iterator[Any]:
         """Yield the per-frame table in pieces of Arrow data. An unfinished session's have `ROWS_PER_GROUP` rows."""
         if not self.run.complete:
             for rows in self._partial_rows():
-                yield frames_table(rows, self._recording.columns())
+                yield self._partial_table(rows)
             return
         with self._open_parquet() as parquet:
             yield from parquet.iter_batches(batch_rows)
@@ -187,12 +233,18 @@ class ResultsFolder(Results):
     def _recording(self) -> Recording:
         return Recording(self.folder)
 
+    def _signals_of(self, partial_rows: NDArray[Any]) -> Float32Array | None:
+        return None if self._partial_signals is None else self._partial_signals(partial_rows)
+
+    def _partial_table(self, rows: NDArray[Any]) -> Any:
+        return frames_table(rows, self._recording.columns(), self._signals_of(rows))
+
     def _partial_rows(self) -> Iterator[NDArray[Any]]:
         """Yield the rows of a session that did not end. Frames that were recorded but not analyzed count as skipped."""
         records = self._recording.records
-        rows = map_whole_rows(self.folder / PARTIAL_FRAMES, ROW)[: len(records)]
+        rows = map_whole_rows(self.folder / PARTIAL_FRAMES, ROW_BY_VERSION[self.run.format_version])[: len(records)]
         for start in range(0, len(rows), ROWS_PER_GROUP):
-            batch = rows[start : start + ROWS_PER_GROUP]
+            batch = migrate_rows(rows[start : start + ROWS_PER_GROUP])
             if not np.isin(batch["status"], list(Status)).all() or (batch["frame"] < 0).any():
                 raise StorageError(f"{self.folder / PARTIAL_FRAMES} is damaged. Analyse the session again.")
             yield batch

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from fleeting.analysis.events import Event
 from fleeting.analysis.pipeline import ROW, Update
+from fleeting.analysis.signals.neutral import SignalSummary
 from fleeting.camera.chunk import Source
 from fleeting.camera.files.recording import LOSSES, Recording, is_recording
 from fleeting.errors import FleetingError
@@ -31,7 +32,8 @@ from fleeting.storage.run_info import (
     RunInfo,
     read_unchecked_run,
 )
-from fleeting.storage.tables import MARKERS, frames_table, write_events
+from fleeting.storage.signals import SignalConverter
+from fleeting.storage.tables import MARKERS, frames_table, read_markers, write_events
 
 
 def check_free(folder: Path, overwrite: bool) -> None:
@@ -58,11 +60,16 @@ def _check_reviews(folder: Path, run: RunInfo) -> None:
 
 
 class ResultsWriter:
-    """Writes one results folder. Any earlier results in it stay intact until `complete` replaces them."""
+    """Writes one results folder. Any earlier results in it stay intact until `complete` replaces them.
+
+    The signals follow `neutral` and `eye_distance_mm` in the run's `options`. Give them from the start, so that they
+    also hold for a session that never ends.
+    """
 
     def __init__(self, folder: Path, run: RunInfo) -> None:
         self._folder = folder
         self._events: list[Event] = []
+        self._summary = SignalSummary()
         _check_reviews(folder, run)
         folder.mkdir(parents=True, exist_ok=True)
         self._remove_drafts()
@@ -90,20 +97,29 @@ class ResultsWriter:
         """Add an update's rows and final events to the partial files."""
         for rows in update.rows:
             self._frames_file.write(rows.data)
+            self._summary.add(rows["time_s"], rows["signals"])
         self._events += update.final
         write_events(self._events_file, update.final, header=False)
         self._frames_file.flush()
         self._events_file.flush()
 
-    def complete(self, run: RunInfo, source: Source, **columns: NDArray[Any]) -> None:
-        """Write the final files and remove the partial ones. `columns` are per-frame columns beside the source's."""
+    def complete(self, run: RunInfo, source: Source, **columns: NDArray[Any]) -> RunInfo:
+        """Write the final files, remove the partial ones, and return `run` with what is known of the signals.
+
+        `columns` are per-frame columns beside the source's.
+        """
         self.close()
         extra_columns = source.columns() | columns
+        markers = []
+        if run.options.neutral and isinstance(source, Recording):
+            markers = read_markers(source.folder)
+        signals = SignalConverter(self._summary, run.options, self._events, markers)
+        run = signals.describe_in(run)
         if run.input_path:
             run = run.updated(input_relative=relative_path(Path(run.input_path), self._folder))
 
         with atomic_write(self._folder / EVENTS) as events_draft, atomic_write(self._folder / FRAMES) as frames_draft:
-            self._write_frames(frames_draft, extra_columns)
+            self._write_frames(frames_draft, extra_columns, signals)
             with events_draft.open("w", encoding="utf-8", newline="") as file:
                 write_events(file, sorted(self._events, key=lambda event: event.onset_s))
             # The folder is marked incomplete while its files are replaced, so that a mix of old and new is never read.
@@ -115,6 +131,7 @@ class ResultsWriter:
 
         for name in PARTIAL_EVENTS, PARTIAL_FRAMES:
             (self._folder / name).unlink()
+        return run
 
     def _remove_drafts(self) -> None:
         """Remove the temporary files of `atomic_write` that a killed process left behind."""
@@ -122,9 +139,10 @@ class ResultsWriter:
             for draft in self._folder.glob(f".[0-9]*.{name}"):
                 draft.unlink()
 
-    def _write_frames(self, path: Path, extra_columns: dict[str, NDArray[Any]]) -> None:
+    def _write_frames(self, path: Path, extra_columns: dict[str, NDArray[Any]], signals: SignalConverter) -> None:
         """Convert the partial file of rows to Parquet, with one row group in memory at a time."""
-        schema = frames_table(np.empty(0, ROW), extra_columns).schema
+        no_rows = np.empty(0, ROW)
+        schema = frames_table(no_rows, extra_columns, signals(no_rows)).schema
         with (
             (self._folder / PARTIAL_FRAMES).open("rb") as partial,
             path.open("wb") as file,
@@ -141,7 +159,7 @@ class ResultsWriter:
                 rows = np.fromfile(partial, ROW, ROWS_PER_GROUP)
                 if not len(rows):
                     break
-                parquet.write_table(frames_table(rows, extra_columns))
+                parquet.write_table(frames_table(rows, extra_columns, signals(rows)))
                 del rows  # free them before the next are read
 
     def _replace_session_logs(self, source: Source) -> None:

@@ -8,7 +8,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, field_validator
 
@@ -20,7 +20,8 @@ from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError
 from fleeting.validation import MAX_AMOUNT, Amount, InvalidFieldError, number_between, translate_validation_errors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+FIRST_VERSION_WITH_SIGNALS = 2
 RUN = "run.json"
 EVENTS = "events.csv"
 FRAMES = "frames.parquet"
@@ -103,6 +104,24 @@ class StoredSelection(_JsonObject):
     y: Coordinate
 
 
+class NeutralInfo(_JsonObject):
+    """The neutral face that the signals are measured from."""
+
+    kind: Literal["resting", "stretch", "marker"]
+    start_s: Coordinate = 0  # of a stretch or a marker
+    end_s: Coordinate = 0
+    marker: str = ""
+    problem: str = ""  # why the resting level stands in for what the user named, if it does
+
+
+class SignalsInfo(_JsonObject):
+    """What the signals are measured from, and how fine they are."""
+
+    neutral: NeutralInfo
+    eye_distance_mm: Amount
+    noise_mm: dict[str, float | None]  # at rest, by each unit's column; None where there was too little rest
+
+
 class InputInfo(_JsonObject):
     """The part of run.json that describes the input. It is known before any frame is analyzed."""
 
@@ -168,6 +187,7 @@ class RunInfo(InputInfo):
     frames_by_status: dict[str, Count]
     measured_share_by_region: dict[str, Amount]
     events_by_kind: dict[str, Count]
+    signals: SignalsInfo | None = None  # absent until the last frame is known, and in format version 1
 
     # Repeated frames: see `camera.files.duplicates`. A live session does not look for them, and has none of these.
     fps_analysed: Amount = 0  # the rate of the frames that are not repeats
@@ -194,6 +214,11 @@ class RunInfo(InputInfo):
         if Status.OK.label not in counts:
             raise ValueError("the count of measured frames is missing")
         return counts
+
+    @property
+    def has_signals(self) -> bool:
+        """Whether the table of frames has the signals, which the results of an earlier release lack."""
+        return self.format_version >= FIRST_VERSION_WITH_SIGNALS
 
     @property
     def face_selections(self) -> list[FaceSelection]:

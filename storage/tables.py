@@ -20,6 +20,8 @@ from fleeting.analysis.face.geometry import HEAD_COLUMNS
 from fleeting.analysis.face.regions import REGION_NAMES
 from fleeting.analysis.pipeline import ROW
 from fleeting.analysis.settings import Status
+from fleeting.analysis.signals.columns import SIGNAL_COLUMNS
+from fleeting.arrays import Float32Array
 from fleeting.camera.files.csv_log import format_csv_line, read_csv_log
 from fleeting.errors import FleetingError
 from fleeting.storage.files import write_csv
@@ -38,14 +40,8 @@ PHASES = [f"{region}_phase" for region in REGION_NAMES]
 HISTOGRAMS = [f"{region}_{name}" for region, name in product(REGION_NAMES, BIN_NAMES)]
 # Each of the pipeline's rows ends in these values, in this order, as one unbroken run of float32.
 MEASURES = ["micro_score", *HEAD_COLUMNS, *CENTRES, *DISPLACEMENTS, *PHASES, *HISTOGRAMS]
-FRAMES_SCHEMA = pa.schema(
-    [
-        ("frame", pa.int64()),
-        ("time_s", pa.float64()),
-        ("status", pa.string()),
-        *((name, pa.float32()) for name in MEASURES),
-    ]
-)
+FRAME_COLUMNS = ["frame", "time_s", "status", *MEASURES]  # the source's own columns follow, and then the signals
+SIGNALS_TABLE_COLUMNS = ["frame", "time_s", *SIGNAL_COLUMNS]
 
 # The table of markers.
 MARKERS = "markers.csv"
@@ -123,17 +119,26 @@ def view_measures(rows: NDArray[Any]) -> NDArray[np.float32]:
     return rows.view("<f4").reshape(len(rows), floats_per_row)[:, -len(MEASURES) :]
 
 
-def frames_table(rows: NDArray[Any], extra_columns: dict[str, NDArray[Any]]) -> Any:
+def frames_table(rows: NDArray[Any], extra_columns: dict[str, NDArray[Any]], signals: Float32Array | None) -> Any:
     """Convert the pipeline's rows to an Arrow table.
 
     `extra_columns` hold what the source knows of every frame, such as its timestamp, and are indexed by frame number.
+    `signals` are these rows' (frames, SIGNAL_COLUMNS), or None if the results have none.
     """
     columns = [_to_arrow(rows["frame"]), _to_arrow(rows["time_s"]), _status_labels(rows["status"])]
     columns += [_to_arrow(measure) for measure in np.ascontiguousarray(view_measures(rows).T)]
-    table = pa.Table.from_arrays(columns, schema=FRAMES_SCHEMA)
-    for name, column in extra_columns.items():
-        table = table.append_column(name, _to_arrow(_values_at(column, rows["frame"])))
-    return table
+    columns += [_to_arrow(_values_at(column, rows["frame"])) for column in extra_columns.values()]
+    names = [*FRAME_COLUMNS, *extra_columns]
+    if signals is not None:
+        columns += [_to_arrow(signal) for signal in signals.T]
+        names += SIGNAL_COLUMNS
+    return pa.Table.from_arrays(columns, names=names)
+
+
+def signals_table(rows: NDArray[Any], signals: Float32Array) -> Any:
+    """Return the `SIGNALS_TABLE_COLUMNS` of the pipeline's rows as an Arrow table."""
+    columns = [rows["frame"], rows["time_s"], *signals.T]
+    return pa.Table.from_arrays([_to_arrow(column) for column in columns], names=SIGNALS_TABLE_COLUMNS)
 
 
 def _values_at(column: NDArray[Any], frames: NDArray[np.int64]) -> NDArray[Any]:

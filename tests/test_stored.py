@@ -1,18 +1,22 @@
 """What earlier releases stored still opens whole. The files in `stored/` are never made again: add a folder instead.
 
 They show NASA's portrait of Eileen Collins, with simulated motion. The window model was cut to one block, to be small.
+`cut_off` is a session that kept no video, and whose process was ended without warning.
 """
 
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import fleeting
 from fleeting.analysis.face.regions import DEFAULT_REGIONS
+from fleeting.analysis.signals.columns import SIGNAL_COLUMNS
 from fleeting.storage.corpora.detect import load_corpus
 from fleeting.storage.regions_file import load_regions
+from fleeting.storage.results_reader import ResultsFolder
 
 STORED = Path(__file__).with_name("stored") / "1"
 
@@ -28,6 +32,33 @@ def test_results_open(stored, name):
     assert result.detected[["kind", "aus", "onset_s", "offset_frame"]].values.tolist() == [["micro", "12", 0.4449, 19]]
     assert len(result.frames) == result.run["frames"] == 35
     assert result.frames.mouth_corner_left_dy_px[17] == pytest.approx(-0.219512, abs=1e-6)
+    assert_has_no_signals(result, stored / name)
+
+
+def assert_has_no_signals(result, folder):
+    assert result.frames.columns.intersection(SIGNAL_COLUMNS).empty
+    assert "signals" not in result.run
+    assert not ResultsFolder(folder).columns.has_signals
+    with pytest.raises(fleeting.FleetingError, match="Analysing again adds them"):
+        _ = result.signals
+
+
+def test_a_session_that_was_cut_off_opens_and_exports(stored):
+    with pytest.warns(UserWarning, match="did not end"):
+        result = fleeting.load(stored / "cut_off")
+    assert result.detected[["kind", "aus", "onset_s", "offset_frame"]].values.tolist() == [["micro", "12", 0.4449, 19]]
+    assert result.frames.status.tolist() == ["ok"] * 26 + ["skipped"]
+    assert result.markers.text.tolist() == ["start lake"]
+    assert_has_no_signals(result, stored / "cut_off")
+
+    whole = fleeting.load(stored / "session").frames  # a replay of the same video, which ended well
+    assert result.frames.columns.tolist() == whole.columns.tolist()
+    measured = np.s_[:25, :"chin_xt11"]
+    pd.testing.assert_frame_equal(
+        result.frames.loc[measured], whole.loc[measured], atol=1e-3
+    )  # two runs round differently
+    (table,) = fleeting.export(stored / "cut_off", "csv")
+    assert pd.read_csv(table).mouth_corner_left_dy_px[17] == pytest.approx(-0.219512, abs=1e-6)
 
 
 def test_a_review_opens_and_its_study_exports(stored):
@@ -47,6 +78,7 @@ def test_a_recording_is_analysed_again(stored):
     assert (again.run["participant"], again.run["frames_by_status"]["ok"]) == ("P01", 35)
     assert again.markers[["frame", "text"]].values.tolist() == [[5, "start lake"], [27, "end lake"]]
     assert again.events.query("kind == 'micro'").apex_frame.tolist() == pytest.approx([14], abs=1)
+    assert again.signals.au12_mm.notna().any()
 
 
 @pytest.mark.parametrize("method", ["window", "polikovsky", "pfister"])

@@ -20,6 +20,16 @@ RegionsFile = Annotated[Path | None, Option(metavar="FILE", help="Regions that w
 ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML, or a run.json to repeat.")]
 BackendChoice = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the kernels run.")]
 BackendIfGiven = Annotated[Literal["auto", "cpu", "cuda"] | None, Option(help="Where the kernels run. [default: auto]")]
+Neutral = Annotated[
+    str | None,
+    Option(
+        metavar="WHEN",
+        help="When the face is neutral: START-END in seconds, or a session's marker. [default: auto, at rest]",
+    ),
+]
+EyeDistance = Annotated[
+    float | None, Option(metavar="MM", help="Between the eyes, from 40 to 80, to scale the signals. [default: 63]")
+]
 SessionsOut = Annotated[Path, Option(metavar="DIR", help="Where each session gets a new folder.")]
 
 

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from fleeting.analysis.coding import KINDS, CodedEvent, ReviewStatus, count_events
 from fleeting.app import messages
-from fleeting.app.study.trial_markers import pair_trial_markers
 from fleeting.errors import FleetingError
 from fleeting.storage.files import write_csv
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.run_info import RunInfo
 from fleeting.storage.study import ALL_EVENTS, ALL_TRIALS, StudyMember, StudyMembers, Trial
 from fleeting.storage.tables import REVIEWED_COLUMNS, reviewed_cells
+from fleeting.storage.trial_markers import pair_trial_markers
 
 _MODEL_COLUMNS = "false_alarms_a_minute", "false_alarms_measured_on"
 _COUNT_COLUMNS = "reviewed", "unreviewed", "rejected", "reviewed_a_minute", "unreviewed_a_minute"

@@ -19,7 +19,6 @@ from benchmarks.formats import save_images
 from fleeting.analysis.coding import ReviewStatus
 from fleeting.app.study.inputs import _make_names_unique, collect_inputs, fold_name
 from fleeting.app.study.manifest import apply_manifest, apply_trials
-from fleeting.app.study.trial_markers import pair_trial_markers
 from fleeting.camera.files.options import InputOptions
 from fleeting.camera.files.video_writer import write_video
 from fleeting.errors import FleetingError
@@ -27,6 +26,7 @@ from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.reviews import Review
 from fleeting.storage.study import Trial
 from fleeting.storage.tables import Marker
+from fleeting.storage.trial_markers import pair_trial_markers
 from tests.acts import FPS
 from tests.app.cli.test_cli import call
 from tests.app.test_dask_pool import dask_cluster
