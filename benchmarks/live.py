@@ -62,11 +62,12 @@ def report_session(run, samples):
 
 
 def check_replay(session, live, out):
-    """Print whether analyzing the recording gives the session's events again, and how fast."""
+    """Print whether analyzing the recording gives the session's events and signals again, and how fast."""
     started = time.perf_counter()
     again = fleeting.analyze(session, out=out, backend="cpu")
     speed = f"{live.run['duration_s'] / (time.perf_counter() - started):.1f}x real time"
     print_row(f"analyze repeats the {len(live.events)} events", str(again.events.equals(live.events)), speed)
+    print_row("and the signals", str(again.signals.equals(live.signals)))
 
 
 def check_recording(session, frames):

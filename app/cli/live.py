@@ -10,7 +10,9 @@ from typer import Argument, Option
 from fleeting.app.cli.options import (
     BackendIfGiven,
     ConfigFile,
+    EyeDistance,
     ModelFile,
+    Neutral,
     Out,
     RegionsFile,
     Sensitivity,
@@ -45,10 +47,12 @@ def live(
     ] = None,
     trigger: Annotated[str | None, Option(metavar="LINE", help="Take a frame at each pulse on this input.")] = None,
     feature: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Set any GenICam feature.")] = None,
-    lsl: Annotated[bool, Option("--lsl", help="Send events, and record markers, on Lab Streaming Layer.")] = False,
+    lsl: Annotated[bool, Option("--lsl", help="Send events and signals, and record markers, on LSL.")] = False,
     marker_port: Annotated[
         int | None, Option(min=1, max=65535, help="Take markers from programs on this computer, by TCP.")
     ] = None,
+    neutral: Neutral = None,
+    eye_distance_mm: EyeDistance = None,
     sensitivity: Sensitivity = None,
     regions: RegionsFile = None,
     model: ModelFile = None,
@@ -96,6 +100,8 @@ def live(
             condition=condition,
             lsl=lsl,
             marker_port=marker_port,
+            neutral=from_file.get("neutral") if neutral is None else neutral,
+            eye_distance_mm=from_file.get("eye_distance_mm") if eye_distance_mm is None else eye_distance_mm,
             settings=settings,
             model=model,
             backend=from_file.get("backend", "auto") if backend is None else backend,

@@ -12,12 +12,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from fleeting.analysis.pipeline import ROW
 from fleeting.analysis.settings import Settings
+from fleeting.analysis.signals.columns import DEFAULT_EYE_DISTANCE_MM
 from fleeting.camera.drivers.connect import open_camera, probe_camera
 from fleeting.camera.files import recorder
+from fleeting.camera.files.options import InputOptions
 from fleeting.camera.interface import Camera, CameraError, CameraRequest, CameraSettings
 from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError
@@ -47,14 +49,25 @@ class SessionConfig:
     backend: str = "auto"
     face: tuple[float, float] | None = None  # a pixel of the face to follow, at the start
     pictures: bool = True  # whether the report shows the face
+    # For the stored signals: a stretch or a marker's name, which is kept as text. None is the resting level.
+    neutral: Any = None
+    eye_distance_mm: float | None = None  # None is the adult mean
 
     def __post_init__(self) -> None:
+        checked = InputOptions(neutral=self.neutral, eye_distance_mm=self.eye_distance_mm)
+        object.__setattr__(self, "neutral", checked.neutral)
+        object.__setattr__(self, "eye_distance_mm", checked.eye_distance_mm)
         if self.seconds is None:
             return
         seconds = as_number(self.seconds)
         if seconds is None or not seconds > 0:
             raise FleetingError(f"A session must last over 0 seconds, not {self.seconds!r}.")
         object.__setattr__(self, "seconds", seconds)
+
+    @property
+    def assumed_eye_distance_mm(self) -> float:
+        """The distance between the eyes that scales the signals."""
+        return DEFAULT_EYE_DISTANCE_MM if self.eye_distance_mm is None else self.eye_distance_mm
 
 
 def set_up_camera(config: SessionConfig, camera: Camera) -> tuple[CameraSettings, float]:

@@ -2,6 +2,7 @@
 
     camera -> ring buffer -+-> recording -> video, times and losses
                            +-> analysis -+-> events, at once
+                                         +-> queue -> signals, to a program and to LSL
                                          +-> queue -> writing of results
 
 Only the recording and the writing of results store anything per frame, so a slow disk holds up nothing else.
@@ -30,9 +31,11 @@ from fleeting.app.engine import Engine
 from fleeting.app.live.config import SessionConfig, check_writable, reopen_camera, set_up_camera
 from fleeting.app.live.markers import Lsl, MarkerPort, MarkerRecorder
 from fleeting.app.live.processor import LiveProcessor, warm_up
+from fleeting.app.live.signals import SignalFeed, SignalReceiver
 from fleeting.app.live.threads import ThreadSupervisor
 from fleeting.app.live.writer import SessionWriter
 from fleeting.app.report.results import write_report
+from fleeting.arrays import Float32Array
 from fleeting.camera.acquisition import Acquisition
 from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.drivers.connect import open_camera
@@ -111,6 +114,7 @@ class SessionController:
         *,
         on_update: Callable[[Update], None] = lambda _: None,
         on_marker: Callable[[Marker], None] = lambda _: None,
+        on_signals: SignalReceiver | None = None,
     ) -> None:
         self.config = config
         self.threads = ThreadSupervisor(notify)
@@ -141,6 +145,7 @@ class SessionController:
             self.device_info = camera.device_info
             self.camera_settings, bytes_per_frame = set_up_camera(config, camera)
             self._prepare(self._load_engine(), bytes_per_frame)
+            self._signal_feed = self._make_signal_feed(on_signals)
             self._start_threads()
             self._acquisition.start(camera)
             supervise = partial(self._supervise, marker_sources.pop_all())
@@ -272,6 +277,14 @@ class SessionController:
         self._frame_counts = deque([(time.perf_counter(), 0)], maxlen=round(FPS_WINDOW_S / POLL_S))
         self._last_reported = self.health()
 
+    def _make_signal_feed(self, on_signals: SignalReceiver | None) -> SignalFeed | None:
+        """Return the feed of live signals, or None if nothing would receive them."""
+        receivers = [on_signals] if on_signals else []
+        if self._lsl:
+            self._lsl.open_signal_stream(self.camera_settings.fps)
+            receivers.append(partial(self._send_signals, self._lsl))
+        return SignalFeed(self.config.assumed_eye_distance_mm, receivers) if receivers else None
+
     def _start_threads(self) -> None:
         """Start every thread that must be ready for the first frame."""
         spawn = self.threads.spawn
@@ -280,6 +293,8 @@ class SessionController:
         self._results_thread = spawn("writing of results", self._write_results)
         self._analysis_thread = spawn("analysis", self._processor.run)
         self._other_threads = [spawn("storing of markers", self._store_markers)]
+        if self._signal_feed:
+            self._other_threads.append(spawn("feed of signals", partial(self._signal_feed.run, self._analysis_ended)))
         if self.writer:
             self._other_threads.append(spawn("flushing to disk", partial(self._sync_periodically, self.writer)))
         if self._lsl:
@@ -291,13 +306,15 @@ class SessionController:
     # Called in the analysis thread.
 
     def _publish(self, update: Update) -> None:
-        """Send an update's events out at once, and queue it to be written."""
+        """Send an update's events out at once, and queue it to be written and for its signals to be sent."""
         if self._analysis_ended.is_set():  # the analysis was given up as stuck, and has woken too late
             return
         for event in update.events:
             self._events.put(event)
             if self._lsl:
                 self._lsl.send_event(event, self._acquisition.frame_clock.lag_s)
+        if self._signal_feed:
+            self._signal_feed.add(update)
         if self._results_thread.is_alive():
             self._unwritten_updates.append(update)
 
@@ -322,6 +339,9 @@ class SessionController:
                 self._face_status = Status(update.rows[-1]["status"][-1])
             self._on_update(update)
             self._all_updates_written = is_last
+
+    def _send_signals(self, lsl: Lsl, rows: NDArray[Any], signals: Float32Array) -> None:
+        lsl.send_signals(rows["time_s"], signals, self._acquisition.frame_clock.lag_s)
 
     def _store_markers(self) -> None:
         self._markers.run(
@@ -409,6 +429,8 @@ class SessionController:
                 if self._all_updates_written:
                     self.writer.sync()
                     self.run = self.writer.complete(self._processor.latencies.to_dict())
+                    for warning in messages.list_neutral_warnings(self.run):
+                        self._notify(warning)
         self._acquisition.wait_for_camera()
         if self.writer and self.run and self.run.frames:
             with suppress(StorageError, OSError):  # a full disk; `fleeting export` can make the report later

@@ -2,7 +2,7 @@
 
 - `MarkerRecorder` takes markers from any thread, and stores them with their capture times.
 - `MarkerPort` receives them over TCP from other programs on this computer.
-- `Lsl` receives them from Lab Streaming Layer, and sends the session's events and clock there.
+- `Lsl` receives them from Lab Streaming Layer, and sends the session's events, signals and clock there.
 
 Throughout, `lag_s` is the host's clock (`time.perf_counter`) minus capture time.
 """
@@ -22,17 +22,21 @@ from functools import partial
 from typing import Any
 
 from fleeting.analysis.events import Event
+from fleeting.analysis.signals.columns import GAZE_COLUMNS, OPENNESS_COLUMNS, SIGNAL_COLUMNS
 from fleeting.app.live.threads import SessionError
+from fleeting.arrays import Float32Array, Float64Array
 from fleeting.camera.interface import import_sdk
 from fleeting.errors import FleetingError
 from fleeting.storage.tables import MAX_MARKER_CHARACTERS, Marker
 
-MAX_LINE_BYTES = (
-    4 * MAX_MARKER_CHARACTERS + 8
-)  # the longest marker in UTF-8, and enough more to tell that one is too long
+# The longest marker in UTF-8, and enough more to tell that one is too long.
+MAX_LINE_BYTES = 4 * MAX_MARKER_CHARACTERS + 8
 
 EVENT_STREAM = "fleeting events"
 CLOCK_STREAM = "fleeting clock"
+SIGNAL_STREAM = "fleeting signals"
+MAX_FILLED_GAP_S = 60  # a longer gap in the signals is left as a break, which readers of LSL recognize
+MIN_FILLED_GAP_FRAMES = 1.75  # in frame periods; less than this is only jitter
 STREAM_SEARCH_EVERY_S = 0.2
 PULL_TIMEOUT_S = 0.05
 OPEN_TIMEOUT_S = 2
@@ -116,8 +120,56 @@ class _MarkerConnection(socketserver.StreamRequestHandler):
                 self.wfile.write(b"ok\n")
 
 
+class _SignalOutlet:
+    """A regular LSL stream with a channel for each of `SIGNAL_COLUMNS`.
+
+    Readers of a regular stream fit a line to its time stamps, which missing samples would bend. So a frame that the
+    camera lost is sent too, as NaN.
+    """
+
+    def __init__(self, pylsl: Any, fps: float, source_id: str) -> None:
+        info = pylsl.StreamInfo(SIGNAL_STREAM, "Face", len(SIGNAL_COLUMNS), fps, "float32", source_id)
+        channels = info.desc().append_child("channels")
+        for name in SIGNAL_COLUMNS:
+            kind, unit = _describe_channel(name)
+            channel = channels.append_child("channel")
+            channel.append_child_value("label", name)
+            channel.append_child_value("unit", unit)
+            channel.append_child_value("type", kind)
+        self._outlet = pylsl.StreamOutlet(info)
+        self._fps = fps
+        self._previous_s = math.inf  # the capture time of the last frame that was sent
+
+    def send(self, times_s: Float64Array, signals: Float32Array, offset_s: float) -> None:
+        """Send the next frames. `offset_s` is LSL's clock minus capture time."""
+        for time_s, values in zip(times_s.tolist(), signals.tolist(), strict=True):
+            for lost_s in self._lost_times_s(time_s):
+                self._outlet.push_sample([math.nan] * len(SIGNAL_COLUMNS), lost_s + offset_s)
+            self._outlet.push_sample(values, time_s + offset_s)
+            self._previous_s = time_s
+
+    def _lost_times_s(self, time_s: float) -> list[float]:
+        """Return the times at which frames were due, between the last one that was sent and this one."""
+        gap_s = time_s - self._previous_s
+        if not MIN_FILLED_GAP_FRAMES / self._fps < gap_s <= MAX_FILLED_GAP_S:
+            return []
+        periods = round(gap_s * self._fps)
+        return [self._previous_s + gap_s * k / periods for k in range(1, periods)]
+
+
+def _describe_channel(name: str) -> tuple[str, str]:
+    """Return the type and the unit of a signal. Units are spelled out, as the XDF format asks."""
+    if name in GAZE_COLUMNS:
+        return "Gaze", "degrees"
+    if name in OPENNESS_COLUMNS:
+        return "EyeOpenness", "millimeters"
+    if name == "speaking":
+        return "Speech", "boolean"
+    return "ActionUnit", "millimeters"
+
+
 class Lsl:
-    """A session's link to Lab Streaming Layer. Events and the capture clock go out, and every marker stream comes in.
+    """A session's link to Lab Streaming Layer. Events, signals and the clock go out, and marker streams come in.
 
     `mark` is called with each marker's text, source and time on the host's clock, and `notify` with messages for the
     operator.
@@ -132,12 +184,22 @@ class Lsl:
         self._unreachable_uids: set[str] = set()
         self._lock = threading.Lock()  # keeps the markers of two inlets in order
 
-        source_id = uuid.uuid4().hex
-        events = pylsl.StreamInfo(EVENT_STREAM, "Markers", 1, 0, "string", f"{source_id}-events")
-        clock = pylsl.StreamInfo(CLOCK_STREAM, "Clock", 1, 0, "double64", f"{source_id}-clock")
+        self._source_id = uuid.uuid4().hex
+        events = pylsl.StreamInfo(EVENT_STREAM, "Markers", 1, 0, "string", f"{self._source_id}-events")
+        clock = pylsl.StreamInfo(CLOCK_STREAM, "Clock", 1, 0, "double64", f"{self._source_id}-clock")
         self._event_outlet = pylsl.StreamOutlet(events)
         self._clock_outlet = pylsl.StreamOutlet(clock)
+        self._signal_outlet: _SignalOutlet | None = None
         self._resolver = pylsl.ContinuousResolver(pred=f"type='Markers' and name!='{EVENT_STREAM}'")
+
+    def open_signal_stream(self, fps: float) -> None:
+        """Offer the stream of signals, once the camera's frame rate is known."""
+        self._signal_outlet = _SignalOutlet(self._pylsl, fps, f"{self._source_id}-signals")
+
+    def send_signals(self, times_s: Float64Array, signals: Float32Array, lag_s: float) -> None:
+        """Send the (frames, SIGNAL_COLUMNS) signals of the next frames, each stamped with its capture time."""
+        assert self._signal_outlet
+        self._signal_outlet.send(times_s, signals, lag_s + self._clock_offset_s())
 
     def send_event(self, event: Event, lag_s: float) -> None:
         """Send an event as JSON, stamped with its onset. NaN becomes null."""
@@ -170,7 +232,7 @@ class Lsl:
 
     def close(self) -> None:
         """Close the outlets and the resolver, which pylsl does when they are deleted."""
-        del self._event_outlet, self._clock_outlet, self._resolver
+        del self._event_outlet, self._clock_outlet, self._signal_outlet, self._resolver
 
     def _clock_offset_s(self) -> float:
         """Return LSL's clock minus the host's. It is read anew each time, so that no drift builds up."""

@@ -29,7 +29,8 @@ from fleeting.kernels.params import BackendError
 
 MAX_BACKLOG = 0.5  # as a fraction of the ring buffer. Beyond this, every waiting frame is skipped
 MAX_FRAMES_PER_PUSH = 16  # when catching up
-WARM_UP_FRAMES = 12
+MIN_WARM_UP_FRAMES = 12
+WARM_UP_S = 0.2  # several steps of the signals, which use some kernels only from the second step on
 
 
 class LatencyHistogram:
@@ -67,12 +68,13 @@ def warm_up(engine: Engine, camera_settings: CameraSettings) -> None:
     """Compile or load every kernel by analyzing a still face, so that none is compiled while frames are coming."""
     portrait = skimage.data.astronaut()[:256, 96:352, 1]
     portrait = portrait.astype(camera_settings.dtype) << (camera_settings.bit_depth - 8)
-    records = np.zeros(WARM_UP_FRAMES, FRAME_RECORD)
-    records["time_s"] = np.arange(WARM_UP_FRAMES) / camera_settings.fps
+    count = max(MIN_WARM_UP_FRAMES, math.ceil(WARM_UP_S * camera_settings.fps))
+    records = np.zeros(count, FRAME_RECORD)
+    records["time_s"] = np.arange(count) / camera_settings.fps
     lenient_settings = replace(engine.settings, min_eye_px=20, max_turn_deg=60)  # so that this face is measured
     pipeline = engine.with_settings(lenient_settings).make_pipeline(camera_settings.fps)
     try:
-        pipeline.push(chunk_from_camera(camera_settings, 0, np.array([portrait] * WARM_UP_FRAMES), records))
+        pipeline.push(chunk_from_camera(camera_settings, 0, np.array([portrait] * count), records))
         pipeline.finish()
     except BackendError:
         pipeline.abandon()

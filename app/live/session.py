@@ -5,12 +5,15 @@ import logging
 from collections.abc import Iterator, Mapping
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+from numpy.typing import NDArray
 
 from fleeting.analysis.events import Event, EventState
 from fleeting.analysis.settings import Settings
 from fleeting.app.live.config import SessionConfig
-from fleeting.app.live.controller import Health, SessionController
+from fleeting.app.live.controller import POLL_S, Health, SessionController
+from fleeting.app.live.signals import SignalBuffer
 from fleeting.camera.interface import CameraRequest, CameraSettings, SensorRegion
 from fleeting.kernels.selection import BackendName
 
@@ -22,6 +25,8 @@ class Session:
 
     The session runs in background threads from the moment that it is made. Iterate over it to get its events. Use it in
     a ``with`` statement, or call `close`, to wait until everything is stored.
+
+    The action-unit signals come from `latest_signals`, `read_signals` and `iter_signals`.
 
     Lost frames and faults are logged as they happen, to the logger ``"fleeting"``. The first fault is also raised by
     `close`. If the GPU fails, the analysis goes on with the CPU: that is logged, but not raised.
@@ -56,11 +61,17 @@ class Session:
     features : mapping of str to str, optional
         Any other GenICam features, by name. They are set last.
     lsl : bool, default False
-        Whether to send events to Lab Streaming Layer, and to record its marker streams.
+        Whether to send events and signals to Lab Streaming Layer, and to record its marker streams.
     marker_port : int, optional
         A TCP port on this computer. Each line that another program sends to it is stored as a marker.
     alerts : bool, default False
         Whether iteration also yields provisional and withdrawn events.
+    neutral : str or tuple of float, optional
+        The neutral face of the stored signals: a stretch in seconds, as ``(start, end)`` or ``"2-10"``, or the name of
+        a marker. The default is the resting level over the session. That also stands in, with a logged warning, if the
+        marker never comes. Live signals always use a running neutral.
+    eye_distance_mm : float, optional
+        The distance between the person's pupils, in millimetres, which scales the signals. The default is 63.
     settings : Settings, optional
         The settings of the analysis.
     model : str or path-like, optional
@@ -103,6 +114,8 @@ class Session:
         lsl: bool = False,
         marker_port: int | None = None,
         alerts: bool = False,
+        neutral: str | tuple[float, float] | None = None,
+        eye_distance_mm: float | None = None,
         settings: Settings | None = None,
         model: str | PathLike[str] | None = None,
         backend: BackendName = "auto",
@@ -130,8 +143,11 @@ class Session:
             settings=Settings() if settings is None else settings,
             model=None if model is None else Path(model),
             backend=backend,
+            neutral=neutral,
+            eye_distance_mm=eye_distance_mm,
         )
-        self._controller = SessionController(config, log.warning)
+        self._signals = SignalBuffer()
+        self._controller = SessionController(config, log.warning, on_signals=self._signals.add)
         self._yields_alerts = alerts
         self._is_in_with_statement = False
         atexit.register(self.close)
@@ -159,6 +175,65 @@ class Session:
             ``latency_ms``, ``ring_fill`` (from 0 to 1), ``disk_minutes``, ``face`` and ``camera_away``.
         """
         return self._controller.health()
+
+    def latest_signals(self) -> dict[str, float] | None:
+        """Return the signals of the newest analyzed frame. This never waits, and any thread may call it.
+
+        Live signals are measured from a running neutral face, which is the person's resting level so far. It is found
+        again once a second, so they can differ from the stored signals by an offset that changes in steps.
+
+        Returns
+        -------
+        dict of str to float, or None
+            None until the first frame has been analyzed. Otherwise it has these keys:
+
+            - ``frame`` and ``time_s``: the frame's number, and its capture time in seconds.
+            - ``au01_mm``, ``au12_left_mm`` and so on: each action unit's movement from neutral, in millimetres.
+            - ``eye_right_open_mm`` and ``eye_left_open_mm``: the gap between the lids, in millimetres.
+            - ``gaze_yaw_deg`` and ``gaze_pitch_deg``: in degrees, towards the image's right and up.
+            - ``speaking``: 1 or 0.
+
+            A signal that was not measured is NaN.
+        """
+        return self._signals.latest()
+
+    def read_signals(self) -> NDArray[Any]:
+        """Return the signals of every frame that has not been read yet. This never waits.
+
+        The last 120,000 frames are kept, which is 10 minutes at 200 fps. If any were dropped before they were read, a
+        warning that names them is logged. They are in the stored results all the same.
+
+        Returns
+        -------
+        numpy.ndarray
+            A structured array with a row for each frame, in order, which may be empty. Its fields and their units are
+            those of `latest_signals`. ``pandas.DataFrame`` takes it as it is.
+        """
+        return self._signals.read()
+
+    def iter_signals(self) -> Iterator[NDArray[Any]]:
+        """Yield the signals of every frame as they come, until the session has ended.
+
+        This takes from the same frames as `read_signals`. Leaving the loop does not close the session.
+
+        Yields
+        ------
+        numpy.ndarray
+            One or more frames, in the form that `read_signals` returns.
+
+        Examples
+        --------
+        ::
+
+            for block in session.iter_signals():
+                print(block["time_s"][-1], block["au12_mm"].mean())
+        """
+        is_last = False
+        while not is_last:
+            is_last = self._controller.finished.is_set()
+            samples = self._signals.read(wait_s=POLL_S)
+            if len(samples):
+                yield samples
 
     def mark(self, text: str) -> None:
         """Store a marker at the present moment. Any thread may call this.

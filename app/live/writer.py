@@ -11,6 +11,7 @@ from fleeting.analysis.pipeline import Update, skipped_rows
 from fleeting.app.engine import Engine
 from fleeting.app.live.config import SessionConfig, make_session_folder, seconds_left, sync
 from fleeting.camera.files.csv_log import CsvAppender
+from fleeting.camera.files.options import InputOptions
 from fleeting.camera.files.recorder import Recorder
 from fleeting.camera.files.recording import BACKEND_CHANGES, CHOICES, HEADER, LOSSES, TIMES, VIDEO, Recording
 from fleeting.camera.interface import CameraSettings, DeviceInfo
@@ -63,6 +64,7 @@ class SessionWriter:
             "rotate": config.request.rotate,
             "video": config.record,
             "settings": asdict(engine.settings),
+            "options": asdict(InputOptions(neutral=config.neutral, eye_distance_mm=config.eye_distance_mm)),
         }
         (self.folder / BALLAST).write_bytes(bytes(BALLAST_BYTES))
         self.markers = CsvAppender(self.folder / MARKERS, Marker._fields)
@@ -105,8 +107,7 @@ class SessionWriter:
             self.append(Update([rows]))
         run = self._run_info(recording)
         run = run.updated(timings=run.timings | timings)
-        self._results.complete(run, recording)
-        return run
+        return self._results.complete(run, recording)
 
     def close(self) -> None:
         """Close every file."""

@@ -1,5 +1,9 @@
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
+from fleeting.analysis.pipeline import ROW
+from fleeting.analysis.signals.columns import RAW_SIZE
 from fleeting.app.live import config
 
 
@@ -24,3 +28,10 @@ def test_a_file_that_another_program_holds_does_not_stop_the_others_being_forced
     monkeypatch.setattr(config.os, "fsync", synced.append)
     config.sync(paths)
     assert len(synced) == 1
+
+
+def test_the_disk_estimate_counts_each_row_twice_with_its_signals(tmp_path, monkeypatch):
+    assert ROW["signals"].shape == (RAW_SIZE,)
+    free_bytes = config.RESERVE_BYTES + 60 * 200 * (1000 + 2 * ROW.itemsize)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free_bytes))
+    assert config.seconds_left(tmp_path, fps=200, bytes_per_frame=1000) == 60

@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 
 import fleeting
+from fleeting.analysis.signals.columns import SIGNAL_COLUMNS
 from fleeting.camera.files import recorder
 from fleeting.camera.files.recording import Recording
 from fleeting.errors import FleetingError
@@ -52,6 +53,7 @@ def test_a_session_keeps_every_frame_and_analysis_repeats_it(rig, frames, tmp_pa
     assert list(live.events.query("kind == 'micro'").aus) == ["4", "L12"]
     pd.testing.assert_frame_equal(live.events, again.events, check_exact=True)
     pd.testing.assert_frame_equal(live.frames, again.frames, check_exact=True)
+    assert live.frames.au04_mm[90] > 0.5  # so the frames that were compared have signals
     assert (again.run["participant"], again.run["condition"], again.run["frames_lost"]) == ("../P 01", "calm", 0)
     assert live.frames.device_id.tolist() == list(range(600))
     assert live.frames.lines.tolist() == [0, 1, 2, 3] * 150
@@ -149,7 +151,7 @@ def test_the_example_marks_its_trials_from_a_bare_python(rig, tmp_path):
     assert (session.folder / "report.html").is_file()
 
 
-def test_lsl_carries_events_out_and_markers_in(video, tmp_path):
+def test_lsl_carries_events_and_signals_out_and_markers_in(video, tmp_path):
     """LSL broadcasts, so this runs only where a network of nothing but loopback can be made."""
     in_namespace = ["unshare", "--map-root-user", "--net", sys.executable, "-m", "tests.app.live.lsl_peer"]
     if not shutil.which("unshare") or subprocess.run([*in_namespace[:3], "true"], capture_output=True).returncode:
@@ -169,12 +171,25 @@ def test_lsl_carries_events_out_and_markers_in(video, tmp_path):
     assert marker.time_s - time_s == pytest.approx(peer["marked"] - stamp, abs=0.005)
     assert all(at - stamp == pytest.approx(event["onset_s"] - time_s, abs=0.005) for event, at in peer["events"])
 
+    channels = {label: (kind, unit) for label, kind, unit in peer["channels"]}
+    assert (peer["rate"], tuple(channels)) == (100, SIGNAL_COLUMNS)
+    assert channels["au12_mm"] == ("ActionUnit", "millimeters")
+    assert channels["gaze_yaw_deg"] == ("Gaze", "degrees")
+    with np.load(tmp_path / "signals.npz") as saved:
+        times_s = saved["stamps"] - stamp + time_s
+        sent = pd.DataFrame(saved["session"][np.rint(times_s * 100).astype(int)])
+        assert len(sent) > 100 and (sent.frame.diff()[1:] == 1).all()
+        assert times_s == pytest.approx(sent.time_s, abs=0.005)
+        np.testing.assert_array_equal(saved["samples"], sent[list(SIGNAL_COLUMNS)])
+
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"seconds": 1e9}, "minutes, and 16666666.7 are planned. Free"),
         ({"seconds": "60"}, "must last over 0 seconds"),
+        ({"neutral": (5, 2)}, "neutral must start"),
+        ({"eye_distance_mm": 6.3}, "eye_distance_mm must be a number from"),
         ({"out": __file__}, "Choose another --out"),
         ({"out": "no\0folder"}, "Choose another --out"),
         ({"marker_port": "5577"}, "Choose another --marker-port"),
