@@ -16,6 +16,8 @@ from fleeting.analysis.face.geometry import HEAD_COLUMNS
 from fleeting.analysis.face.regions import REGION_NAMES
 from fleeting.analysis.pipeline import ROW, Update
 from fleeting.analysis.settings import Status
+from fleeting.analysis.signals.columns import DEFAULT_EYE_DISTANCE_MM, SIGNAL_COLUMNS
+from fleeting.analysis.signals.neutral import RunningNeutral
 from fleeting.arrays import Float32Array, Float64Array
 from fleeting.storage.frame_columns import RowColumns
 from fleeting.storage.results_reader import ResultsFolder
@@ -24,7 +26,7 @@ from fleeting.storage.tables import BIN_NAMES, CENTRES, DISPLACEMENTS, PHASES
 ACTIVITY_S = 0.1  # a region's activity is how far it moved in this time
 FULL_ACTIVITY = 0.01  # the movement, in eye distances, at which activity reaches 1
 DECIMATION = 4  # this many buckets of one level make a bucket of the next
-PREPARED_BUCKETS = 500  # a region's bins are decimated in advance, down to this many buckets
+PREPARED_BUCKETS = 500  # bins and signals are decimated in advance, down to this many buckets
 MAX_FRAME_GAP = 1.75  # in frame periods. A longer time between two frames means that one is missing.
 
 SHOWN_S = 8.0  # how much of a live session is drawn
@@ -101,6 +103,7 @@ class Traces:
     """The time series of a whole recording, or of a part of one.
 
     `read_columns` takes the names of columns and a slice of frames, and returns an array of shape (names, frames).
+    `has_signals` is False for the results of an earlier release.
     """
 
     def __init__(
@@ -109,15 +112,24 @@ class Traces:
         statuses: NDArray[Any],
         fps: float,
         read_columns: Callable[[Sequence[str], slice], Float32Array],
+        *,
+        has_signals: bool,
     ) -> None:
         self.times_s = times_s
         self.statuses = statuses
         self.fps = fps
+        self.has_signals = has_signals
         self._read_columns = read_columns
         columns = read_columns(["micro_score", "eye_distance_px", *DISPLACEMENTS], _ALL_FRAMES)
         self.score = Series(columns[:1])
         self._displacements = columns[2:].reshape(len(REGION_NAMES), 2, -1)
         self.activity = Series(_compute_activity(self._displacements, eye_distance_px=columns[1], fps=fps))
+
+    def read_signals(self, names: Sequence[str]) -> Series:
+        """Read some of `SIGNAL_COLUMNS`. The slow work is done here, so that a background thread can do it."""
+        signals = Series(self._read_columns(names, _ALL_FRAMES))
+        signals.decimate(0, len(self.times_s), PREPARED_BUCKETS)
+        return signals
 
     def read_region(self, index: int) -> RegionTraces:
         """Read one region's series. The slow work is done here, so that a background thread can do it."""
@@ -185,13 +197,18 @@ def _compute_activity(displacements: Float32Array, eye_distance_px: Float32Array
 
 def load_traces(results: ResultsFolder) -> Traces:
     """Return the per-frame results of a folder, ready to be drawn."""
-    return Traces(results.columns.times_s, results.columns.statuses, results.fps, results.columns)
+    columns = results.columns
+    return Traces(columns.times_s, columns.statuses, results.fps, columns, has_signals=columns.has_signals)
 
 
 class LiveBuffer:
-    """A rolling buffer of the rows and events from the last `SHOWN_S` seconds of a live session."""
+    """A rolling buffer of the rows and events from the last `SHOWN_S` seconds of a live session.
 
-    def __init__(self, fps: float) -> None:
+    Its copies of the rows hold signals that are measured from a running neutral, in place of the raw ones.
+    """
+
+    def __init__(self, fps: float, eye_distance_mm: float = DEFAULT_EYE_DISTANCE_MM) -> None:
+        self._neutral = RunningNeutral(eye_distance_mm)
         self._fps = fps
         self._max_rows = round((SHOWN_S + _MARGIN_S) * fps) + FRAME_ALIGNMENT
         # The spare space means that rows are seldom moved back to the start.
@@ -218,15 +235,19 @@ class LiveBuffer:
 
     def make_traces(self) -> Traces:
         """Return the newest rows, ready to be drawn."""
-        columns = RowColumns(self.rows)
-        return Traces(columns.times_s, columns.statuses, self._fps, columns)
+        rows = self.rows
+        columns = RowColumns(rows, rows["signals"][:, : len(SIGNAL_COLUMNS)])
+        return Traces(columns.times_s, columns.statuses, self._fps, columns, has_signals=True)
 
     def _add_rows(self, rows: NDArray[Any]) -> None:
+        signals = self._neutral.push(rows["time_s"], rows["signals"])
         new_bytes = rows[-self._max_rows :].view(np.uint8).reshape(-1, ROW.itemsize)
         if self._end + len(new_bytes) > len(self._row_bytes):
             self._row_bytes[: self._max_rows] = self._row_bytes[self._end - self._max_rows : self._end]
             self._end = self._max_rows
-        self._row_bytes[self._end : self._end + len(new_bytes)] = new_bytes
+        copied = self._row_bytes[self._end : self._end + len(new_bytes)]
+        copied[:] = new_bytes
+        copied.reshape(-1).view(ROW)["signals"][:, : len(SIGNAL_COLUMNS)] = signals[-self._max_rows :]
         self._end += len(new_bytes)
 
     def _add_events(self, events: Sequence[Event]) -> None:

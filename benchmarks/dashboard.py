@@ -46,7 +46,7 @@ from fleeting.app.dashboard.review_page import ReviewPage
 tick = ReviewPage.tick
 def leave_when_ready(page):
     tick(page)
-    if page.shown and page.timelines.view.region:
+    if page.shown and page.timelines.view.region and page.timelines.view.signals:
         page.repaint()
         os._exit(0)
 ReviewPage.tick = leave_when_ready
@@ -146,8 +146,9 @@ def repeat_for_an_hour(session, folder):
 
 
 def is_drawn(page):
-    """Return whether a review page shows its frame and its curves."""
-    return page.shown and page.timelines.view.region and not page.timelines.view.stale
+    """Return whether a review page shows its frame, its bins and any signals."""
+    view = page.timelines.view
+    return page.shown and view.region and (view.signals or not page.traces.has_signals) and not view.stale
 
 
 def time_seeks(page, name, check):

@@ -61,12 +61,14 @@ class LivePage(QWidget):
         self._config = config
         self._open_results = open_results
         self._request = config.request  # what the camera was last asked for
+        self._eye_distance_mm = config.assumed_eye_distance_mm  # of the current run
         self._is_stored = False  # False if the camera is only being watched
         self._status_shown_at = 0.0
         self._buffer: LiveBuffer | None = None  # None until the camera's frame rate is known
 
         self.face = FacePanel(banner, self._set_regions, self._follow_face, close_up=False)
         self.timelines = TimelinePanel(banner, self.face.view, lambda: None)
+        self.timelines.signals_chosen.connect(self._show_signals)
         self.form = CameraForm(banner)
         self.health = HealthBar()
         self._build_session_buttons()
@@ -184,6 +186,7 @@ class LivePage(QWidget):
             self.remote = RemoteSession()
         self.remote.start(config)
         self._request = config.request
+        self._eye_distance_mm = config.assumed_eye_distance_mm
         self._is_stored = config.out is not None
         self._buffer = None
         self.folder = None
@@ -208,7 +211,7 @@ class LivePage(QWidget):
     def _absorb(self, report: SessionReport) -> None:
         """Add a report's measurements to the buffer and its events and markers to the log, and show its checks."""
         if report.camera_settings and self._buffer is None:
-            self._buffer = LiveBuffer(report.camera_settings.fps)
+            self._buffer = LiveBuffer(report.camera_settings.fps, self._eye_distance_mm)
         for update in report.updates:
             assert self._buffer
             self._buffer.add(update)
@@ -261,9 +264,15 @@ class LivePage(QWidget):
         view = self.timelines.view
         view.traces = traces
         view.region = traces.read_region(self.timelines.region)
-        view.stale = True
+        self._show_signals()
         view.span_s = newest_s - SHOWN_S, newest_s
         view.marks.set_events([_timeline_mark(event) for event in self._buffer.events.values()])
+
+    def _show_signals(self) -> None:
+        view = self.timelines.view
+        if view.traces:
+            view.signals = {lane.group: view.traces.read_signals(lane.group.columns) for lane in view.signal_lanes}
+        view.stale = True
 
     def _enable_controls(self) -> None:
         """Enable and show the controls that apply in the current phase."""

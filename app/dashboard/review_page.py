@@ -21,9 +21,10 @@ from fleeting.app.dashboard.widgets.common import Banner, column, row, three_col
 from fleeting.app.dashboard.widgets.comparison import CompareDialog
 from fleeting.app.dashboard.widgets.face_panel import FacePanel
 from fleeting.app.dashboard.widgets.playback import KeyFrames, PlaybackBar
+from fleeting.app.dashboard.widgets.signal_menu import SignalGroup
 from fleeting.app.dashboard.widgets.timeline_panel import TimelinePanel
 from fleeting.app.report.results import refresh_report
-from fleeting.app.traces import Overlay, RegionTraces, load_traces
+from fleeting.app.traces import Overlay, RegionTraces, Series, load_traces
 from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.files.frame_reader import FrameReader
 from fleeting.errors import FleetingError
@@ -34,7 +35,7 @@ from fleeting.storage.tables import export_events
 LOOP_MARGIN_S = 0.1  # played before and after an event that is looped
 EVENT_VIEW_S = 3  # choosing an event zooms in until the timelines show at most this, unless the event is long
 ZOOM_TO_ALL = 1e9
-BLIND_HINT = "You are coding blind: detections, their scores and other coders are hidden. Press N to add an event."
+BLIND_HINT = "You are coding blind: detections, scores, signals and other coders are hidden. Press N to add an event."
 
 _REPORT_THREAD = ThreadPoolExecutor(1, "report")  # it outlives a page, and Python waits for it at exit
 
@@ -69,6 +70,7 @@ class ReviewPage(QWidget):
         self._switch_coder = switch_coder
         self._frame_loader = LatestOnlyLoader[LoadedFrame]("frames")
         self._region_loader = LatestOnlyLoader[RegionTraces]("bins")
+        self._signal_loader = LatestOnlyLoader[dict[SignalGroup, Series]]("signals")
         self._frame_reader: FrameReader | None = None  # used only on the frame loader's thread
         self._initial_review_sizes = self._review_sizes()
         self._displays: dict[str, EventDisplay] = {}  # by the event's key
@@ -82,6 +84,7 @@ class ReviewPage(QWidget):
 
         self._connect_timelines()
         self._load_region()
+        self._load_signals()
         self.set_coder("", blind=True)
         self.playback.open(self.traces)
 
@@ -130,6 +133,7 @@ class ReviewPage(QWidget):
         view.event_clicked.connect(self.select)
         view.boundary_dragged.connect(self._banner.guard(self._drag_boundary))
         view.show_span(0, math.inf)
+        self.timelines.signals_chosen.connect(self._load_signals)
 
     def set_coder(self, coder: str, blind: bool) -> None:
         """Show the events as this coder left them, and store further edits under that name."""
@@ -152,12 +156,16 @@ class ReviewPage(QWidget):
         if region_traces and region_traces.region == self.timelines.region:
             self.timelines.view.region = region_traces
             self.timelines.view.stale = True
+        if signals := self._signal_loader.take_result():
+            self.timelines.view.signals = signals
+            self.timelines.view.stale = True
         self.timelines.view.refresh()
 
     def leave(self) -> None:
         """Stop the background threads, and bring report.html up to date if any review has changed."""
         self._frame_loader.close(self._close_frame_reader)
         self._region_loader.close()
+        self._signal_loader.close()
         if self._review_sizes() != self._initial_review_sizes:
             _REPORT_THREAD.submit(_refresh_report, self.results.folder)
 
@@ -303,6 +311,11 @@ class ReviewPage(QWidget):
 
     def _load_region(self) -> None:
         self._region_loader.submit(partial(self.traces.read_region, self.timelines.region))
+
+    def _load_signals(self) -> None:
+        if self.traces.has_signals:
+            groups = self.timelines.signals.chosen
+            self._signal_loader.submit(lambda: {group: self.traces.read_signals(group.columns) for group in groups})
 
     def _review_sizes(self) -> dict[Path, int]:
         """Return the size of each review file, by which an edit can be noticed."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFormLayout, QFrame, QLineEdit, QWidget
 
+from fleeting.analysis.signals.columns import DEFAULT_EYE_DISTANCE_MM
 from fleeting.app import messages
 from fleeting.app.dashboard.models.loader import LatestOnlyLoader
 from fleeting.app.dashboard.widgets.common import (
@@ -95,11 +96,14 @@ class CameraForm(QWidget):
 
     def _create_session_fields(self) -> None:
         self.participant = field("code", "A participant's code")
+        self.eye_distance = field(
+            f"{DEFAULT_EYE_DISTANCE_MM:g}", "The distance between this person's pupils, which scales the signals"
+        )
         self.condition = field("", "The condition")
         self.minutes = field("until stopped", "The planned length. Empty goes on until you stop.")
         self.marker_port = field("off", "Take markers from programs on this computer")
         self.lsl = QCheckBox("LSL")
-        self.lsl.setToolTip("Send events, and record markers, on Lab Streaming Layer")
+        self.lsl.setToolTip("Send events and signals, and record markers, on Lab Streaming Layer")
 
     def _lay_out(self) -> None:
         form = QFormLayout(self, horizontalSpacing=6, verticalSpacing=4)
@@ -109,7 +113,7 @@ class CameraForm(QWidget):
         form.addRow("Exposure, ms", row(self.exposure, label("Gain, dB"), self.gain))
         form.addRow("Region", self.region)
         form.addRow("Pixels", row(self.pixel_format, self.rotate))
-        form.addRow("Participant", self.participant)
+        form.addRow("Participant", row(self.participant, label("Eyes, mm"), self.eye_distance))
         form.addRow("Condition", self.condition)
         form.addRow("Minutes", self.minutes)
         form.addRow("Marker port", row(self.marker_port, self.lsl))
@@ -126,6 +130,7 @@ class CameraForm(QWidget):
         self.region.setText(",".join(map(str, request.region or ())))
         self.pixel_format.setText(request.pixel_format or "")
         self.participant.setText(config.participant)
+        self.eye_distance.setText(_format_number(config.eye_distance_mm))
         self.condition.setText(config.condition)
         self.minutes.setText("" if config.seconds is None else _format_number(config.seconds / 60))
         self.marker_port.setText(_format_number(config.marker_port))
@@ -141,6 +146,7 @@ class CameraForm(QWidget):
             request=request,
             seconds=None if minutes is None else round(60 * minutes, 6),
             participant=self.participant.text().strip(),
+            eye_distance_mm=read_number(self.eye_distance, "The distance between the eyes"),
             condition=self.condition.text().strip(),
             lsl=self.lsl.isChecked(),
             marker_port=self._read_marker_port(),

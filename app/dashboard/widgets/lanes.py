@@ -9,8 +9,10 @@ import numpy as np
 import pyqtgraph as pg
 from numpy.typing import NDArray
 from PySide6.QtCore import QRectF, Qt
+from PySide6.QtWidgets import QGraphicsLineItem
 
 from fleeting.app.dashboard.widgets import theme
+from fleeting.app.dashboard.widgets.signal_menu import SignalGroup
 from fleeting.app.palette import GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, YELLOW
 from fleeting.app.traces import Series
 from fleeting.arrays import Float32Array, Float64Array
@@ -18,9 +20,12 @@ from fleeting.arrays import Float32Array, Float64Array
 MIN_RESOLUTION = 100  # a lane that is narrower than this, in pixels, is drawn as if it were this wide
 
 CURVE_COLOURS = SKY, ORANGE, GREEN, YELLOW, PURPLE, VERMILION, theme.TEXT, GREY
+SIGNAL_COLOURS = theme.TEXT, YELLOW  # these stand out from the shading of events
 LEGEND_FRACTION = 0.25  # of the range of values, which is kept clear above the curves for the legend
 SCALE_STEPS = 1, 1.5, 2, 3, 5, 7, 10  # a scale ends at one of these times a power of ten
 MIN_SCALE_FILL = 0.4  # a scale shrinks once the peak is no more than this fraction of it
+MIN_NEGATIVE_FRACTION = 0.1  # a signal's scale goes at least this far below zero, as a fraction of its top
+SIGNAL_MARGIN = 0.05  # of a signal's scale, kept clear at both ends
 
 # Indices into a heat map's 256 colours.
 _UNMEASURED_SHADE = 0
@@ -40,6 +45,7 @@ class Lane(ABC):
         self.relative_height = relative_height
         self.scale_text = ""
         self.legend: list[tuple[str, str]] = []  # each curve's name and colour
+        self.note = ""  # shown in a lane that has nothing to draw
         self.row_names: list[str] = []  # only a heat map has rows
         self.box = pg.ViewBox(enableMouse=False, enableMenu=False, defaultPadding=0)
         self.box.disableAutoRange()
@@ -75,15 +81,15 @@ class CurveLane(Lane):
         self._scale = min_scale
         self._curves: dict[int, Any] = {}  # by channel
 
-    def set_channels(self, names: dict[int, str]) -> None:
+    def set_channels(self, names: dict[int, str], colours: Sequence[str] = CURVE_COLOURS) -> None:
         """Choose the channels to draw, with their names in the legend. Once the colours run out, lines are dotted."""
         for curve in self._curves.values():
             self.box.removeItem(curve)
         self._curves = {}
         self.legend = []
         for position, (channel, name) in enumerate(names.items()):
-            colour = CURVE_COLOURS[position % len(CURVE_COLOURS)]
-            style = Qt.PenStyle.SolidLine if position < len(CURVE_COLOURS) else Qt.PenStyle.DotLine
+            colour = colours[position % len(colours)]
+            style = Qt.PenStyle.SolidLine if position < len(colours) else Qt.PenStyle.DotLine
             curve = pg.PlotCurveItem(pen=pg.mkPen(colour, style=style))
             self.box.addItem(curve, ignoreBounds=True)
             self._curves[channel] = curve
@@ -114,11 +120,7 @@ class CurveLane(Lane):
         return x.repeat(2), strokes.reshape(len(channels), -1)
 
     def _update_scale(self, values: Float32Array) -> None:
-        """Change the scale only if the values fit it badly, since a scale that holds still is easier to read."""
-        peak = max(float(np.fmax.reduce(np.abs(values), axis=None, initial=0)), self._min_scale)
-        if not MIN_SCALE_FILL * self._scale < peak <= self._scale:
-            decade = 10 ** math.floor(math.log10(peak))
-            self._scale = next(step * decade for step in SCALE_STEPS if step * decade >= peak)
+        self._scale = _fit_scale(self._scale, np.abs(values), self._min_scale)
         prefix = "±" if self._signed else "0 to "
         self.scale_text = f"{prefix}{self._scale:.2g}{self._unit}"
 
@@ -129,6 +131,48 @@ class CurveLane(Lane):
         has_legend = any(name for name, _ in self.legend)
         top_margin = legend_space if has_legend else 0.2 * legend_space
         return lowest - legend_space / 10, self._scale + top_margin
+
+
+class SignalLane(CurveLane):
+    """A lane for a group of signals, with a line at zero.
+
+    A unit moves much further than it relaxes, so the two ends of the scale are fitted separately.
+    """
+
+    def __init__(self, group: SignalGroup, *, relative_height: float) -> None:
+        super().__init__(group.title, relative_height=relative_height, min_scale=group.min_scale, unit=group.unit)
+        self.group = group
+        self._depth = 0.0  # how far the scale goes below zero
+        self._zero_line = QGraphicsLineItem()
+        self._zero_line.setPen(pg.mkPen(theme.DISABLED))
+        self.box.addItem(self._zero_line, ignoreBounds=True)
+        self.set_channels(dict(enumerate(group.legends)), SIGNAL_COLOURS)
+
+    def draw(self, series: Series | None, times_s: Float64Array, frames: slice, span_s: tuple[float, float]) -> None:
+        super().draw(series, times_s, frames, span_s)
+        self._zero_line.setVisible(series is not None)
+        self._zero_line.setLine(span_s[0], 0, span_s[1], 0)
+
+    def _update_scale(self, values: Float32Array) -> None:
+        self._scale = _fit_scale(self._scale, values, self._min_scale)
+        if (values < 0).any():
+            self._depth = _fit_scale(self._depth, -values, MIN_NEGATIVE_FRACTION * self._scale)
+        else:
+            self._depth = 0
+        self.scale_text = f"{0 - self._depth:g} to {self._scale:g}{self._unit}"
+
+    def _compute_y_range(self) -> tuple[float, float]:
+        margin = SIGNAL_MARGIN * (self._scale + self._depth)
+        return -self._depth - margin, self._scale + margin
+
+
+def _fit_scale(scale: float, values: Float32Array, min_scale: float) -> float:
+    """Return a round end for a scale. It changes only if the values fit it badly, which makes it easier to read."""
+    peak = max(float(np.fmax.reduce(values, axis=None, initial=0)), min_scale)
+    if MIN_SCALE_FILL * scale < peak <= scale:
+        return scale
+    decade = 10.0 ** math.floor(math.log10(peak))
+    return next(step * decade for step in SCALE_STEPS if step * decade >= peak)
 
 
 class HeatLane(Lane):

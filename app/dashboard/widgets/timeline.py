@@ -11,7 +11,8 @@ from fleeting.analysis.face.regions import REGION_NAMES
 from fleeting.app.dashboard.widgets import theme
 from fleeting.app.dashboard.widgets.bin_menu import BIN_LABELS, PLANE_BINS, describe_bin, describe_plane
 from fleeting.app.dashboard.widgets.common import format_region, format_time
-from fleeting.app.dashboard.widgets.lanes import CurveLane, HeatLane, Lane
+from fleeting.app.dashboard.widgets.lanes import CurveLane, HeatLane, Lane, SignalLane
+from fleeting.app.dashboard.widgets.signal_menu import SignalGroup
 from fleeting.app.dashboard.widgets.timeline_items import HEADER_ROW_PX, HEADER_ROWS, NAMES_WIDTH_PX, EventMark, Marks
 from fleeting.app.palette import TOP_DOWN
 from fleeting.app.traces import RegionTraces, Series, Traces
@@ -20,6 +21,9 @@ AXIS_HEIGHT_PX = 22
 TOP_MARGIN_PX = 2
 RIGHT_MARGIN_PX = 8
 LANE_GAP_PX = 4
+MIN_OVERVIEW_PX = 136  # so that the regions' names do not overlap
+SIGNAL_LANE_HEIGHT = 0.9  # relative to the other lanes
+NO_SIGNALS = "These results have no signals. Analysing the video again adds them."
 GRAB_REACH_PX = 6  # a press this near to a boundary of the selected event grabs it
 MIN_VISIBLE_FRAMES = 8
 
@@ -85,13 +89,15 @@ class Timeline(pg.GraphicsView):
     def __init__(self) -> None:
         self._visible_lanes: list[Lane] = []  # the base class calls `resizeEvent`, which reads this
         super().__init__(background=theme.PANEL)
-        self.setMinimumSize(420, 430)
+        self.setMinimumSize(470, 430)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.traces: Traces | None = None
         self.region: RegionTraces | None = None
+        self.signals: dict[SignalGroup, Series] = {}  # those that have been loaded
+        self.signal_lanes: list[SignalLane] = []
         self.span_s = (0.0, 10.0)  # the times at the left and right
         self.stale = True
-        self.with_score = True  # False in blind coding, which hides the classifier's output
+        self.with_score = True  # False in blind coding, which hides the classifier's output and the signals
         self._with_phases = False
         self._bin_lanes: list[Lane] = []  # the heat map, or a lane of curves for each plane
         self._drag: _Scrub | _Pan | _BoundaryDrag | None = None
@@ -115,7 +121,13 @@ class Timeline(pg.GraphicsView):
         self.phases = HeatLane(relative_height=0.7, row_names=["onset", "apex", "offset"], channels=range(3))
         self.score = CurveLane("micro score", relative_height=0.8, min_scale=1)
         self.score.set_channels({0: ""})
-        self._all_lanes = self.overview, *self.planes.values(), self.heat, self.displacement, self.phases, self.score
+        self.no_signals = CurveLane("action units", relative_height=0.5, min_scale=1)
+        self.no_signals.note = NO_SIGNALS
+
+    @property
+    def _all_lanes(self) -> list[Lane]:
+        region_lanes = *self.planes.values(), self.heat, self.displacement, self.phases
+        return [self.overview, self.no_signals, *self.signal_lanes, *region_lanes, self.score]
 
     def _populate_scene(self) -> None:
         self._axis = _TimeAxis("bottom", pen=theme.LINE, textPen=theme.FAINT)
@@ -131,12 +143,21 @@ class Timeline(pg.GraphicsView):
         """The length of time in view."""
         return self.span_s[1] - self.span_s[0]
 
-    def arrange(self, bins: list[int], heat_map: bool) -> None:
-        """Show these bins as curves, or all bins as a heat map."""
+    def arrange(self, bins: list[int], heat_map: bool, signals: list[SignalGroup]) -> None:
+        """Show these signals, and these bins as curves or else all bins as a heat map."""
+        if signals != [lane.group for lane in self.signal_lanes]:
+            self._replace_signal_lanes(signals)
         for plane, lane in self.planes.items():
             lane.set_channels({index: BIN_LABELS[index].legend for index in bins if index in PLANE_BINS[plane]})
-        self._bin_lanes = [self.heat] if heat_map else list(self.planes.values())
+        self._bin_lanes = [self.heat] if heat_map else [lane for lane in self.planes.values() if lane.legend]
         self._choose_lanes()
+
+    def _replace_signal_lanes(self, groups: list[SignalGroup]) -> None:
+        for lane in self.signal_lanes:
+            self.scene().removeItem(lane.box)
+        self.signal_lanes = [SignalLane(group, relative_height=SIGNAL_LANE_HEIGHT) for group in groups]
+        for lane in self.signal_lanes:
+            self.scene().addItem(lane.box)
 
     def show_span(self, start_s: float, length_s: float) -> None:
         """Show a span of time, or the nearest one that lies within the recording and is not too short."""
@@ -188,6 +209,8 @@ class Timeline(pg.GraphicsView):
         if self.traces is None:
             return {}
         series: dict[Lane, Series | None] = {self.overview: self.traces.activity, self.score: self.traces.score}
+        for signal_lane in self.signal_lanes:
+            series[signal_lane] = self.signals.get(signal_lane.group)
         if self.region:
             for lane in self._bin_lanes:
                 series[lane] = self.region.bins
@@ -196,12 +219,26 @@ class Timeline(pg.GraphicsView):
         return series
 
     def _choose_lanes(self) -> None:
-        self._visible_lanes = [self.overview, *self._bin_lanes, self.displacement]
+        self._visible_lanes = [self.overview, *self._choose_signal_lanes(), *self._bin_lanes, self.displacement]
         if self.with_score:
             if self._with_phases:
                 self._visible_lanes.append(self.phases)
             self._visible_lanes.append(self.score)
         self._lay_out()
+
+    def _choose_signal_lanes(self) -> list[Lane]:
+        if not self.with_score or not self.signal_lanes:
+            return []
+        if self.traces and not self.traces.has_signals:
+            return [self.no_signals]
+        return list(self.signal_lanes)
+
+    def _share_height(self, total_px: float) -> list[float]:
+        """Return the height of each visible lane, with its gap. The overview is the first, and has a minimum."""
+        overview, *others = [lane.relative_height for lane in self._visible_lanes]
+        overview_px = max(total_px * overview / (overview + sum(others)), MIN_OVERVIEW_PX)
+        unit_px = (total_px - overview_px) / sum(others)
+        return [overview_px, *(unit_px * height for height in others)]
 
     def _lay_out(self) -> None:
         """Share the space between the header rows and the axis among the visible lanes."""
@@ -213,9 +250,7 @@ class Timeline(pg.GraphicsView):
             lane.box.setVisible(lane in self._visible_lanes)
 
         top = area.top() + HEADER_ROW_PX * len(HEADER_ROWS) + TOP_MARGIN_PX
-        unit_px = (area.bottom() - top) / sum(lane.relative_height for lane in self._visible_lanes)
-        for lane in self._visible_lanes:
-            height = unit_px * lane.relative_height
+        for lane, height in zip(self._visible_lanes, self._share_height(area.bottom() - top), strict=True):
             lane.box.setGeometry(QRectF(area.left(), round(top), width, round(height) - LANE_GAP_PX))
             lane.box.setBackgroundColor(theme.BACKGROUND)
             top += height

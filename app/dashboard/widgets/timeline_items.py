@@ -22,9 +22,10 @@ MARKER_ROW, LONG_EVENT_ROW, BRIEF_EVENT_ROW = range(3)
 BRIEF_KINDS = "micro", "blink"
 SHADED_KINDS = "micro", "macro"  # their phases are shaded across the lanes
 
-NAMES_WIDTH_PX = 104  # of the margin on the left
+NAMES_WIDTH_PX = 156  # of the margin on the left
 HEADER_ROW_PX = 17
 TEXT_LINE_PX = 13
+MIN_TWO_LINE_PX = 21  # a lower lane has only its title in the margin, and its scale inside it
 TEXT_PADDING_PX = 3
 MIN_BAR_PX = 2
 CLICK_REACH_PX = 3  # a click this near to an event's bar is on it
@@ -139,6 +140,8 @@ class Marks(QGraphicsItem):
         for lane in self.lanes:
             if isinstance(lane, HeatLane):
                 self._paint_row_names(painter, lane)
+            elif _is_one_line(lane):
+                _paint_name(painter, lane.title, top=lane.rect.top(), height=lane.rect.height(), colour=theme.TEXT)
             else:
                 rect = lane.rect
                 middle = rect.top() + rect.height() / 2
@@ -159,14 +162,23 @@ class Marks(QGraphicsItem):
             top += height
 
     def _paint_legends(self, painter: QPainter) -> None:
+        backing = theme.translucent(theme.BACKGROUND, 0.85)  # in a low lane, the curves pass behind the text
         for lane in self.lanes:
             rect = lane.rect
             x = rect.left() + 4
             baseline = rect.top() + theme.SMALL_FONT_PX
-            for name, colour in lane.legend:
+            if lane.note:
+                painter.setPen(QColor(theme.FAINT))
+                painter.drawText(rect, Qt.AlignmentFlag.AlignCenter, lane.note)
+            scale = [(lane.scale_text, theme.FAINT)] if _is_one_line(lane) else []
+            for name, colour in scale + lane.legend:
+                if not name:
+                    continue
+                width = painter.fontMetrics().horizontalAdvance(name)
+                painter.fillRect(QRectF(x - 2, rect.top(), width + 4, TEXT_LINE_PX + 1), backing)
                 painter.setPen(QColor(colour))
                 painter.drawText(QPointF(x, baseline), name)
-                x += painter.fontMetrics().horizontalAdvance(name) + 9
+                x += width + 9
 
     def _paint_gaps(self, painter: QPainter) -> None:
         """Hatch the times at which the face was not measured, and fill those at which frames are missing."""
@@ -274,6 +286,10 @@ class Marks(QGraphicsItem):
         intervals_px = self.x_of(intervals_s) - rect.left()
         for left, right in _merge_intervals(intervals_px, int(rect.width())):
             painter.fillRect(QRectF(rect.left() + left, rect.top(), right - left, rect.height()), brush)
+
+
+def _is_one_line(lane: Lane) -> bool:
+    return not lane.scale_text or lane.rect.height() < MIN_TWO_LINE_PX
 
 
 def _merge_intervals(intervals_px: Float64Array, width: int) -> list[list[int]]:

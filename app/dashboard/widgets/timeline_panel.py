@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from fleeting.analysis.face.regions import REGION_NAMES
 from fleeting.app.dashboard.widgets.bin_menu import BinMenu
 from fleeting.app.dashboard.widgets.common import Banner, column, label, open_preferences, row
 from fleeting.app.dashboard.widgets.face_view import FaceView
+from fleeting.app.dashboard.widgets.signal_menu import SignalMenu
 from fleeting.app.dashboard.widgets.timeline import Timeline
 
 
@@ -18,18 +20,21 @@ class TimelinePanel(QWidget):
     at the end of the top row.
     """
 
+    signals_chosen = Signal()  # the page must supply the series of `signals.chosen`
+
     def __init__(self, banner: Banner, face: FaceView, on_region: Callable[[], None], *extra_controls: QWidget) -> None:
         super().__init__()
         self._face_view = face
         self._on_region = on_region
         self._title = label(role="heading")
         self.view = Timeline()
+        self.signals = SignalMenu(self._on_signals_chosen)
         self.bins = BinMenu(self.arrange)
         self.heat_map = banner.add_button(
             self, "Heat map", "Show all 32 bins as rows", self.arrange, keys="H", checkable=True
         )
         self.heat_map.defaultAction().setChecked(open_preferences().value("heat_map") == "yes")
-        top_row = row(self._title, None, self.bins, self.heat_map, *extra_controls)
+        top_row = row(self._title, None, self.signals, self.bins, self.heat_map, *extra_controls)
         self.setLayout(column(top_row, self.view, grows=self.view))
 
         face.region_clicked.connect(self.choose_region)
@@ -47,7 +52,8 @@ class TimelinePanel(QWidget):
         heat_map = self.heat_map.isChecked()
         open_preferences().setValue("heat_map", "yes" if heat_map else "no")
         self.bins.setEnabled(not heat_map)
-        self.view.arrange(self.bins.chosen, heat_map)
+        self.signals.setEnabled(self.view.with_score)
+        self.view.arrange(self.bins.chosen, heat_map, self.signals.chosen)
 
     def choose_region(self, region: int) -> None:
         """Select a region. Its lanes are empty until the page supplies its series."""
@@ -59,6 +65,10 @@ class TimelinePanel(QWidget):
         self.view.stale = True
         self._show_selected_region()
         self._on_region()
+
+    def _on_signals_chosen(self) -> None:
+        self.arrange()
+        self.signals_chosen.emit()
 
     def _show_selected_region(self) -> None:
         self._title.setText(_format_title(REGION_NAMES[self.region]))

@@ -23,6 +23,7 @@ def test_a_session_from_set_up_to_review(user, video, frames):
 
     page.form.camera.setEditText(f"replay:{video}")
     user.type(page.form.participant, "P07")
+    user.type(page.form.eye_distance, "70")
     user.type(page.marker_keys, "picture, question")
     user.press("F5")
     user.until(lambda: "px apart" in page.quality_labels["Face"].text())
@@ -42,6 +43,8 @@ def test_a_session_from_set_up_to_review(user, video, frames):
     user.until(lambda: "RECORDING  0:02" in page.health.cells["state"].text())
     user.click(page.stop)
     user.until(page.review.isVisible)
+    view = page.timelines.view
+    (brow_mm,) = view.signals[view.signal_lanes[2].group].values
     user.click(page.review)
 
     result = fleeting.load(user.page.results.folder)
@@ -49,6 +52,9 @@ def test_a_session_from_set_up_to_review(user, video, frames):
     assert list(result.markers.text) == ["question", "key 7", "a 1 cough"]
     assert result.markers.host_s[0] == pytest.approx(pressed, abs=0.3)
     assert 200 <= len(result.frames) < 600
+    stored_mm = result.frames.au04_mm
+    assert brow_mm[92] - brow_mm[70] == pytest.approx(stored_mm[92] - stored_mm[70], abs=1e-4)
+    assert abs(brow_mm[70]) < 0.3 < brow_mm[92]
     user.press("Down")
     user.until(lambda: user.page.shown and user.page.shown.frame == result.events.apex_frame[0])
     assert np.array_equal(user.page.face.view.image, frames[result.events.apex_frame[0]])

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -115,6 +116,38 @@ def test_the_curves_are_the_chosen_regions_bins(user, page, folder):
     user.open_window()
     user.window.open_results(folder)
     assert user.page.timelines.heat_map.isChecked() and 11 in user.page.timelines.bins.chosen
+
+
+def test_the_signal_lanes_show_the_stored_columns_and_are_remembered(user, page, folder):
+    view = page.timelines.view
+    assert [lane.title.split()[1] for lane in view.signal_lanes] == ["1", "2", "4", "6", "12"]
+    for key in "au01", "au02", "au06", "gaze", "sides":
+        page.timelines.signals.choices[key].trigger()
+    user.press("Equal", "Equal")
+    user.until(lambda: set(view.signals) == set(page.timelines.signals.chosen) and not view.stale)
+    titles = ["AU 4 brow lowerer", "AU 12 lip corner puller", "gaze"]
+    assert [lane.title for lane in view.marks.lanes[1:4]] == titles
+    brow = view.signal_lanes[0]
+    x, y = brow._curves[1].getData()
+    assert np.array_equal(y, fleeting.load(folder).frames.au04_left_mm[np.rint(x * 100).astype(int)])
+    bottom, top = brow.box.viewRange()[1]
+    assert bottom < y.min() < 0.5 < y.max() < top and brow.scale_text.endswith(" mm")
+
+    user.window.close()
+    user.open_window()
+    user.window.open_results(folder)
+    lanes = user.page.timelines.view.signal_lanes
+    assert [lane.title for lane in lanes if lane.box.isVisible()] == titles
+    user.click(user.window.blind)
+    assert not any(lane.box.isVisible() for lane in lanes)
+
+
+def test_older_results_say_how_to_get_signals(user, tmp_path):
+    user.window.open_results(shutil.copytree(Path(__file__).parents[2] / "stored/1/session", tmp_path / "old"))
+    view = user.page.timelines.view
+    user.until(lambda: view.region and not view.stale)
+    assert "again adds them" in view.marks.lanes[1].note
+    assert not any(lane.box.isVisible() for lane in view.signal_lanes)
 
 
 def test_key_frames_magnify_the_movement(user, page):
