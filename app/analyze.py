@@ -17,7 +17,7 @@ from fleeting.app.engine import Engine
 from fleeting.app.job import AnalysisJob
 from fleeting.camera.chunk import Source
 from fleeting.camera.files.inputs import input_name, open_input
-from fleeting.camera.files.options import FACE_CHOICES, InputOptions
+from fleeting.camera.files.options import FACE_CHOICES, InputOptions, validate_neutral
 from fleeting.camera.files.stack import ArraySource
 from fleeting.errors import FleetingError
 from fleeting.kernels.selection import BackendName
@@ -52,6 +52,8 @@ def analyze(
     end: float | None = None,
     rotate: int = 0,
     face: str | int | tuple[float, float] = "largest",
+    neutral: str | tuple[float, float] | None = None,
+    eye_distance_mm: float | None = None,
     pictures: bool = True,
 ) -> Result:
     """Find and time the facial movements in one input.
@@ -84,6 +86,14 @@ def analyze(
     face : {"largest", "left", "right"}, int or (x, y), default "largest"
         Which face to follow. A number counts faces from the left of the frame, starting at 1. A point is in pixels
         from the top left of the upright frame.
+    neutral : str or (start, end), optional
+        When the face is neutral, which is what the signals are measured from. Give seconds of capture time, as a pair
+        or as ``"START-END"``. Or name a session's marker: the trial from ``start NAME`` to ``end NAME``, or else the
+        2 s after the marker ``NAME``. ``"auto"`` is the face's resting level over the recording. That is the default,
+        unless a recorded session ran with another. The choice changes no event.
+    eye_distance_mm : float, optional
+        The distance between the person's eyes, from 40 to 80 mm, which scales the signals. The default is 63, or what
+        a recorded session ran with.
     pictures : bool, default True
         Whether the report that is written to `out` shows the face.
 
@@ -105,9 +115,18 @@ def analyze(
     Warns
     -----
     UserWarning
-        If frames were lost, the file is truncated, or the clip looks like retimed slow motion.
+        If frames were lost, the file is truncated, the clip looks like retimed slow motion, or no face was
+        measured in the `neutral` stretch, so that the resting level was used.
     """
-    options = InputOptions(fps=fps, start=start, end=end, rotate=rotate, face=_face_to_text(face))
+    options = InputOptions(
+        fps=fps,
+        start=start,
+        end=end,
+        rotate=rotate,
+        face=_face_to_text(face),
+        neutral=validate_neutral(neutral),
+        eye_distance_mm=eye_distance_mm,
+    )
     out_folder = None if out is None else validate_path("out", out)
     model_file = None if model is None else validate_path("model", model)
     overwrite = validate_flag("overwrite", overwrite)
@@ -134,7 +153,9 @@ def analyze(
         error = NoFaceError(cause)
         error.result = result
         raise error
-    for message in messages.list_loss_warnings(results.run) + messages.list_retiming_warnings(results.run):
+    run = results.run
+    notes = messages.list_loss_warnings(run) + messages.list_retiming_warnings(run)
+    for message in notes + messages.list_neutral_warnings(run):
         warnings.warn(f"{source.name}: {message}", stacklevel=2)
     return result
 

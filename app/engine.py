@@ -91,11 +91,10 @@ class Engine:
         """Return a copy with the settings that a session was recorded with, except for those that the user set."""
         return self.with_settings(Settings(**recording.metadata["settings"] | self._given_settings))
 
-    def make_pipeline(self, fps: float) -> Pipeline:
-        """Return a new pipeline for one video."""
-        return Pipeline(
-            self.backend, self.landmarker, self.model.classifier, self.model.adapt_settings(self.settings), fps
-        )
+    def make_pipeline(self, fps: float, *, with_signals: bool = True) -> Pipeline:
+        """Return a new pipeline for one video. Without signals it is faster, and finds the same events."""
+        settings = self.model.adapt_settings(self.settings)
+        return Pipeline(self.backend, self.landmarker, self.model.classifier, settings, fps, with_signals=with_signals)
 
     def make_run_info(
         self, source: SourceInfo, statistics: RunStatistics, choices: list[FaceSelection], wall_s: float

@@ -1,5 +1,6 @@
 """Runs one file, array or recording through the pipeline, and writes its results folder."""
 
+import math
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
@@ -17,13 +18,16 @@ from fleeting.app.report.results import write_report
 from fleeting.app.report.thumbnails import ThumbnailCollector
 from fleeting.camera.chunk import FaceSelection, Source, prefetch
 from fleeting.camera.files.duplicates import DuplicateDetector, FilteredChunk, unfiltered
-from fleeting.camera.files.options import InputOptions
+from fleeting.camera.files.options import RESTING_NEUTRAL, InputOptions, parse_stretch
 from fleeting.camera.files.recording import Recording
 from fleeting.camera.files.retiming import MAX_PHONE_EXPORT_FPS
 from fleeting.camera.files.stack import ArraySource, StackSource
+from fleeting.errors import FleetingError
 from fleeting.storage.results_reader import ResultsFolder
 from fleeting.storage.results_writer import ResultsWriter
 from fleeting.storage.run_info import RunInfo
+from fleeting.storage.signals import find_neutral_stretch
+from fleeting.storage.tables import read_markers
 
 
 class AnalysisJob:
@@ -31,7 +35,7 @@ class AnalysisJob:
 
     `options` gives the time range and the face, and the source must have been opened at its rate and rotation.
     `face_selections`, if there are any, replace its face. A recording is analyzed as its session was, apart from what
-    is given.
+    is given. A caller that wants only the events can turn off `with_signals`, which leaves the signals NaN.
     """
 
     def __init__(
@@ -40,12 +44,15 @@ class AnalysisJob:
         source: Source,
         face_selections: list[FaceSelection] | None = None,
         options: InputOptions | None = None,
+        *,
+        with_signals: bool = True,
     ) -> None:
-        if isinstance(source, Recording):
-            engine = engine.for_recording(source)
         if options is None:
             options = InputOptions()
+        if with_signals:
+            check_neutral(source, options)
         if isinstance(source, Recording):
+            engine = engine.for_recording(source)
             options = options.for_recording(source.metadata)
         fps = source.fps / source.metadata.get("saved_every", 1)
         selections, selector = _choose_face(engine, source, face_selections, options.face)
@@ -55,7 +62,9 @@ class AnalysisJob:
         self._source = source
         self._options = options
         self._duplicates = duplicates
-        self._skipper = DuplicateSkipper(lambda: _make_pipeline(engine, source, duplicates.fps), selections, selector)
+        self._skipper = DuplicateSkipper(
+            lambda: _make_pipeline(engine, source, duplicates.fps, with_signals), selections, selector
+        )
         self._statistics = RunStatistics(fps, options.start)
         self._started_s = time.perf_counter()
         self._thumbnails: ThumbnailCollector | None = None
@@ -119,6 +128,47 @@ class AnalysisJob:
         return iter(self._duplicates)
 
 
+def check_neutral(source: Source, options: InputOptions) -> None:
+    """Refuse a neutral face that names an unknown marker, or that lies wholly outside what will be analyzed.
+
+    The one that a session ran with is never refused, so that any session can be repeated.
+    """
+    if options.neutral in (None, RESTING_NEUTRAL):
+        return
+    markers = []
+    if isinstance(source, Recording):
+        if options.neutral == InputOptions().for_recording(source.metadata).neutral:
+            return
+        markers = read_markers(source.folder)
+    elif parse_stretch(str(options.neutral)) is None:
+        raise FleetingError(
+            f"{source.name} is not a session, so it has no marker {options.neutral!r}. Give the neutral face as "
+            "START-END in seconds, such as 0-2.5."
+        )
+    try:
+        stretch = find_neutral_stretch(options.neutral, markers)
+    except FleetingError as error:
+        raise FleetingError(f"{source.name}: {error} Name another as the neutral face.") from error
+
+    end_s = min(_expected_length_s(source), options.end or math.inf)
+    if stretch is not None and (stretch.start_s >= end_s or stretch.end_s <= options.start):
+        until = "its end" if math.isinf(end_s) else f"{end_s:g} s"
+        raise FleetingError(
+            f"The neutral face, {stretch.start_s:g} to {stretch.end_s:g} s, is outside {source.name}, which is "
+            f"analysed from {options.start:g} s to {until}."
+        )
+
+
+def _expected_length_s(source: Source) -> float:
+    """Return a source's length in capture time, or infinity if it does not state one."""
+    if not source.frames_expected:
+        return math.inf
+    if isinstance(source, Recording):
+        return float(source.records["time_s"][-1]) + 1 / source.fps
+    saved_every: float = source.metadata.get("saved_every", 1)
+    return (source.frames_expected + source.losses.frames_lost) * saved_every / source.fps
+
+
 def _choose_face(
     engine: Engine, source: Source, selections: list[FaceSelection] | None, face: str
 ) -> tuple[list[FaceSelection], FaceSelector | None]:
@@ -135,9 +185,9 @@ def _choose_face(
     return [], None
 
 
-def _make_pipeline(engine: Engine, source: Source, fps: float) -> Pipeline:
+def _make_pipeline(engine: Engine, source: Source, fps: float, with_signals: bool) -> Pipeline:
     """Make a pipeline. For a recording, it starts a new segment wherever the session changed its backend."""
-    pipeline = engine.make_pipeline(fps)
+    pipeline = engine.make_pipeline(fps, with_signals=with_signals)
     if isinstance(source, Recording):
         pipeline.restarts.extend(change.frame for change in source.backend_changes)
     return pipeline

@@ -59,6 +59,12 @@ def _join_rows(batches: Iterable[NDArray[Any]]) -> NDArray[Any]:
     return np.concatenate([np.empty(0, ROW), *batches])
 
 
+def _are_damaged(rows: NDArray[Any]) -> bool:
+    """Return whether any of the rows holds a value that the pipeline never gives."""
+    is_sound = np.isin(rows["status"], list(Status)) & (rows["frame"] >= 0) & (np.abs(rows["time_s"]) <= MAX_AMOUNT)
+    return bool(not is_sound.all() or (np.abs(rows["signals"]) > MAX_AMOUNT).any())
+
+
 def _read_signals(batches: Iterable[NDArray[Any]], signals: SignalConverter) -> Any:
     """Return the table of signals, without ever holding a copy of all the rows, which are ten times its size."""
     tables = [signals_table(rows, signals(rows)) for rows in chain([np.empty(0, ROW)], batches)]
@@ -245,7 +251,7 @@ class ResultsFolder(Results):
         rows = map_whole_rows(self.folder / PARTIAL_FRAMES, ROW_BY_VERSION[self.run.format_version])[: len(records)]
         for start in range(0, len(rows), ROWS_PER_GROUP):
             batch = migrate_rows(rows[start : start + ROWS_PER_GROUP])
-            if not np.isin(batch["status"], list(Status)).all() or (batch["frame"] < 0).any():
+            if _are_damaged(batch):
                 raise StorageError(f"{self.folder / PARTIAL_FRAMES} is damaged. Analyse the session again.")
             yield batch
         yield from skipped_rows(len(rows), records["time_s"][len(rows) :])

@@ -15,7 +15,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializ
 from fleeting.analysis.settings import Settings, Status
 from fleeting.camera.chunk import FaceSelection, SourceInfo
 from fleeting.camera.files.inputs import is_same_input
-from fleeting.camera.files.options import InputOptions
+from fleeting.camera.files.options import SIGNAL_OPTIONS, InputOptions
 from fleeting.errors import FleetingError
 from fleeting.storage.files import StorageError
 from fleeting.validation import MAX_AMOUNT, Amount, InvalidFieldError, number_between, translate_validation_errors
@@ -51,12 +51,17 @@ def _parse_options(stored: object) -> InputOptions:
     return InputOptions(**stored)
 
 
+def _serialize_options(options: InputOptions) -> dict[str, Any]:
+    """Return the options by name. Those of the signals are left out unless they were given, as in format version 1."""
+    return {name: value for name, value in asdict(options).items() if value is not None or name not in SIGNAL_OPTIONS}
+
+
 Text = Annotated[str, AfterValidator(_refuse_nul)]
 Count = Annotated[int, Field(ge=0, le=MAX_AMOUNT)]
 AtLeastOne = Annotated[float, number_between(1, MAX_AMOUNT)]
 Coordinate = Annotated[float, number_between(-MAX_AMOUNT, MAX_AMOUNT)]
 StoredSettings = Annotated[Settings, PlainValidator(_parse_settings), PlainSerializer(asdict, return_type=Any)]
-StoredOptions = Annotated[InputOptions, PlainValidator(_parse_options), PlainSerializer(asdict, return_type=Any)]
+StoredOptions = Annotated[InputOptions, PlainValidator(_parse_options), PlainSerializer(_serialize_options)]
 
 
 class _JsonObject(BaseModel):

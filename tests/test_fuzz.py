@@ -23,6 +23,7 @@ from hypothesis import strategies as st
 import fleeting
 from fleeting.analysis.action_units import format_units, normalize_facs_code, parse_annotation
 from fleeting.analysis.pipeline import skipped_rows
+from fleeting.analysis.settings import Status
 from fleeting.app.report.results import write_report
 from fleeting.camera.files.inputs import open_input
 from fleeting.errors import FleetingError
@@ -31,6 +32,7 @@ from fleeting.storage.corpora.detect import load_corpus
 from fleeting.storage.model_file import load_model
 from fleeting.storage.regions_file import load_regions
 from fleeting.storage.results_reader import ResultsFolder
+from fleeting.storage.run_info import FORMAT_VERSION
 from tests.test_stored import STORED
 
 ROUNDS = int(os.environ.get("FLEETING_FUZZ", 6))
@@ -39,7 +41,10 @@ MAX_BYTES = 300e6
 ODD_VALUES = [None, True, -1, 0, 1e-9, 1e300, 10**30, float("nan"), "", "x", "../x", [], [[]], {}, {"a": 1}]
 ODD_BYTES = [b'"', b",", b";", b"\n", b"\0", b"-", b"9" * 25, b"1e999", b"nan", b"\xff", b"[" * 2000, b"=", b"."]
 TABLE = "video,subject,onset_s,apex_frame,offset_s,aus,label,kind,fps\nsitting.mp4,p1,0.45,14,0.75,4+L12,joy,micro,25\n"
-TOML = 'fps = 240\nface = "left"\nregions = "regions.json"\n[settings]\nsensitivity = 0.6\nmin_eye_px = 50\n'
+TOML = (
+    'fps = 240\nface = "left"\nneutral = "0-2.5"\neye_distance_mm = 60\nregions = "regions.json"\n'
+    "[settings]\nsensitivity = 0.6\nmin_eye_px = 50\n"
+)
 SIMULATION = {"format_version": 1, "videos": {"../sitting.mp4": {"subject": "p1"}}}
 
 
@@ -96,6 +101,8 @@ def damage_file(rng, name, content):
 def read_results(folder):
     result = fleeting.load(folder)
     repr([result, result.events, result.detected, result.frames, result.markers, result.losses])
+    if "signals" in result.run:
+        repr(result.signals)
     write_report(ResultsFolder.open(folder), pictures=False)
 
 
@@ -132,6 +139,8 @@ READERS = {
     "session/markers.csv": lambda path: read_results(path.parent),
     "session/frames.parquet": lambda path: read_results(path.parent),
     "unfinished/frames.partial": lambda path: read_results(path.parent),
+    "unfinished/run.json": lambda path: read_results(path.parent),
+    "cut_off/frames.partial": lambda path: read_results(path.parent),
     "results/sitting/reviews/first-coder-efeb8794.jsonl": lambda path: read_results(path.parents[1]),
     "results/sitting/run.json": read_config,
     "results/study.json": lambda path: fleeting.export(path.parent, "tables", overwrite=True),
@@ -147,10 +156,12 @@ def copy_as_unfinished(session, folder):
     """Copy a session as it would be had it been killed after three frames were analyzed."""
     shutil.copytree(session, folder)
     run = json.loads((folder / "run.json").read_text())
-    (folder / "run.json").write_text(json.dumps(run | {"complete": False}))
+    (folder / "run.json").write_text(json.dumps(run | {"complete": False, "format_version": FORMAT_VERSION}))
     (folder / "events.csv").rename(folder / "events.partial")
     (folder / "frames.parquet").unlink()
     (rows,) = skipped_rows(0, np.arange(3) / run["fps"])
+    rows["status"] = Status.OK
+    rows["signals"] = 0
     rows.tofile(folder / "frames.partial")
 
 

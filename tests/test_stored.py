@@ -4,6 +4,7 @@ They show NASA's portrait of Eileen Collins, with simulated motion. The window m
 `cut_off` is a session that kept no video, and whose process was ended without warning.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -15,8 +16,10 @@ import fleeting
 from fleeting.analysis.face.regions import DEFAULT_REGIONS
 from fleeting.analysis.signals.columns import SIGNAL_COLUMNS
 from fleeting.storage.corpora.detect import load_corpus
+from fleeting.storage.model_file import load_model
 from fleeting.storage.regions_file import load_regions
 from fleeting.storage.results_reader import ResultsFolder
+from tests.app.cli.test_cli import call
 
 STORED = Path(__file__).with_name("stored") / "1"
 
@@ -71,6 +74,24 @@ def test_a_review_opens_and_its_study_exports(stored):
     files = fleeting.export(stored / "results", "tables,elan")
     (trial,) = pd.read_csv(next(file for file in files if file.name.endswith("trials.csv"))).itertuples()
     assert (trial.participant, trial.condition, trial.micro_reviewed) == ("P01", "calm", 2)
+
+
+def test_a_study_is_not_redone_unasked_and_says_how_to_add_the_signals(stored):
+    run_file = stored / "results" / "sitting" / "run.json"
+    run = json.loads(run_file.read_text()) | {"model_sha256": load_model(stored / "window.npz")[1]}
+    run_file.write_text(json.dumps(run))  # so that this holds whatever the default model becomes
+    (run_file.parent / "report.html").touch()
+    (stored / "manifest.csv").write_text("file,participant\nsitting.mp4,P01")
+    command = "analyze", stored / "sitting.mp4", "--out", stored / "results", "--manifest", stored / "manifest.csv"
+    command += "--model", stored / "window.npz", "--backend", "cpu", "--no-pictures"
+
+    done = call(*command)
+    assert (done.exit_code, done.stderr, "--overwrite adds their signals" in done.stdout) == (0, "", True)
+    assert json.loads(run_file.read_text()) == run
+    assert "which --overwrite adds" in call(*command, "--dry-run").stdout
+    assert call(*command, "--overwrite").exit_code == 0
+    assert fleeting.load(run_file.parent).signals.au12_mm.notna().any()
+    assert "signals" not in call(*command).stdout
 
 
 def test_a_recording_is_analysed_again(stored):

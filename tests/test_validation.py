@@ -16,7 +16,8 @@ def test_numpy_scalars_become_plain_numbers():
     settings = Settings(np.float32(0.25), sigma_ms=np.int64(9))
     assert json.dumps([settings.sensitivity, settings.sigma_ms]) == "[0.25, 9]"
     options = InputOptions(np.int16(200), np.float32(0.5), rotate=np.int64(-90), face=np.int64(2))
-    assert json.dumps(list(asdict(options).values())) == '[200.0, 0.5, null, 270, "2"]'
+    options = replace(options, neutral=(np.int8(1), np.float32(2.5)), eye_distance_mm=np.uint8(60))
+    assert json.dumps(list(asdict(options).values())) == '[200.0, 0.5, null, 270, "2", "1-2.5", 60.0]'
 
 
 @pytest.mark.parametrize("value", [True, np.True_, "0.5", None, float("nan"), 2, 1j])

@@ -10,7 +10,9 @@ from typer import Argument, Option
 from fleeting.app.cli.options import (
     BackendIfGiven,
     ConfigFile,
+    EyeDistance,
     ModelFile,
+    Neutral,
     Out,
     Overwrite,
     RegionsFile,
@@ -41,13 +43,15 @@ def analyze(
     face: Annotated[
         str | None, Option(metavar="WHO", help="largest, left, right, the Nth from the left, or the one at X,Y.")
     ] = None,
+    neutral: Neutral = None,
+    eye_distance_mm: EyeDistance = None,
     sensitivity: Sensitivity = None,
     regions: RegionsFile = None,
     model: ModelFile = None,
     backend: BackendIfGiven = None,
     config: ConfigFile = None,
     manifest: Annotated[
-        Path | None, Option(metavar="TABLE", help="Each file's participant, condition, fps, rotate and face.")
+        Path | None, Option(metavar="TABLE", help="Each file's participant, condition, fps and other options.")
     ] = None,
     trials: Annotated[Path | None, Option(metavar="TABLE", help="Each trial's start and end.")] = None,
     pictures: Annotated[bool | None, Option(help="Whether reports show the face. [default: they do]")] = None,
@@ -66,6 +70,8 @@ def analyze(
             "end": end,
             "rotate": rotate,
             "face": face,
+            "neutral": neutral,
+            "eye_distance_mm": eye_distance_mm,
             "model": model,
             "backend": backend,
             "manifest": manifest,
@@ -98,7 +104,8 @@ def _plan_analysis(
     try:
         input_options = InputOptions(**pick_keys(chosen, INPUT_OPTIONS))
     except FleetingError as error:
-        raise typer.BadParameter(f"--{error}") from error
+        name, _, complaint = str(error).partition(" ")
+        raise typer.BadParameter(f"--{name.replace('_', '-')} {complaint}") from error
 
     shared = pick_keys(chosen, ["backend", "model", "pictures"])
     analysis = AnalysisConfig(out, settings=pick_keys(chosen, SETTINGS), **shared)

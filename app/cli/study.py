@@ -12,6 +12,7 @@ from fleeting.app.cli.terminal import (
     print_warning,
     progress,
 )
+from fleeting.app.job import check_neutral
 from fleeting.app.study.inputs import AnalysisTask, StudyInputs
 from fleeting.app.study.tasks import AnalysisConfig, analyze_task, find_earlier_run
 from fleeting.camera.files.inputs import open_input
@@ -41,6 +42,8 @@ def analyze_study(
     total = len(inputs.tasks)
     if study.done:
         print_info(f"{study.done} of {total} inputs were analysed already. --overwrite does them again.")
+    if study.done_without_signals:
+        print_info(f"Results of an earlier release: {study.done_without_signals}. --overwrite adds their signals.")
 
     with (
         progress("analysing", len(study.pending), COMPILING) as show,
@@ -77,6 +80,7 @@ def print_dry_run(inputs: StudyInputs, config: AnalysisConfig) -> bool:
     for task in inputs.tasks:
         try:
             with open_input(task.path, task.options.fps, task.options.rotate) as source:
+                check_neutral(source, task.options)
                 info = InputInfo.from_source(source)
                 length = f"about {source.frames_expected} frames" if source.frames_expected else "length unknown"
         except (FleetingError, OSError) as error:
@@ -104,7 +108,11 @@ def _describe_folder(task: AnalysisTask, config: AnalysisConfig) -> str:
         earlier = find_earlier_run(task, config)
     except FleetingError:
         return f"{folder} (which needs --overwrite)"
-    return f"{folder} (done already)" if earlier else str(folder)
+    if earlier is None:
+        return str(folder)
+    if not earlier.has_signals:
+        return f"{folder} (done already, but with no signals, which --overwrite adds)"
+    return f"{folder} (done already)"
 
 
 def _describe_options(task: AnalysisTask) -> str:
@@ -116,6 +124,8 @@ def _describe_options(task: AnalysisTask) -> str:
         "start": task.options.start,
         "end": task.options.end,
         "rotate": task.options.rotate,
+        "neutral": task.options.neutral,
+        "eye_distance_mm": task.options.eye_distance_mm,
     }
     if task.options.face != "largest":
         values["face"] = task.options.face

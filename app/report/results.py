@@ -24,7 +24,7 @@ from fleeting.app.report.html import Html, image, table, tag, write_page
 from fleeting.app.report.thumbnails import Thumbnails, make_thumbnail, thumbnail_frames
 from fleeting.camera.chunk import SourceError
 from fleeting.storage.results_reader import ResultsFolder
-from fleeting.storage.run_info import REPORT, RunInfo
+from fleeting.storage.run_info import REPORT, RunInfo, SignalsInfo
 
 METHOD_DESCRIPTIONS = {
     "window": "histograms of 3D gradient orientation (Polikovsky, Kameda & Ohta, 2013) and the skin's displacement "
@@ -219,6 +219,8 @@ class _Report:
             messages.describe_false_alarms(run),
             self._describe_review(),
         ]
+        if run.signals is not None:
+            sentences.append(_describe_signals(run.signals))
         yield tag("h2", "Methods")
         yield tag("blockquote", " ".join(sentences))
 
@@ -288,6 +290,17 @@ def _describe_video(run: RunInfo) -> str:
     if run.fps_analysed and run.fps_analysed != run.fps:
         rates += f", and analysed at {run.fps_analysed:g} fps"
     return f"Facial movements were detected with fleeting {run.versions.fleeting} in video captured at {rates}."
+
+
+def _describe_signals(signals: SignalsInfo) -> str:
+    neutral = signals.neutral
+    origin = "the face's resting level over the recording"
+    if neutral.kind != "resting":
+        origin = f"the neutral face between {neutral.start_s:g} and {neutral.end_s:g} s"
+    return (
+        f"Each action unit's signal was the skin's displacement in millimetres from {origin}, taking "
+        f"{signals.eye_distance_mm:g} mm between the eyes."
+    )
 
 
 def _describe_model_and_settings(run: RunInfo) -> str:

@@ -19,7 +19,7 @@ from fleeting.storage.study import Trial
 MAX_ROWS = 200_000
 MAX_TIME_S = 1e15
 MAX_NAMES_LISTED = 5  # in one message
-NUMERIC_COLUMNS = "fps", "rotate", "start", "end", "duration"
+NUMERIC_COLUMNS = "fps", "rotate", "start", "end", "duration", "eye_distance_mm"
 
 # Each table's columns, with the other headings that are accepted for them.
 _SHARED_COLUMNS = {
@@ -33,6 +33,8 @@ MANIFEST_COLUMNS = _SHARED_COLUMNS | {
     "face": (),
     "start": ("start s",),
     "end": ("end s",),
+    "neutral": ("neutral s",),
+    "eye_distance_mm": ("eye distance",),
 }
 TRIAL_COLUMNS = _SHARED_COLUMNS | {
     "trial": ("trial id", "trial name"),
@@ -72,8 +74,9 @@ def apply_manifest(inputs: StudyInputs, table: Path) -> None:
 
 
 def _apply_manifest_row(task: AnalysisTask, row: Row) -> None:
-    numbers: dict[str, Any] = {name: row.number(name) for name in ("fps", "rotate", "start", "end") if row[name]}
-    task.options = replace(task.options, **numbers, face=row["face"] or task.options.face)
+    options: dict[str, Any] = {name: row[name] for name in ("face", "neutral") if row[name]}
+    options |= {name: row.number(name) for name in ("fps", "rotate", "start", "end", "eye_distance_mm") if row[name]}
+    task.options = replace(task.options, **options)
     task.member.participant = row["participant"]
     task.member.condition = row["condition"]
 

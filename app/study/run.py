@@ -53,6 +53,7 @@ class Study:
         self._failures: dict[str, str] = {}  # by the name of the results folder
         self.pending: list[AnalysisTask] = []
         self.done = 0  # the number of inputs that have results, from this run or an earlier one
+        self.done_without_signals = 0  # how many of those an earlier release analyzed
         for task in inputs.tasks:
             try:
                 self._add(task, overwrite)
@@ -107,6 +108,8 @@ class Study:
             self._failures[task.name] = no_face
         else:
             self.done += 1
+            if not earlier.has_signals:
+                self.done_without_signals += 1
         self._members[task.name] = _merge_members(task.member, self._members.get(task.name, StudyMember()))
 
     def _record(self, task: AnalysisTask, call: Task[AnalysisTask, RunInfo]) -> TaskResult:

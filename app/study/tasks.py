@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fleeting.analysis.settings import Settings
+from fleeting.analysis.signals.columns import DEFAULT_EYE_DISTANCE_MM
 from fleeting.analysis.spotter import TrainedModel
 from fleeting.app.engine import ChosenBackend, Engine
 from fleeting.app.job import AnalysisJob
@@ -15,6 +16,7 @@ from fleeting.app.study.inputs import AnalysisTask
 from fleeting.app.workers import report_progress
 from fleeting.camera.chunk import FaceSelection
 from fleeting.camera.files.inputs import open_input
+from fleeting.camera.files.options import RESTING_NEUTRAL, InputOptions
 from fleeting.camera.files.recording import Recording, is_recording
 from fleeting.storage.files import StorageError
 from fleeting.storage.model_file import DEFAULT_MODEL, load_model
@@ -84,12 +86,25 @@ def find_earlier_run(task: AnalysisTask, config: AnalysisConfig) -> RunInfo | No
 
 def _differing_options(run: RunInfo, task: AnalysisTask, config: AnalysisConfig) -> list[str]:
     """Return the names of the settings and options in which an earlier run differs from what is asked for."""
-    recorded = Recording(task.path).metadata["settings"] if is_recording(task.path) else {}
-    wanted = asdict(config.full_settings(recorded)) | asdict(task.options)
+    recorded_settings = {}
+    options = task.options
+    if is_recording(task.path):
+        metadata = Recording(task.path).metadata
+        recorded_settings = metadata["settings"]
+        options = options.for_recording(metadata)
+    wanted = asdict(config.full_settings(recorded_settings)) | _spell_out_defaults(options)
     wanted |= {"model": config.model_sha256, "pictures": config.pictures}
-    earlier = asdict(run.settings) | asdict(run.options)
+    earlier = asdict(run.settings) | _spell_out_defaults(run.options)
     earlier |= {"model": run.model_sha256, "pictures": run.pictures}
     return [name for name, value in wanted.items() if earlier.get(name) != value]
+
+
+def _spell_out_defaults(options: InputOptions) -> dict[str, Any]:
+    """Return the options by name, such that leaving one out equals giving its default."""
+    return asdict(options) | {
+        "neutral": options.neutral or RESTING_NEUTRAL,
+        "eye_distance_mm": options.eye_distance_mm or DEFAULT_EYE_DISTANCE_MM,
+    }
 
 
 def analyze_task(

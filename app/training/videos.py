@@ -21,6 +21,7 @@ from fleeting.app.engine import ChosenBackend, Engine
 from fleeting.app.job import AnalysisJob
 from fleeting.camera.chunk import SourceError
 from fleeting.camera.files.inputs import open_input
+from fleeting.camera.files.options import SIGNAL_OPTIONS
 from fleeting.storage.caches import feature_cache_paths, load_features, save_features
 
 VideoFeatures: TypeAlias = dict[int, FeatureArrays]  # one method's, by the index of a training clip or of a segment
@@ -90,7 +91,8 @@ def _load_engine(backend: ChosenBackend, settings: Settings) -> Engine:
 def _cache_key(video: LabelledVideo, method: MethodName, clips: list[Annotation], settings: Settings) -> object:
     """Return everything that a method's features depend on, apart from the video's content."""
     measuring_settings = asdict(settings) | {"sensitivity": None}  # which affects only what is spotted
-    common = (FEATURES_VERSION, measuring_settings, asdict(video.info.options), video.info.face_selections)
+    options = {name: value for name, value in asdict(video.info.options).items() if name not in SIGNAL_OPTIONS}
+    common = (FEATURES_VERSION, measuring_settings, options, video.info.face_selections)
     clip_times_s = [(clip.onset_s, clip.offset_s) for clip in clips]
     return common, method, METHODS[method].feature_parameters, clip_times_s
 
@@ -112,7 +114,7 @@ def _run_models(engine: Engine, video: LabelledVideo, models: list[TrainedModel]
     engine.model = replace(models[0], classifier=classifier)
     info = video.info
     with engine.backend.translate_errors(), open_input(info.path, info.options.fps, info.options.rotate) as source:
-        job = AnalysisJob(engine, source, list(info.face_selections), info.options)
+        job = AnalysisJob(engine, source, list(info.face_selections), info.options, with_signals=False)
         events = [event for update in job.updates() for event in update.final]
         run = job.run_info().to_dict()
     return [VideoDetections.from_run(video, model_events, run) for model_events in classifier.split_events(events)]

@@ -56,7 +56,7 @@ def parse_stretch(text: str) -> tuple[float, float] | None:
     return start_s, end_s
 
 
-def _validate_neutral(value: object) -> str | None:
+def validate_neutral(value: object) -> str | None:
     """Return a choice of neutral face as text: a stretch like "1-2.5", a marker's name, or `RESTING_NEUTRAL`."""
     if value is None:
         return None
@@ -103,7 +103,7 @@ class InputOptions:
     rotate: Annotated[int, PlainValidator(_validate_rotation)] = 0  # degrees clockwise, after the file's own rotation
     face: Annotated[str, PlainValidator(_validate_face)] = "largest"
     # For these two, None means what a recorded session ran with, or else the resting level and the adult mean.
-    neutral: Annotated[str | None, PlainValidator(_validate_neutral)] = None
+    neutral: Annotated[str | None, PlainValidator(validate_neutral)] = None
     eye_distance_mm: _EyeDistance | None = None
 
     def __post_init__(self) -> None:
