@@ -3,6 +3,8 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import cv2
@@ -13,6 +15,7 @@ from typer.testing import CliRunner
 
 from fleeting.app.cli.main import cli
 from fleeting.camera.files.video_writer import write_video
+from tests import camera_guard
 from tests.acts import FPS
 
 ROOT = Path(__file__).parents[1]
@@ -64,6 +67,14 @@ def write_casme2(root, frames):
     (root / "coding.csv").write_text("\n".join(rows))
 
 
+@pytest.fixture(autouse=True)
+def camera_attempts(monkeypatch, tmp_path_factory):
+    """Fail a test that tries a real camera or LSL, as an example would that `STAND_INS` misses."""
+    attempts = camera_guard.install(monkeypatch, tmp_path_factory.mktemp("guard"))
+    yield attempts
+    assert not attempts.read_text(encoding="utf-8")
+
+
 @pytest.fixture
 def example_files(tmp_path, monkeypatch, frames, video):
     """Work in a folder that holds every file that the examples name."""
@@ -90,6 +101,27 @@ def test_the_examples_run(example_files, page):
             done = CliRunner().invoke(cli, shlex.split(text, comments=True)[1:])
             assert done.exit_code == 0, f"{text}\n{done.output}"
         shutil.rmtree("evaluation", ignore_errors=True)
+
+
+# It calls only what it has seen to be a `Refusal`, so it is harmless even if the guard is broken.
+TRY_EVERYTHING = """
+from contextlib import suppress
+from fleeting.app.live import markers
+from fleeting.camera.drivers.connect import DRIVERS, SEARCHES
+
+for entry in DRIVERS["basler"], DRIVERS["genicam"], DRIVERS["webcam"], *SEARCHES.values(), markers.import_sdk:
+    assert type(entry).__name__ == "Refusal", entry
+    with suppress(AssertionError):
+        entry()
+"""
+
+
+def test_cameras_and_lsl_are_refused_here_and_in_a_child_process(camera_attempts):
+    exec(TRY_EVERYTHING, {})
+    subprocess.run([sys.executable, "-c", TRY_EVERYTHING], check=True)
+    expected = [f"the {make} {part}" for part in ("driver", "search") for make in ("basler", "genicam", "webcam")]
+    assert camera_attempts.read_text(encoding="utf-8").splitlines() == [*expected, "LSL"] * 2
+    camera_attempts.write_text("")
 
 
 def test_every_link_leads_somewhere():
