@@ -1,7 +1,8 @@
 """Runs a study: skips the inputs that are done, analyzes the rest side by side, and writes the tables."""
 
+import logging
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,15 +18,24 @@ from fleeting.app.workers import OnProgress, Task, WorkerCrashError, WorkerPool,
 from fleeting.errors import FleetingError
 from fleeting.kernels.backends.base import Backend
 from fleeting.kernels.selection import choose_backend
+from fleeting.storage.files import StorageError
 from fleeting.storage.results_writer import check_free
-from fleeting.storage.run_info import RunInfo
+from fleeting.storage.run_info import RunInfo, read_unchecked_run
 from fleeting.storage.study import StudyMember, read_study, write_study
 
 GPU_BUFFERS_MB = 190  # of one job, at 640x480
 GPU_CONTEXT_MB = 600  # of one process. It varies with the card and driver, so this is a generous estimate
 CRASHED = "the analysis crashed. The file may be damaged, or memory ran out: try fewer --jobs."
+EARLIER_CPU = ChosenBackend("cpu", "as for the study's finished results")
+MIXED_BACKENDS = (
+    "This study mixes results from two backends, cpu and cuda, which round differently. "
+    "Each run.json names its own. To analyse every input on one, add --overwrite."
+)
 
 FinishedTasks = Generator[Task[AnalysisTask, RunInfo], None, None]
+OnChoice = Callable[[ChosenBackend], None]
+
+log = logging.getLogger(__name__)
 
 
 class TaskResult(NamedTuple):
@@ -73,15 +83,30 @@ class Study:
         """Analyze the pending inputs, and yield each result as it comes. Closing the generator stops the work.
 
         They run on the Dask cluster at `scheduler`, or else in `jobs` local processes, and all on the same backend.
-        `on_progress` gets the number that are done, with fractions.
+        With "auto" that is the backend of the finished results, if it can run. A warning is logged if the study mixes
+        two. `on_progress` gets the number that are done, with fractions.
         """
+        finished_backends = self._read_finished_backends()
+        if len(finished_backends) > 1:
+            log.warning(MIXED_BACKENDS)
         if not self.pending:
             return
         self._config.full_settings()  # raises once for what would fail on every input
+        config = self._config
+        # Results from CUDA need no such step, since "auto" chooses CUDA wherever it can be trusted.
+        if config.backend == "auto" and finished_backends == {"cpu"}:
+            config = replace(config, backend=EARLIER_CPU)
+            log.info("Backend: %s", EARLIER_CPU)
+
+        def warn_if_different(chosen: ChosenBackend) -> None:
+            if finished_backends and chosen.name not in finished_backends:
+                (earlier,) = finished_backends
+                log.warning("The finished results used %s, but the rest use %s. %s", earlier, chosen, MIXED_BACKENDS)
+
         if scheduler:
-            calls = _run_on_cluster(self.pending, self._config, scheduler, on_progress)
+            calls = _run_on_cluster(self.pending, config, scheduler, on_progress, on_choice=warn_if_different)
         else:
-            calls = _run_locally(self.pending, self._config, jobs, on_progress)
+            calls = _run_locally(self.pending, config, jobs, on_progress, on_choice=warn_if_different)
         tasks = {task.name: task for task in self.pending}
         with closing(calls):
             for call in calls:
@@ -111,6 +136,16 @@ class Study:
             if not earlier.has_signals:
                 self.done_without_signals += 1
         self._members[task.name] = _merge_members(task.member, self._members.get(task.name, StudyMember()))
+
+    def _read_finished_backends(self) -> set[str]:
+        """Return the backends of the results that this run keeps, including those of inputs that it was not given."""
+        backends: set[str] = set()
+        for name in self._members.keys() - {task.name for task in self.pending}:
+            with suppress(StorageError):  # the tables report a folder that is missing or damaged
+                content = read_unchecked_run(self._config.out / name)
+                if content.get("complete") and content.get("backend") in ("cpu", "cuda"):
+                    backends.add(content["backend"])
+        return backends
 
     def _record(self, task: AnalysisTask, call: Task[AnalysisTask, RunInfo]) -> TaskResult:
         """Count a finished analysis as done or failed."""
@@ -158,11 +193,12 @@ def default_jobs(backend: Backend) -> int:
 
 
 def _run_locally(
-    tasks: list[AnalysisTask], config: AnalysisConfig, jobs: int | None, on_progress: OnProgress
+    tasks: list[AnalysisTask], config: AnalysisConfig, jobs: int | None, on_progress: OnProgress, *, on_choice: OnChoice
 ) -> FinishedTasks:
     """Analyze the tasks in local processes, which share the GPU if there is one."""
     # This chooses the backend and fetches the face models once, and raises once for what would fail on every input.
     engine = config.make_engine()
+    on_choice(engine.chosen_backend)
     config = replace(config, backend=engine.chosen_backend)
     processes = min(jobs or default_jobs(engine.backend), len(tasks))
     del engine  # the workers make their own
@@ -177,7 +213,7 @@ def _file_size(task: AnalysisTask) -> int:
 
 
 def _run_on_cluster(
-    tasks: list[AnalysisTask], config: AnalysisConfig, scheduler: str, on_progress: OnProgress
+    tasks: list[AnalysisTask], config: AnalysisConfig, scheduler: str, on_progress: OnProgress, *, on_choice: OnChoice
 ) -> FinishedTasks:
     """Analyze the tasks on a Dask cluster. Only paths and settings are sent, so workers must see the same folders."""
     with DaskPool(scheduler) as pool:
@@ -185,6 +221,7 @@ def _run_on_cluster(
         (choice,) = pool.run(_choose_backend_here, [config.backend])
         if isinstance(choice.error, ClusterError):
             raise FleetingError(f"No backend could be chosen: {choice.error}") from choice.error
+        on_choice(choice.result())
         model = config.model.absolute() if config.model else None
         config = replace(config, out=config.out.absolute(), backend=choice.result(), model=model)
         tasks = [replace(task, path=task.path.absolute()) for task in tasks]

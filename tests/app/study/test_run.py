@@ -1,6 +1,7 @@
 """How a study meets GPU faults and bugs. The GPU is a stand-in."""
 
 import json
+import shutil
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -60,6 +61,42 @@ def test_a_cluster_chooses_the_backend_on_one_of_its_workers(videos, tmp_path):
     assert (done.exit_code, done.stdout.count("Cluster: 1 workers")) == (0, 1)
     (reason,) = {info["backend_reason"] for info in read_runs(tmp_path / "out")}
     assert reason not in ("chosen here", "as asked")
+
+
+@pytest.mark.parametrize(
+    ("earlier", "automatic", "asked", "expected"),
+    [
+        ("cpu", "cuda", "auto", "cpu"),
+        ("cuda", "cuda", "auto", "cuda"),
+        ("cuda", "cpu", "auto", "cpu"),
+        ("cpu", "cuda", "cuda", "cuda"),
+    ],
+)
+def test_a_resumed_study_keeps_its_backend_or_says_that_it_mixes_two(
+    videos, tmp_path, monkeypatch, earlier, automatic, asked, expected
+):
+    def choose(name, notify=None):
+        backend = CpuBackend()
+        backend.name = automatic if name == "auto" else name
+        return backend, "a stand-in"
+
+    def analyze(*options):
+        done = call("analyze", videos, "--out", tmp_path, "--jobs", 1, *options)
+        assert done.exit_code == 0, done.output
+        return done.output
+
+    monkeypatch.setattr(engine_module, "choose_backend", choose)
+    monkeypatch.setattr(tasks, "_engine_cache", SimpleNamespace())
+    assert "mixes" not in analyze("--backend", earlier)
+    shutil.rmtree(tmp_path / "c")
+    output = analyze("--backend", asked)
+    assert [info["backend"] for info in read_runs(tmp_path)] == [earlier, earlier, expected]
+    assert output.count("Backend: ") == output.count(f"Backend: {expected}") == 1
+    assert ("mixes" in output) == (earlier != expected)
+    assert ("mixes" in analyze()) == (earlier != expected)  # with nothing left to do
+    if earlier != expected:
+        assert "mixes" not in analyze("--overwrite")
+        assert {info["backend"] for info in read_runs(tmp_path)} == {automatic}
 
 
 @pytest.mark.parametrize(("free_mb", "jobs"), [(80_000, 16), (3500, 4), (100, 1)])
