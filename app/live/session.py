@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fleeting.analysis.events import Event, EventState
 from fleeting.analysis.settings import Settings
+from fleeting.app.arguments import validate_flag
 from fleeting.app.live.config import SessionConfig
 from fleeting.app.live.controller import POLL_S, Health, SessionController
 from fleeting.app.live.signals import SignalBuffer
@@ -135,10 +136,10 @@ class Session:
             request=request,
             out=None if out is None else Path(out),
             seconds=seconds,
-            record=bool(record),
+            record=validate_flag("record", record),
             participant=str(participant),
             condition=str(condition),
-            lsl=lsl,
+            lsl=validate_flag("lsl", lsl),
             marker_port=marker_port,
             settings=Settings() if settings is None else settings,
             model=None if model is None else Path(model),
@@ -146,9 +147,9 @@ class Session:
             neutral=neutral,
             eye_distance_mm=eye_distance_mm,
         )
+        self._yields_alerts = validate_flag("alerts", alerts)
         self._signals = SignalBuffer()
         self._controller = SessionController(config, log.warning, on_signals=self._signals.add)
-        self._yields_alerts = alerts
         self._is_in_with_statement = False
         atexit.register(self.close)
         for note in self.setup.notes:

@@ -113,6 +113,12 @@ def test_numpy_scalars_do_as_python_numbers(frames, tmp_path):
     assert actual.run["options"] == expected.run["options"]
 
 
+def test_a_flag_given_as_a_number_is_stored_as_a_bool(video, tmp_path):
+    result = fleeting.analyze(video, end=0.5, pictures=1, out=tmp_path)
+    (run_file,) = tmp_path.rglob("run.json")
+    assert fleeting.load(run_file.parent).run["pictures"] is result.run["pictures"] is True
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [

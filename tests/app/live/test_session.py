@@ -107,6 +107,13 @@ def test_numpy_scalars_are_taken_as_options(rig, tmp_path):
     assert len(recorded_frames(session.folder)) == 50
 
 
+@pytest.mark.parametrize("name", ["record", "lsl", "alerts"])
+def test_a_flag_that_is_text_is_refused_before_the_session_starts(tmp_path, name):
+    with pytest.raises(FleetingError, match=f"{name} must be True or False, not 'no'"):
+        fleeting.Session(tmp_path / "missing.avi", out=tmp_path, **{name: "no"})
+    assert not list(tmp_path.iterdir())
+
+
 def test_nothing_need_be_stored(rig, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert [event.kind for event in fleeting.Session("sim", out=None)].count("micro") == 2
