@@ -157,7 +157,13 @@ def _draw_codec(rng: Generator, webcam: bool) -> "Codec":
     if rng.random() < 0.7:
         preset = str(rng.choice(["superfast", "veryfast", "veryfast"]))
         rate_factor = rng.uniform(13, 27 if webcam else 25)
-        return Codec("libx264", "yuv420p", {"crf": f"{rate_factor:.0f}", "preset": preset, "g": keyframe_interval})
+        options = {
+            "crf": f"{rate_factor:.0f}",
+            "preset": preset,
+            "g": keyframe_interval,
+            "x264-params": "cpu-independent=1",  # or, on some CPUs, the same frames are encoded differently each time
+        }
+        return Codec("libx264", "yuv420p", options)
     quantizer = str(rng.integers(2, 7))
     name = str(rng.choice(["mpeg4", "mpeg2video", "mjpeg"]))
     pixel_format = "yuvj420p" if name == "mjpeg" else "yuv420p"

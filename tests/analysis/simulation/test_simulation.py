@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import skimage.data
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,6 +12,7 @@ from fleeting.analysis.simulation.muscles import Skin, skin_field
 from fleeting.analysis.simulation.render import Scene
 from fleeting.analysis.simulation.rig import Rig
 from fleeting.analysis.simulation.script import LOWER_FREQUENCIES, UPPER_FREQUENCIES, draw_script
+from fleeting.camera.files.video_writer import round_trip
 
 
 @given(seed=st.integers(0, 10_000))
@@ -67,3 +69,16 @@ def test_any_rig_renders_every_frame_and_repeats_exactly(portrait, seed):
     assert len(frames) == 60
     assert frames.std() > 10
     np.testing.assert_array_equal(render(), frames)
+
+
+@pytest.mark.parametrize(("height", "width"), [(176, 208), (144, 112)])  # x264's output varies at only some sizes
+def test_h264_gives_the_same_frames_every_time(height, width):
+    rng = np.random.default_rng(0)
+    codecs = [Rig.draw(rng, fps=30, eye_px=50).codec for _ in range(20)]
+    codec = next(codec for codec in codecs if codec and codec.options.get("preset") == "veryfast")
+    image = skimage.data.astronaut()[..., 1]
+    clip = np.array([image[top : top + height, 100 : 100 + width] for top in range(30)])
+    clip = np.clip(clip + rng.normal(0, 3, clip.shape), 0, 255).astype(np.uint8)
+    first = list(round_trip(clip, codec))
+    for _ in range(5):
+        np.testing.assert_array_equal(list(round_trip(clip, codec)), first)
