@@ -15,6 +15,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from fleeting.analysis.face.landmarks import warp_crop
 from fleeting.analysis.face.masks import PATCH_EYE_PX, PATCH_SHAPE, RegionLayout, depth_map, inside_face, outside_eyes
+from fleeting.analysis.face.regions import FLOW_POINTS
 from fleeting.analysis.signals.columns import SIDED_UNITS, SIGNAL_UNITS, UNITS
 from fleeting.analysis.signals.deformation import LANDMARK_SD_PX, prior_information
 from fleeting.analysis.signals.examples import Example, ExampleMaker, Source, read_kit
@@ -43,16 +44,16 @@ SOURCE_WEIGHTS = {
     Source.KIT: 1.0,
     Source.EXACT: 3.0,
     Source.MUSCLES: 0.4,
-    Source.SMILE: 1.0,
+    Source.SMILE: 2.0,
     Source.LIP_ROLL: 0.4,
     Source.LIDS: 0.5,
-    Source.BLINK: 0.5,
+    Source.BLINK: 2.0,
     Source.LIPS: 0.3,
     Source.OTHER: 0.5,
-    Source.SMOOTH: 0.03,
-    Source.PARALLAX: 0.3,
+    Source.SMOOTH: 0.1,
+    Source.PARALLAX: 1.0,
 }
-UNIT_WEIGHTS = {12: 3.0, 25: 2.0, 26: 3.0}  # these move furthest, so their leaks matter most
+UNIT_WEIGHTS = {4: 4.0, 12: 6.0, 25: 2.0, 26: 3.0}  # these are held longest or move furthest, so their leaks matter
 AU24_WEIGHTS = {Source.KIT: 0.1, Source.EXACT: 0.1, Source.MUSCLES: 3.0}  # the kit's AU 24 is mostly AU 17
 FAINT_NOISE_WEIGHT = 100.0
 LARGE_NOISE_WEIGHT = 1.0
@@ -262,7 +263,11 @@ def _flow_estimator(modes: Float32Array, standard: Float64Array) -> Float64Array
     """Return the matrix that estimates coefficients from the optical flow at the flow points, in pixels."""
     layout = RegionLayout.from_shape(standard)
     flow_modes = np.einsum("prc,mrca->mpa", layout.windows * CELL**2, modes).reshape(len(modes), -1)
-    flow_modes = flow_modes @ _without_head_motion(layout.flow_points) / FLOW_SD_PX
+    # A blink or a glance moves the points on the eyes far more than the modes allow for, so they are left out.
+    off_eyes = np.array([point.region != "eye" for point in FLOW_POINTS])
+    used = np.repeat(off_eyes, 2)
+    flow_modes[:, used] = flow_modes[:, used] @ _without_head_motion(layout.flow_points[off_eyes]) / FLOW_SD_PX
+    flow_modes[:, ~used] = 0
     information = flow_modes @ flow_modes.T + np.diag(prior_information(len(modes)))
     return np.asarray(np.linalg.solve(information, flow_modes) / FLOW_SD_PX)
 

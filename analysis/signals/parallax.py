@@ -11,9 +11,10 @@ import numpy as np
 from fleeting.arrays import Float64Array
 from fleeting.kernels.backends.cpu_compiler import kernel
 
-SLOPE_SD = 0.1  # mm per degree, before anything is learned
-LEVEL_DRIFT = 0.03  # mm per square root of a second, in a face at rest
-MIN_NOISE_MM = 0.1
+SLOPE_SD = 0.05  # mm per degree, before anything is learned
+LEVEL_DRIFT = 0.025  # mm per square root of a second, in a face at rest
+NOISE_MM = 0.12
+EXPRESSION_MM = 1.0
 JUMP_SD = 2.0  # a surprise of this many standard deviations is a movement of the face, and teaches next to nothing
 
 
@@ -43,12 +44,20 @@ def _update(
     gain: Float64Array,
 ) -> None:
     """Take one Kalman step for each signal, which is predicted as the dot product of its state and `turn`."""
+    largest_surprise = 0.0
+    for k in range(len(signals)):
+        surprise = signals[k] - states[k, 0] - states[k, 1] * turn[1] - states[k, 2] * turn[2]
+        largest_surprise = max(largest_surprise, abs(surprise))
+    # An expression reaches every signal a little, and often comes with a turn, so a large one stops all learning.
+    if largest_surprise > EXPRESSION_MM:
+        drift_variance += largest_surprise**2
+
     for k in range(len(signals)):
         state = states[k]
         covariance = covariances[k]
         covariance[0, 0] += drift_variance
         surprise = signals[k]
-        variance = MIN_NOISE_MM**2
+        variance = NOISE_MM**2
         for i in range(3):
             surprise -= state[i] * turn[i]
             gain[i] = covariance[i, 0] * turn[0] + covariance[i, 1] * turn[1] + covariance[i, 2] * turn[2]

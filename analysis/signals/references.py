@@ -1,7 +1,8 @@
 """The reference images that a face is matched with.
 
 The first image of a face is its first reference. It may show a smile, or the light or the head's pose may change, so
-another is added whenever the face holds still and matches none of them. Each is stored warped onto the standard face,
+another is added whenever the face rests and matches none of them. None is taken of an expression, since whatever
+error the estimate has then would be kept with it. Each is stored warped onto the standard face,
 so all have the same origin. A reference is used again whenever the face comes back to it, which is why errors do not
 add up.
 """
@@ -23,7 +24,7 @@ SWITCH_MARGIN = 0.9  # another reference takes over when its mismatch is under t
 # A new reference is needed when the best mismatch is above both of these, for SETTLING_STEPS steps in a row.
 MIN_NEW_MISMATCH = 0.008
 MIN_NEW_MISMATCH_OVER_NOISE = 2.0
-SETTLING_STEPS = 8
+SETTLING_STEPS = 25
 MAX_PIXEL_MISMATCH = np.float32(0.1)  # so that a few bright teeth do not outweigh the rest of the face
 
 
@@ -66,7 +67,7 @@ class ReferenceImages:
         self._references.append(self.current)
         self._steps_unmatched = 0
 
-    def choose(self, image: Float32Array, is_still: bool) -> bool:
+    def choose(self, image: Float32Array, is_resting: bool) -> bool:
         """Make the reference that best matches a warped fine image the current one. Return whether a new one is due."""
         self._steps += 1
         if self._last_image is not None:
@@ -81,7 +82,7 @@ class ReferenceImages:
                 best_mismatch = mismatch
         self.current.last_used = self._steps
 
-        if is_still and best_mismatch > max(MIN_NEW_MISMATCH, MIN_NEW_MISMATCH_OVER_NOISE * self._noise):
+        if is_resting and best_mismatch > max(MIN_NEW_MISMATCH, MIN_NEW_MISMATCH_OVER_NOISE * self._noise):
             self._steps_unmatched += 1
         else:
             self._steps_unmatched = 0

@@ -39,6 +39,7 @@ COARSE_ITERATIONS = 2
 MAX_FINE_ITERATIONS = 3
 SETTLED_PX = 0.3  # an iteration that moves no cell further than this is the last
 STILL_PX = 1.0
+RESTING_MARGIN = 0.5  # a new reference must look no more expressive than the best one, give or take this
 REWEIGH_STEPS = 8
 MAX_HIDDEN_S = 5.0  # a region that the spotter sees nothing wrong with is then taken to have changed for good
 
@@ -62,6 +63,7 @@ class StepMeasurer:
         self._first_level = self._read_landmarks(landmarks)
         self._parallax = ParallaxCorrector(self._first_level, angles_deg)
         self._references = ReferenceImages(model.cell_weights)
+        self._least_expressiveness = math.inf  # among the references
         self._add_reference(log_brightness(patch))
 
         self.hidden = np.zeros(len(REGIONS), bool)
@@ -175,7 +177,8 @@ class StepMeasurer:
             from_reference_px = self._filter.largest_shift(self._filter.expression_field - reference.expression_field)
             if max(moved_px, from_reference_px) < MAX_AVERAGED_SHIFT_PX:
                 reference.average_in(warped)
-        is_due = self._references.choose(warped, is_still=moved_px < STILL_PX)
+        is_resting = moved_px < STILL_PX and self._expressiveness < self._least_expressiveness + RESTING_MARGIN
+        is_due = self._references.choose(warped, is_resting)
         if (is_due and not self.hidden.any()) or self._hidden_s > MAX_HIDDEN_S:
             self._add_reference(log_patch)
 
@@ -183,6 +186,7 @@ class StepMeasurer:
         fine = self._warp(band_pass(log_patch, FINE))
         coarse = self._warp(band_pass(log_patch, COARSE))
         self._references.add(fine, coarse, self._filter.expression_field)
+        self._least_expressiveness = min(self._least_expressiveness, self._expressiveness)
 
     def _row(self, log_patch: Float32Array, angles_deg: Float64Array, step_s: float) -> Float32Array:
         coefficients = self._filter.coefficients
