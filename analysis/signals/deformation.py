@@ -17,7 +17,7 @@ from fleeting.kernels.backends.cpu_compiler import kernel
 # Standard deviations. A coefficient of 1 is about as large as an action unit of 1 px.
 POSE_SD = 10.0
 EXPRESSION_SD = 2.0
-LANDMARK_SD_PX = 1.5
+LANDMARK_SD_PX = 2.0
 POSE_STEP_SD = 1.0  # of the change from one step to the next
 
 

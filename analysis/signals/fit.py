@@ -13,6 +13,7 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 from sklearn.utils.extmath import randomized_svd
 
+from fleeting.analysis.face.geometry import LEFT, RIGHT
 from fleeting.analysis.face.landmarks import warp_crop
 from fleeting.analysis.face.masks import PATCH_EYE_PX, PATCH_SHAPE, RegionLayout, depth_map, inside_face, outside_eyes
 from fleeting.analysis.face.regions import FLOW_POINTS
@@ -55,6 +56,7 @@ SOURCE_WEIGHTS = {
 }
 UNIT_WEIGHTS = {4: 4.0, 12: 6.0, 25: 2.0, 26: 3.0}  # these are held longest or move furthest, so their leaks matter
 AU24_WEIGHTS = {Source.KIT: 0.1, Source.EXACT: 0.1, Source.MUSCLES: 3.0}  # the kit's AU 24 is mostly AU 17
+PARALLAX_WEIGHTS = {26: 6.0}  # to the stabilizer, a nod looks much like a movement of the jaw
 FAINT_NOISE_WEIGHT = 100.0
 LARGE_NOISE_WEIGHT = 1.0
 LARGE_DEFORMATION_PX = 10.0
@@ -240,6 +242,7 @@ def _fit_readout(unit: int, examples: list[Example], faint: _Estimates, large: _
     for source, unlabelled in UNLABELLED_UNITS.items():
         if unit in unlabelled:
             full_weights[sources == source] = 0
+    full_weights[sources == Source.PARALLAX] *= PARALLAX_WEIGHTS.get(unit, 1)
     related = np.isin(units, RELATED_UNITS.get(unit, ()))
     weights = np.where(related, RELATED_NEGATIVE_WEIGHT * full_weights, full_weights)
 
@@ -256,7 +259,15 @@ def _fit_readout(unit: int, examples: list[Example], faint: _Estimates, large: _
     own = units == unit
     if unit != 24:
         own &= sources != Source.MUSCLES  # their pulls are narrower than real ones
-    return np.asarray(readout / np.average(readings[own], weights=weights[own]))
+    both_sides = readout.mean(0) / np.average(readings[own], weights=weights[own])
+    if unit not in SIDED_UNITS:
+        return np.array([both_sides, both_sides])
+    # The difference between the sides is scaled on its own, since the regression shrinks it further than their mean.
+    difference = (readout[LEFT] - readout[RIGHT]) / 2
+    true_differences = (sizes[own, LEFT] - sizes[own, RIGHT]) / 2
+    read_differences = faint.coefficients[own] @ difference
+    difference *= (weights[own] @ true_differences**2) / (weights[own] @ (true_differences * read_differences))
+    return np.array([both_sides - difference, both_sides + difference])
 
 
 def _flow_estimator(modes: Float32Array, standard: Float64Array) -> Float64Array:

@@ -27,11 +27,12 @@ Neutral: TypeAlias = dict[float, Float32Array]
 
 BLOCK_HZ = 10  # signals are averaged into blocks at this rate before the neutral face is sought
 MAX_CANDIDATES = 200
+MAX_NOISE_MM = 2.0  # the noise is measured while every unit is this near to the neutral face
 RUNNING_CANDIDATES = 80  # fewer, because a live frame waits for the answer
 RUNNING_UPDATE_BLOCKS = 10
-RELAXATION_COST = 3.0  # how much less likely it is to be below the neutral level than above it
+RELAXATION_COST = 5.0  # how much less likely it is to be below the neutral level than above it
 EXPRESSIVENESS_COST = 1.0
-REST_RADIUS_MM = 0.5  # blocks within this RMS distance of the neutral face count as rest
+REST_RADIUS_MM = 0.5  # blocks in which every unit is this near to the neutral face give its level
 MIN_REST_FRACTION = 0.05  # if fewer blocks do, the nearest ones count
 BASELINE_BLOCKS = 5  # a response is the mean of a second, less the mean of the half second before it
 RESPONSE_BLOCKS = 10
@@ -89,7 +90,7 @@ class SignalSummary:
         """
         numbers, blocks = self._blocks()
         units = subtract_neutral(blocks, self.resting_neutral(), eye_distance_mm)[:, UNITS]
-        at_rest = _distances(units, np.zeros(len(UNIT_COLUMNS))) <= 2 * REST_RADIUS_MM
+        at_rest = _distances(units, np.zeros(len(UNIT_COLUMNS))) <= MAX_NOISE_MM
         length = BASELINE_BLOCKS + RESPONSE_BLOCKS
         starts = np.arange(max(len(blocks) - length + 1, 0))
         unbroken = numbers[starts + length - 1] - numbers[starts] == length - 1
@@ -184,8 +185,8 @@ def _resting_level(blocks: Float32Array, max_candidates: int) -> Float32Array:
 
 
 def _distances(units: Float32Array, level: Float32Array) -> Float32Array:
-    """Return each row's RMS distance from a level. A unit that is missing counts as being at that level."""
-    return np.asarray(np.sqrt((np.nan_to_num(units - level) ** 2).mean(1)))
+    """Return how far each row's furthest unit is from a level. A unit that is missing counts as being at that level."""
+    return np.asarray(np.abs(np.nan_to_num(units - level)).max(1, initial=0))
 
 
 def _median(rows: Float32Array) -> Float32Array:

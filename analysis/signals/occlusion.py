@@ -15,8 +15,9 @@ from fleeting.arrays import Float32Array, Float64Array
 
 # The correlations with the reference under which a region is hidden: if the spotter says that it is covered, and if
 # not.
-SUSPECT_CORRELATION = 0.35
+SUSPECT_CORRELATION = 0.3
 HIDDEN_CORRELATION = 0.1
+RELEASE_S = 0.3  # a region stays hidden for this long, since what covered it takes time to leave
 MIN_FEATURE_CONTRAST = 0.01  # a region with a lower RMS in both images has nothing that could be correlated
 
 # The regions without which a unit cannot be measured. `{}` stands for the side.
@@ -29,12 +30,12 @@ _UNIT_REGIONS = {
     7: ["eye_{}"],
     9: ["nose"],
     10: ["mouth"],
-    12: ["mouth_corner_{}"],
-    14: ["mouth_corner_{}"],
-    15: ["mouth_corner_{}"],
+    12: ["mouth", "mouth_corner_{}"],
+    14: ["mouth", "mouth_corner_{}"],
+    15: ["mouth", "mouth_corner_{}"],
     17: ["mouth", "chin"],
     18: ["mouth", "mouth_corner_{}"],
-    20: ["mouth_corner_{}"],
+    20: ["mouth", "mouth_corner_{}"],
     24: ["mouth"],
     25: ["mouth"],
     26: ["mouth", "chin"],
@@ -71,17 +72,19 @@ class OcclusionDetector:
             np.s_[mask.top : mask.top + mask.weights.shape[0], mask.left : mask.left + mask.weights.shape[1]]
             for mask in masks
         ]
+        self._since_hidden_s = np.full(len(masks), np.inf)
 
     def hidden_regions(
-        self, image: Float32Array, reference: Float32Array, looks_covered: NDArray[np.bool_]
+        self, image: Float32Array, reference: Float32Array, looks_covered: NDArray[np.bool_], step_s: float
     ) -> NDArray[np.bool_]:
-        """Return whether each region is hidden in a warped, band-passed `image`."""
-        hidden = np.zeros(len(REGION_NAMES), bool)
+        """Return whether each region is hidden in a warped, band-passed `image`, `step_s` after the last one."""
+        self._since_hidden_s += step_s
         for region in np.flatnonzero(_IS_NEEDED & (looks_covered | ~_IS_EYE)):
             box = self._boxes[region]
             limit = SUSPECT_CORRELATION if looks_covered[region] else HIDDEN_CORRELATION
-            hidden[region] = _correlation(image[box], reference[box]) < limit
-        return hidden
+            if _correlation(image[box], reference[box]) < limit:
+                self._since_hidden_s[region] = 0
+        return self._since_hidden_s < RELEASE_S
 
 
 def _correlation(image: Float32Array, other: Float32Array) -> float:

@@ -18,13 +18,13 @@ from fleeting.kernels.backends.cpu_compiler import kernel
 from fleeting.kernels.backends.portable import allow_reordering, zero
 
 MAX_REFERENCES = 12
-AVERAGED_IMAGES = 8  # a reference is the mean of this many images, which lowers its noise
-MAX_AVERAGED_SHIFT_PX = 0.5
+AVERAGED_IMAGES = 24  # a reference is the mean of this many images, which lowers its noise
+MAX_AVERAGED_SHIFT_PX = 1.5
 SWITCH_MARGIN = 0.9  # another reference takes over when its mismatch is under this fraction of the current one's
 # A new reference is needed when the best mismatch is above both of these, for SETTLING_STEPS steps in a row.
 MIN_NEW_MISMATCH = 0.008
 MIN_NEW_MISMATCH_OVER_NOISE = 2.0
-SETTLING_STEPS = 25
+SETTLING_STEPS = 12
 MAX_PIXEL_MISMATCH = np.float32(0.1)  # so that a few bright teeth do not outweigh the rest of the face
 
 

@@ -12,7 +12,7 @@ from fleeting.analysis.face.masks import PATCH_EYE_PX, PATCH_SHAPE
 from fleeting.analysis.face.regions import REGIONS
 from fleeting.analysis.signals.columns import EXPRESSIVENESS, GAZE, MOVEMENTS, OPENNESS, RAW_SIZE, UNITS
 from fleeting.analysis.signals.deformation import DeformationFilter
-from fleeting.analysis.signals.eyes import GazeEstimator, eye_openness_mm
+from fleeting.analysis.signals.eyes import EyeMeasurer, lid_gaps_mm
 from fleeting.analysis.signals.matching import COARSE, FINE, Scale, band_pass, log_brightness, weighted_terms
 from fleeting.analysis.signals.model import (
     CELL_CENTRES,
@@ -39,7 +39,7 @@ COARSE_ITERATIONS = 2
 MAX_FINE_ITERATIONS = 3
 SETTLED_PX = 0.3  # an iteration that moves no cell further than this is the last
 STILL_PX = 1.0
-RESTING_MARGIN = 0.5  # a new reference must look no more expressive than the best one, give or take this
+RESTING_MARGIN = 1.5  # a new reference must look no more expressive than the best one, give or take this
 REWEIGH_STEPS = 8
 MAX_HIDDEN_S = 5.0  # a region that the spotter sees nothing wrong with is then taken to have changed for good
 
@@ -55,7 +55,7 @@ class StepMeasurer:
         self._first_shape = landmarks
         self._standard_field = np.asarray(to_patch(cells_on_face(model.shape, landmarks)) - CELL_CENTRES, np.float32)
         self._filter = DeformationFilter(model)
-        self._gaze = GazeEstimator(model.shape)
+        self._eyes = EyeMeasurer(model.shape)
         self._occlusion = OcclusionDetector(model.shape)
         self._on_face = np.asarray(model.cell_weights > 0, np.uint8)
         self._face_and_eyes = cv2.morphologyEx(self._on_face, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
@@ -109,7 +109,7 @@ class StepMeasurer:
             reweigh = True
 
         self.hidden = self._occlusion.hidden_regions(
-            warped, self._references.current.templates[FINE].image, looks_covered
+            warped, self._references.current.templates[FINE].image, looks_covered, step_s
         )
         if self.hidden.any() and not (self.hidden & looks_covered).any():
             self._hidden_s += step_s
@@ -150,7 +150,7 @@ class StepMeasurer:
         upright = Face.fit_to_shape(shape, self._model.shape).shape
         level = np.einsum("ij,j", self._model.rest_readout, _landmark_vector(upright - self._model.shape))
         self._expressiveness = float((np.einsum("ij,j", self._model.rest_whitening, level[UNITS]) ** 2).sum())
-        self._openness_mm = eye_openness_mm(upright)
+        self._lid_gaps_mm = lid_gaps_mm(upright)
         return np.asarray(level, float)
 
     def _align(self, image: Float32Array, scale: Scale, reweigh: bool) -> tuple[Float32Array, float]:
@@ -195,8 +195,8 @@ class StepMeasurer:
         movements = self._first_level + np.einsum("ij,j", self._model.readout, coefficients)
         row = np.full(RAW_SIZE, np.nan, np.float32)
         row[MOVEMENTS] = self._parallax.correct(movements, angles_deg + missed_deg, step_s)
-        row[OPENNESS] = self._openness_mm
-        row[GAZE] = self._gaze.estimate(log_patch, self._positions(self._filter.pose_field), self._openness_mm)
+        positions = self._positions(self._filter.pose_field)
+        row[OPENNESS], row[GAZE] = self._eyes.measure(log_patch, positions, self._lid_gaps_mm)
         row[EXPRESSIVENESS] = self._expressiveness
         return row
 

@@ -119,7 +119,7 @@ def test_signals_are_signed_and_linear_in_size(stage, measure, unit):
     assert np.corrcoef(list(responses), list(responses.values()))[0, 1] >= 0.97
 
 
-@pytest.mark.parametrize("unit", [12])
+@pytest.mark.parametrize("unit", [2, 12])
 @pytest.mark.parametrize(("side", "moved", "still"), [(RIGHT, "right", "left"), (LEFT, "left", "right")])
 def test_a_one_sided_unit_reads_on_the_persons_own_side(stage, measure, unit, side, moved, still):
     pixels = render(stage([held(unit, 3, 1, 1.5, (side,))], 1.6))
@@ -144,7 +144,7 @@ def test_the_level_survives_a_change_of_light(measure, long_smile, long_smile_si
     assert_same_units(level(signals, 8.5, 10), level(long_smile_signals, 8.5, 10))
 
 
-@pytest.mark.parametrize(("lost_s", "found_s"), [(1, 3)], ids=["while the smile begins"])
+@pytest.mark.parametrize(("lost_s", "found_s"), [(4, 5), (1, 3)], ids=["during the smile", "while the smile begins"])
 def test_the_level_survives_losing_the_face(engine, long_smile, long_smile_signals, lost_s, found_s):
     pixels = long_smile.copy()
     lost = slice(lost_s * FPS, found_s * FPS)
@@ -164,9 +164,10 @@ def test_a_video_that_begins_with_a_smile_is_read_rightly(measure, long_smile):
     np.testing.assert_allclose(level(signals, 4.5, 6)[UNIT_NAMES], 0, atol=MAX_DRIFT_MM)
 
 
-def test_a_hand_over_the_mouth_hides_the_lips_and_the_jaw_but_not_the_brows(measure, covered_mouth):
+def test_a_hand_over_the_mouth_hides_only_the_mouths_units(measure, covered_mouth):
     signals = measure(covered_mouth)
-    assert signals.loc[2:3.5, [f"au{unit}_mm" for unit in (10, 17, 18, 24, 25, 26)]].isna().all(axis=None)
+    mouth = [f"au{unit}_mm" for unit in (10, 12, 14, 15, 17, 18, 20, 24, 25, 26)]
+    assert signals.loc[2:3.5, mouth].isna().all(axis=None)
     assert signals.loc[0.1:, ["au01_mm", "au02_mm", "au04_mm"]].notna().all(axis=None)
 
 
@@ -175,12 +176,13 @@ def test_the_level_comes_back_when_the_hand_has_gone(measure, covered_mouth):
     assert_same_units(level(signals, 4.5, 6), level(signals, 0.5, 1.5))
 
 
-def test_the_level_and_the_eyes_openness_survive_a_blink(stage, measure):
+def test_a_blink_lowers_the_eyes_openness_and_leaves_the_level(stage, measure):
     signals = measure(render(stage([blink(1)], 2.5)))
     before = level(signals, 0.3, 0.9)
     after = level(signals, 1.6, 2.5)
     for column in OPENNESS_COLUMNS:
         assert 6 < before[column] < 14  # as in any adult
+        assert signals.loc[1:1.3, column].min() < before[column] / 2
         assert after[column] == pytest.approx(before[column], abs=1)
     assert_same_units(after, before)
 

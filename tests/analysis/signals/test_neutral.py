@@ -159,3 +159,9 @@ def test_known_noise_is_reported_in_spite_of_smiles(noise_mm, eye_distance_mm):
     expected_mm = noise_mm * np.sqrt(1 / FPS + 2 / FPS) * eye_distance_mm / DEFAULT_EYE_DISTANCE_MM
     reported = summarize(times_s, raw).noise_mm(eye_distance_mm)
     np.testing.assert_allclose(list(reported.values()), expected_mm, rtol=0.2)
+
+
+def test_a_faint_smile_that_fills_most_of_the_time_is_not_the_resting_level():
+    times_s, raw, level = resting_face(0)
+    raw[: 4 * FPS, SMILE] += 1.5
+    assert_level(summarize(times_s, raw).resting_neutral()[0], level)
