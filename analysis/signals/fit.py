@@ -56,7 +56,7 @@ SOURCE_WEIGHTS = {
 }
 UNIT_WEIGHTS = {4: 4.0, 12: 6.0, 25: 2.0, 26: 3.0}  # these are held longest or move furthest, so their leaks matter
 AU24_WEIGHTS = {Source.KIT: 0.1, Source.EXACT: 0.1, Source.MUSCLES: 3.0}  # the kit's AU 24 is mostly AU 17
-PARALLAX_WEIGHTS = {26: 6.0}  # to the stabilizer, a nod looks much like a movement of the jaw
+PARALLAX_WEIGHTS = {26: 2.5}  # to the stabilizer, a nod looks much like a movement of the jaw
 FAINT_NOISE_WEIGHT = 100.0
 LARGE_NOISE_WEIGHT = 1.0
 LARGE_DEFORMATION_PX = 10.0
