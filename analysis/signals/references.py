@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from fleeting.analysis.face.masks import PATCH_SHAPE
 from fleeting.analysis.signals.matching import COARSE, FINE, Scale, Template
 from fleeting.arrays import Float32Array
 from fleeting.kernels.backends.cpu_compiler import kernel
@@ -48,7 +49,8 @@ class ReferenceImages:
     """The references of one face. `current` is the one to match the next image with."""
 
     def __init__(self, cell_weights: Float32Array) -> None:
-        self._cell_weights = cell_weights
+        weights = cv2.resize(cell_weights, PATCH_SHAPE[::-1], interpolation=cv2.INTER_NEAREST)
+        self._pixel_weights = np.asarray(weights / weights.sum(), np.float32).ravel()
         self._references: list[Reference] = []
         self._steps = 0
         self._steps_unmatched = 0
@@ -57,9 +59,6 @@ class ReferenceImages:
 
     def add(self, fine: Float32Array, coarse: Float32Array, expression_field: Float32Array) -> None:
         """Make a reference of these warped images. If there are too many, the longest unused but the first goes."""
-        if not self._references:
-            weights = cv2.resize(self._cell_weights, fine.shape[::-1], interpolation=cv2.INTER_NEAREST)
-            self._pixel_weights = np.asarray(weights / weights.sum(), np.float32).ravel()
         if len(self._references) == MAX_REFERENCES:
             del self._references[min(range(1, MAX_REFERENCES), key=lambda index: self._references[index].last_used)]
         templates = {FINE: Template.from_image(fine), COARSE: Template.from_image(coarse)}

@@ -57,8 +57,8 @@ class StepMeasurer:
         self._filter = DeformationFilter(model)
         self._eyes = EyeMeasurer(model.shape)
         self._occlusion = OcclusionDetector(model.shape)
-        self._on_face = np.asarray(model.cell_weights > 0, np.uint8)
-        self._face_and_eyes = cv2.morphologyEx(self._on_face, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
+        on_face = np.asarray(model.cell_weights > 0, np.uint8)
+        self._face_and_eyes = cv2.morphologyEx(on_face, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
 
         self._first_level = self._read_landmarks(landmarks)
         self._parallax = ParallaxCorrector(self._first_level, angles_deg)
